@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.22)
+project(fp4lab VERSION 0.1.0 LANGUAGES CXX)
+
+option(FP4LAB_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FP4LAB_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(FP4LAB_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+option(FP4LAB_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/compile_options.cmake)
+
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(OpenMP REQUIRED)
+
+# Each layer's folder adds its own sources.
+add_library(fp4lab STATIC)
+add_library(fp4lab::fp4lab ALIAS fp4lab)
+fp4lab_compile_options(fp4lab)
+set_target_properties(fp4lab PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_features(fp4lab PUBLIC cxx_std_20)
+target_include_directories(fp4lab PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(fp4lab PRIVATE fmt::fmt hwy::hwy OpenMP::OpenMP_CXX)
+
+foreach(layer scheme tensor io quantize analysis report cli)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(FP4LAB_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(FP4LAB_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+namespace fp4lab {
+
+/// How work is run. Nothing here changes a bit of any result.
+struct Options {
+  /// 0 takes OpenMP's default, which is every core unless OMP_NUM_THREADS says otherwise.
+  int threads = 0;
+  /// Called now and then on the calling thread with the share done, from 0 to 1. An exception
+  /// thrown from it stops the work and reaches the caller.
+  std::function<void(double)> progress{};
+};
+
+}  // namespace fp4lab

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "fp4lab/buffer.hpp"
+#include "fp4lab/options.hpp"
+#include "fp4lab/quantized.hpp"
+#include "fp4lab/scheme.hpp"
+#include "fp4lab/tensor.hpp"
+
+namespace fp4lab {
+
+[[nodiscard]] QuantizedTensor quantize(const TensorView& tensor, const Scheme& scheme,
+                                       const Options& options = {});
+
+/// The same under `result.scheme`, reusing the memory of `result`.
+void quantize_into(const TensorView& tensor, QuantizedTensor& result, const Options& options = {});
+
+/// Row-major FP32 values in the original shape, with transform, padding and transposition undone.
+/// Throws InputError if the parts of `tensor` do not have the sizes that its shape needs.
+[[nodiscard]] Buffer<float> dequantize(const QuantizedTensor& tensor, const Options& options = {});
+
+/// The same into `values`, which must have exactly the size of the original tensor.
+void dequantize_into(const QuantizedTensor& tensor, std::span<float> values,
+                     const Options& options = {});
+
+}  // namespace fp4lab

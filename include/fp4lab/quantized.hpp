@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "fp4lab/buffer.hpp"
+#include "fp4lab/scheme.hpp"
+#include "fp4lab/tensor.hpp"
+
+namespace fp4lab {
+
+/// The order of the block scales in memory. The two swizzled layouts are those that GEMM kernels
+/// read: one-byte scales, one row of them per row of codes (so a 2D tile's scale is repeated),
+/// padded with zeros to 128 or 8 rows and 4 columns.
+enum class ScaleLayout { linear, swizzled_128x4, swizzled_8x4 };
+
+/// Codes and scales. `storage_of` gives the size of each part.
+struct QuantizedTensor {
+  Scheme scheme;
+  Shape shape{};             ///< Of the original tensor.
+  DType dtype = DType::f32;  ///< Of the original tensor.
+
+  /// Row-major. Codes of up to 4 bits go two to a byte, the even column in the low nibble, and an
+  /// odd row ends in a zero nibble. Up to 8 bits take the low bits of a byte; 16 take two bytes.
+  Buffer<std::uint8_t> codes{};
+  /// One per block: a byte for formats of up to 8 bits, or else the four bytes of an FP32 value.
+  Buffer<std::uint8_t> scales{};
+  ScaleLayout scale_layout = ScaleLayout::linear;
+
+  /// The second level, as a multiplier: one value, or one per row. Empty counts as 1.
+  std::vector<float> tensor_scale{};
+  /// What a dialect decodes with in place of `tensor_scale`, in the same number: the maximum for
+  /// `te`, and the divisor for `compressed-tensors` and `vllm`. Either may be empty.
+  std::vector<float> amax{};
+  std::vector<float> global_scale{};
+
+  /// How many inputs were NaN or infinite.
+  std::int64_t non_finite = 0;
+};
+
+struct Storage {
+  std::int64_t rows = 0;  ///< Of the codes: after transposing, for `axis=col`.
+  std::int64_t cols = 0;  ///< Likewise, and padded to a whole number of Hadamard runs.
+  std::int64_t code_bits = 0;  ///< The room that a code takes: 4, 8 or 16.
+  std::int64_t code_row_bytes = 0;
+  std::int64_t scale_rows = 0;  ///< The grid of blocks; 0 by 0 for `scale=none`.
+  std::int64_t scale_cols = 0;
+  std::int64_t scale_bits = 0;     ///< The room that a scale takes: 0, 8 or 32.
+  std::int64_t scale_bytes = 0;    ///< All scales, in the layout asked for.
+  std::int64_t tensor_scales = 0;  ///< 0, 1 or `rows`.
+};
+
+/// Throws InputError for an impossible shape, or a swizzled layout without one-byte scales.
+[[nodiscard]] Storage storage_of(const Scheme& scheme, const Shape& shape,
+                                 ScaleLayout layout = ScaleLayout::linear);
+
+/// Rearranges the block scales. Throws InputError as `storage_of` does.
+void set_scale_layout(QuantizedTensor& tensor, ScaleLayout layout);
+
+}  // namespace fp4lab

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fp4lab {
+
+namespace detail {
+struct SchemeSpec;
+}
+
+/// Every choice that decides the bits of a quantized tensor. Immutable and cheap to copy.
+class Scheme {
+ public:
+  /// Parses `PRESET[:key=value,...]`, as docs/schemes.md describes it. Throws SchemeError.
+  explicit Scheme(std::string_view text);
+  /// Implicit, so that a call can read `quantize(x, "nvfp4")`.
+  Scheme(const char* text) : Scheme(std::string_view(text)) {}
+
+  /// The canonical spelling, which parses back to an equal scheme.
+  [[nodiscard]] const std::string& name() const;
+
+  /// For the library's own use.
+  [[nodiscard]] const detail::SchemeSpec& spec() const { return *spec_; }
+
+  friend bool operator==(const Scheme& a, const Scheme& b) { return a.name() == b.name(); }
+
+ private:
+  std::shared_ptr<const detail::SchemeSpec> spec_;
+};
+
+struct Sweep {
+  std::vector<Scheme> schemes;       ///< In the order written, without repeats; never empty.
+  std::vector<std::string> skipped;  ///< For each combination without meaning, the reason.
+};
+
+/// Expands braces, as in `nvfp4:block={8,16},scale={e4m3,e8m0}`. Throws SchemeError for a
+/// misspelling, for more than 10,000 schemes, and when no combination has a meaning.
+[[nodiscard]] Sweep expand_sweep(std::string_view text);
+
+/// The same for one sweep given in pieces, as a shell leaves it after expanding the braces.
+[[nodiscard]] Sweep expand_sweep(std::span<const std::string> pieces);
+
+}  // namespace fp4lab

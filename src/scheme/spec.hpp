@@ -1,0 +1,62 @@
+// A scheme with every key resolved.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "numeric/dialect.hpp"
+#include "numeric/format.hpp"
+#include "numeric/rounding.hpp"
+
+namespace fp4lab::detail {
+
+/// A block extent that spans the whole dimension.
+inline constexpr std::int64_t kWhole = 0;
+
+struct BlockShape {
+  std::int64_t rows = 1;
+  std::int64_t cols = 1;
+  friend bool operator==(const BlockShape&, const BlockShape&) = default;
+};
+
+inline constexpr BlockShape kRowBlock = {1, kWhole};
+inline constexpr BlockShape kTensorBlock = {kWhole, kWhole};
+
+enum class GlobalScale : std::uint8_t { none, tensor, row };
+
+struct Fraction {
+  std::int64_t numerator = 1;
+  std::int64_t denominator = 1;
+  friend bool operator==(const Fraction&, const Fraction&) = default;
+};
+
+struct HadamardSigns {
+  enum class Kind : std::uint8_t { none, te, seeded };
+  Kind kind = Kind::none;
+  std::uint64_t seed = 0;
+  friend bool operator==(const HadamardSigns&, const HadamardSigns&) = default;
+};
+
+struct SchemeSpec {
+  std::string name;  // canonical
+  std::string_view preset;
+  numeric::Format element;
+  BlockShape block;
+  std::optional<numeric::Format> scale;
+  numeric::ScaleRule rule = numeric::ScaleRule::nearest;
+  GlobalScale global = GlobalScale::none;
+  float global_max = 1;
+  std::optional<float> amax;
+  Fraction prescale;
+  numeric::Rounding rounding = numeric::Rounding::nearest_even;
+  std::uint64_t seed = 0;
+  std::uint64_t stream = 0;
+  int rht = 0;  // 0 is off
+  HadamardSigns signs;
+  bool transposed = false;  // axis=col
+  const numeric::Dialect* dialect = nullptr;
+};
+
+}  // namespace fp4lab::detail

@@ -1,0 +1,25 @@
+find_package(Catch2 REQUIRED)
+
+# Catch2's main is slow to compile in version 2, so every test program shares one copy.
+add_library(fp4lab_test_support STATIC support/main.cpp support/conformance.cpp)
+fp4lab_compile_options(fp4lab_test_support)
+target_include_directories(fp4lab_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fp4lab_test_support PUBLIC fp4lab Catch2::Catch2 fmt::fmt hwy::hwy)
+
+# One program a folder. Tests tagged [conformance] run apart, so that CTest can report them as
+# skipped when their data is absent.
+function(fp4lab_add_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CONFORMANCE" "" "SOURCES;LIBRARIES")
+  add_executable(test_${name} ${arg_SOURCES})
+  fp4lab_compile_options(test_${name})
+  target_link_libraries(test_${name} PRIVATE fp4lab_test_support ${arg_LIBRARIES})
+  add_test(NAME ${name} COMMAND test_${name} "~[conformance]~[.]")
+  if(arg_CONFORMANCE)
+    add_test(NAME ${name}_conformance COMMAND test_${name} "[conformance]")
+    set_tests_properties(${name}_conformance PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+endfunction()
+
+foreach(folder numeric scheme tensor io oracle quantize analysis report cli)
+  add_subdirectory(${folder})
+endforeach()
