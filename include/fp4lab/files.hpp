@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fp4lab/quantized.hpp"
+#include "fp4lab/scheme.hpp"
+#include "fp4lab/tensor.hpp"
+
+namespace fp4lab {
+
+/// What a file says about one of its tensors.
+struct Entry {
+  std::string name{};
+  std::string type{};  ///< As safetensors spells it: "BF16", "U8", "F8_E4M3" and so on.
+  Shape shape{};
+  std::string file{};  ///< The path of the file or shard that holds it.
+};
+
+/// One entry's values, usually mapped from the file. They stay valid while any copy of this lives.
+class StoredTensor {
+ public:
+  /// The values in native byte order.
+  [[nodiscard]] std::span<const std::byte> bytes() const& { return bytes_; }
+  /// In items. Empty means row-major, which safetensors entries always are.
+  [[nodiscard]] const Shape& strides() const { return strides_; }
+  /// Throws InputError unless the type is F32, BF16, F16 or F64.
+  [[nodiscard]] TensorView view() const&;
+
+  // What these returned would outlive the mapping: keep the StoredTensor in a variable.
+  void bytes() const&& = delete;
+  void view() const&& = delete;
+
+ private:
+  friend class Checkpoint;
+  StoredTensor() = default;
+
+  Entry entry_;
+  Shape strides_;
+  std::shared_ptr<const void> owner_;
+  std::span<const std::byte> bytes_;
+};
+
+/// The tensors of a file, of a sharded model (its folder or its index) or of a folder of files.
+/// Formats are told by content; docs/files.md lists them. Immutable and cheap to copy.
+class Checkpoint {
+ public:
+  /// Reads and checks the headers only. Throws InputError, naming the file and the cause.
+  explicit Checkpoint(const std::filesystem::path& path);
+
+  [[nodiscard]] const std::filesystem::path& path() const;
+  /// In the order of the files and their headers.
+  [[nodiscard]] const std::vector<Entry>& entries() const;
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
+
+  [[nodiscard]] bool contains(std::string_view name) const;
+  /// These two throw InputError if there is no such entry.
+  [[nodiscard]] const Entry& entry(std::string_view name) const;
+  [[nodiscard]] StoredTensor read(std::string_view name) const;
+
+ private:
+  struct Contents;
+  std::shared_ptr<const Contents> contents_;
+};
+
+/// Writes a safetensors file, which appears under its name only when complete.
+/// Throws InputError for a tensor whose parts do not fit its shape, and OutputError.
+void save_quantized(const std::filesystem::path& path,
+                    const std::map<std::string, QuantizedTensor>& tensors);
+
+/// Every NAME that the checkpoint holds as `NAME.codes`, with or without metadata.
+/// Throws InputError for a file of a later format version.
+[[nodiscard]] std::vector<std::string> quantized_names(const Checkpoint& checkpoint);
+
+/// What a file without metadata, such as a kernel's dump, does not say about itself.
+struct DumpFormat {
+  std::optional<Scheme> scheme{};             ///< Needed.
+  std::optional<ScaleLayout> scale_layout{};  ///< Linear by default.
+  std::optional<Shape> shape{};               ///< Of the original; by default, all the codes.
+};
+
+/// Throws InputError if the parts do not fit together, or if `dump` contradicts the metadata.
+[[nodiscard]] QuantizedTensor load_quantized(const Checkpoint& checkpoint, std::string_view name,
+                                             const DumpFormat& dump = {});
+
+}  // namespace fp4lab

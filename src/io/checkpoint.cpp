@@ -1,0 +1,124 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "fp4lab/buffer.hpp"
+#include "fp4lab/files.hpp"
+#include "io/context.hpp"
+#include "io/folder.hpp"
+#include "io/mapped_file.hpp"
+#include "io/readers.hpp"
+#include "io/stored_type.hpp"
+#include "scheme/suggest.hpp"
+
+namespace fp4lab {
+namespace {
+
+io::Listing list_path(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) return io::list_file(path);
+  io::Listing listing;
+  for (const auto& file : io::scan_folder(path).inputs) io::append(listing, io::list_file(file));
+  return listing;
+}
+
+[[noreturn]] void refuse_duplicate(const Entry& first, const Entry& second) {
+  const std::string where = io::tensor_context(second.file, second.name);
+  throw InputError(first.file == second.file
+                       ? where + " appears twice"
+                       : fmt::format("{} appears twice: it is in {} too", where, first.file));
+}
+
+Buffer<std::byte> swap_bytes(std::span<const std::byte> bytes, std::size_t item_bytes) {
+  Buffer<std::byte> swapped(bytes.size());
+  for (std::size_t at = 0; at < bytes.size(); at += item_bytes) {
+    const auto item = bytes.subspan(at, item_bytes);
+    std::reverse_copy(item.begin(), item.end(), &swapped[at]);
+  }
+  return swapped;
+}
+
+}  // namespace
+
+struct Checkpoint::Contents {
+  std::filesystem::path path;
+  std::vector<Entry> entries;
+  std::vector<io::Placement> placements;
+  std::map<std::string, std::string> metadata;
+  std::unordered_map<std::string_view, std::size_t> index;  // of the names in `entries`
+};
+
+Checkpoint::Checkpoint(const std::filesystem::path& path) {
+  io::Listing listing = list_path(path);
+  auto contents = std::make_shared<Contents>();
+  contents->path = path;
+  contents->metadata = std::move(listing.metadata);
+  contents->entries.reserve(listing.entries.size());  // the index points into them
+  contents->placements.reserve(listing.entries.size());
+  for (auto& [entry, placement] : listing.entries) {
+    const Entry& added = contents->entries.emplace_back(std::move(entry));
+    const auto [found, is_new] = contents->index.emplace(added.name, contents->placements.size());
+    if (!is_new) refuse_duplicate(contents->entries[found->second], added);
+    contents->placements.push_back(std::move(placement));
+  }
+  contents_ = std::move(contents);
+}
+
+const std::filesystem::path& Checkpoint::path() const {
+  return contents_->path;
+}
+
+const std::vector<Entry>& Checkpoint::entries() const {
+  return contents_->entries;
+}
+
+const std::map<std::string, std::string>& Checkpoint::metadata() const {
+  return contents_->metadata;
+}
+
+bool Checkpoint::contains(std::string_view name) const {
+  return contents_->index.contains(name);
+}
+
+const Entry& Checkpoint::entry(std::string_view name) const {
+  const auto found = contents_->index.find(name);
+  if (found != contents_->index.end()) return entries()[found->second];
+  std::vector<std::string_view> names;
+  for (const Entry& each : entries()) names.emplace_back(each.name);
+  throw InputError(fmt::format("{}: there is no tensor '{}'{}", path().string(), name,
+                               detail::suggestion(name, names)));
+}
+
+StoredTensor Checkpoint::read(std::string_view name) const {
+  const Entry& found = entry(name);
+  const io::Placement& placement = contents_->placements[contents_->index.at(name)];
+  // Mapping one entry at a time keeps the resident memory at one tensor, whatever the model.
+  const auto mapping = io::with_context(found.file, [&] {
+    return std::make_shared<const io::MappedFile>(found.file, placement.offset, placement.bytes);
+  });
+  StoredTensor tensor;
+  tensor.entry_ = found;
+  tensor.strides_ = placement.strides;
+  tensor.owner_ = mapping;
+  tensor.bytes_ = mapping->bytes();
+  if (placement.big_endian) {
+    const auto swapped = std::make_shared<const Buffer<std::byte>>(
+        swap_bytes(mapping->bytes(), io::stored_type(found.type).bits / 8));
+    tensor.owner_ = swapped;
+    tensor.bytes_ = *swapped;
+  }
+  return tensor;
+}
+
+TensorView StoredTensor::view() const& {
+  return io::with_context(io::tensor_context(entry_.file, entry_.name), [this] {
+    const std::optional<DType> dtype = io::stored_type(entry_.type).dtype;
+    if (!dtype) {
+      throw InputError(fmt::format("its type is {}, not F32, BF16, F16 or F64", entry_.type));
+    }
+    return TensorView(bytes_, *dtype, entry_.shape, strides_);
+  });
+}
+
+}  // namespace fp4lab

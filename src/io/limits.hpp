@@ -1,0 +1,15 @@
+// Bounds far above real files, so that a damaged one is refused at once. docs/files.md lists them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace fp4lab::io {
+
+inline constexpr std::size_t kMaxHeaderBytes = 100'000'000;  // the safetensors library's own
+inline constexpr std::size_t kMaxJsonDepth = 32;
+inline constexpr std::size_t kMaxJsonValues = 4'000'000;  // in one top-level member
+inline constexpr std::size_t kMaxDimensions = 64;
+inline constexpr std::int64_t kMaxValues = std::int64_t{1} << 56;  // so that bits fit in 63
+
+}  // namespace fp4lab::io

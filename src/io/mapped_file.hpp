@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+namespace fp4lab::io {
+
+/// A read-only mapping. It holds no descriptor, and its pages are given back when it ends.
+/// The constructors throw InputError with the cause alone; callers add the path.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const std::filesystem::path& path, std::int64_t offset, std::int64_t size);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  [[nodiscard]] std::string_view text() const {
+    return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+  }
+
+ private:
+  void map(int descriptor, std::int64_t offset, std::int64_t size);
+
+  std::span<std::byte> pages_;
+  std::span<const std::byte> bytes_;
+};
+
+}  // namespace fp4lab::io

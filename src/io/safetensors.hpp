@@ -1,0 +1,16 @@
+// Safetensors: eight bytes of length, a JSON header, and the entries' bytes without gaps.
+#pragma once
+
+#include <string_view>
+
+#include "io/readers.hpp"
+
+namespace fp4lab::io {
+
+inline constexpr std::string_view kMetadataKey = "__metadata__";
+inline constexpr std::size_t kLengthBytes = 8;
+
+bool is_safetensors(std::string_view bytes);
+Listing list_safetensors(const FileContent& file);
+
+}  // namespace fp4lab::io

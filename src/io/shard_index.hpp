@@ -1,0 +1,13 @@
+// A sharded model's index: JSON whose "weight_map" gives each tensor's file.
+#pragma once
+
+#include <string_view>
+
+#include "io/readers.hpp"
+
+namespace fp4lab::io {
+
+bool is_shard_index(std::string_view bytes);
+Listing list_shards(const FileContent& file);
+
+}  // namespace fp4lab::io

@@ -1,0 +1,39 @@
+// The types that an entry may have, under their safetensors names.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "fp4lab/tensor.hpp"
+
+namespace fp4lab::io {
+
+enum class TypeKind : std::uint8_t {
+  floating,  // what can be quantized
+  small_float,
+  signed_integer,
+  unsigned_integer,
+  boolean,
+  complex,
+};
+
+struct StoredType {
+  std::string_view name;
+  int bits = 0;
+  TypeKind kind = TypeKind::floating;
+  std::optional<DType> dtype{};
+};
+
+/// Throws InputError for an unknown name.
+const StoredType& stored_type(std::string_view name);
+
+/// These two throw InputError for a shape beyond the limits.
+std::int64_t value_count(const Shape& shape);
+std::int64_t byte_count(const StoredType& type, const Shape& shape);
+
+/// "64x128", or "scalar".
+std::string shape_text(const Shape& shape);
+
+}  // namespace fp4lab::io
