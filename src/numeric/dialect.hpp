@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "numeric/bits.hpp"
+
 namespace fp4lab::numeric {
 
 enum class ScaleRule : std::uint8_t {
@@ -18,6 +20,19 @@ enum class ScaleRule : std::uint8_t {
   four_over_six_mae,
   best,
 };
+
+FP4LAB_HD constexpr bool gives_powers_of_two(ScaleRule rule) {
+  return rule <= ScaleRule::rceil;
+}
+
+FP4LAB_HD constexpr bool is_four_over_six(ScaleRule rule) {
+  return rule == ScaleRule::four_over_six_mse || rule == ScaleRule::four_over_six_mae;
+}
+
+/// Whether the rule tries several scales on a block's values.
+FP4LAB_HD constexpr bool searches_scales(ScaleRule rule) {
+  return is_four_over_six(rule) || rule == ScaleRule::best;
+}
 
 /// The order of operations from the maxima to a scale and a scaled element.
 enum class Formula : std::uint8_t { plain, te, torchao, modelopt, compressed_tensors, vllm };

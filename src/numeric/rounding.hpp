@@ -13,9 +13,9 @@ enum class Rounding : std::uint8_t {
   nearest_away,         // ties go away from zero
   nearest_toward_zero,  // ties go toward zero
   toward_zero,
-  away_from_zero,  // for scales only
   stochastic,      // Blackwell's cvt.rs: 16 random bits
   stochastic_8,    // Transformer Engine's software path: 8 random bits
+  away_from_zero,  // for scales only
 };
 
 FP4LAB_HD constexpr bool is_stochastic(Rounding rounding) {

@@ -59,4 +59,11 @@ struct SchemeSpec {
   const numeric::Dialect* dialect = nullptr;
 };
 
+/// The dialect's ways with E2M1 elements, or the plain ones for any other element.
+inline numeric::E2M1Habits element_habits(const SchemeSpec& spec) {
+  if (spec.element != numeric::kE2M1) return {};
+  return numeric::gives_powers_of_two(spec.rule) ? spec.dialect->with_power_scales
+                                                 : spec.dialect->with_float_scales;
+}
+
 }  // namespace fp4lab::detail

@@ -1,1 +1,1 @@
-target_sources(fp4lab PRIVATE buffer.cpp)
+target_sources(fp4lab PRIVATE buffer.cpp groups.cpp scale_layout.cpp storage.cpp view.cpp)

@@ -1,0 +1,92 @@
+#include "scheme/catalog.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace fp4lab::detail {
+namespace {
+
+using numeric::Format;
+
+constexpr Preset mx_preset(std::string_view name, std::string_view summary, Format element) {
+  return {name, summary, element, {1, 32}, numeric::kE8M0, GlobalScale::none, "ocp"};
+}
+
+constexpr Preset unblocked_preset(std::string_view name, std::string_view summary, Format element,
+                                  std::optional<Format> scale) {
+  return {name, summary, element, kTensorBlock, scale, GlobalScale::none, "te"};
+}
+
+constexpr std::array kPresets = {
+    Preset{"nvfp4",
+           "E2M1 in blocks of 16, with E4M3 scales and a tensor scale",
+           numeric::kE2M1,
+           {1, 16},
+           numeric::kE4M3,
+           GlobalScale::tensor,
+           "te"},
+    mx_preset("mxfp4", "E2M1 in blocks of 32, with E8M0 scales", numeric::kE2M1),
+    mx_preset("mxfp6-e2m3", "E2M3 in blocks of 32, with E8M0 scales", numeric::kE2M3),
+    mx_preset("mxfp6-e3m2", "E3M2 in blocks of 32, with E8M0 scales", numeric::kE3M2),
+    mx_preset("mxfp8", "E4M3 in blocks of 32, with E8M0 scales", numeric::kE4M3),
+    mx_preset("mxfp8-e5m2", "E5M2 in blocks of 32, with E8M0 scales", numeric::kE5M2),
+    mx_preset("mxint8", "8-bit integers in blocks of 32, with E8M0 scales", numeric::kMxInt8),
+    unblocked_preset("fp8", "E4M3 with one FP32 scale", numeric::kE4M3, numeric::kFP32),
+    unblocked_preset("fp8-e5m2", "E5M2 with one FP32 scale", numeric::kE5M2, numeric::kFP32),
+    unblocked_preset("bf16", "A saturating cast to BF16", numeric::kBF16, std::nullopt),
+    unblocked_preset("fp16", "A saturating cast to FP16", numeric::kFP16, std::nullopt),
+};
+
+constexpr std::array kFormats = {
+    NamedFormat{"e2m1", numeric::kE2M1},   NamedFormat{"e2m3", numeric::kE2M3},
+    NamedFormat{"e3m2", numeric::kE3M2},   NamedFormat{"e4m3", numeric::kE4M3},
+    NamedFormat{"e5m2", numeric::kE5M2},   NamedFormat{"e8m0", numeric::kE8M0},
+    NamedFormat{"ue5m3", numeric::kUE5M3}, NamedFormat{"int4", numeric::kInt4},
+    NamedFormat{"int8", numeric::kInt8},   NamedFormat{"bf16", numeric::kBF16},
+    NamedFormat{"fp16", numeric::kFP16},   NamedFormat{"fp32", numeric::kFP32},
+};
+
+std::optional<Format> format_from_bits(std::string_view name) {
+  const bool is_unsigned = name.starts_with('u');
+  if (is_unsigned) name.remove_prefix(1);
+  if (name.size() != 4 || name[0] != 'e' || name[2] != 'm') return std::nullopt;
+  const int exponent_bits = name[1] - '0';
+  const int mantissa_bits = name[3] - '0';
+  if (exponent_bits < 1 || mantissa_bits < 0) return std::nullopt;
+  if (exponent_bits + mantissa_bits > (is_unsigned ? 8 : 7)) return std::nullopt;
+  const Format format = numeric::float_format(exponent_bits, mantissa_bits);
+  return is_unsigned ? numeric::without_sign(format) : format;
+}
+
+}  // namespace
+
+std::span<const Preset> presets() {
+  return kPresets;
+}
+
+std::span<const NamedFormat> named_formats() {
+  return kFormats;
+}
+
+std::optional<Format> find_format(std::string_view name) {
+  // PTX's names for the two scale formats of Blackwell.
+  if (name == "ue4m3" || name == "ue8m0") name.remove_prefix(1);
+  for (const NamedFormat& named : kFormats) {
+    if (named.name == name) return named.format;
+  }
+  return format_from_bits(name);
+}
+
+std::string format_name(const Format& format) {
+  for (const NamedFormat& named : kFormats) {
+    if (named.format == format) return std::string(named.name);
+  }
+  if (format.encoding == numeric::Encoding::integer) {
+    return fmt::format("int{}", numeric::total_bits(format));
+  }
+  return fmt::format("{}e{}m{}", format.is_signed ? "" : "u", format.exponent_bits,
+                     format.mantissa_bits);
+}
+
+}  // namespace fp4lab::detail

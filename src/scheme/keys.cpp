@@ -1,0 +1,257 @@
+#include "scheme/keys.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "numeric/float_mode.hpp"
+#include "scheme/values.hpp"
+
+namespace fp4lab::detail {
+namespace {
+
+using numeric::Rounding;
+using numeric::ScaleRule;
+using Spec = SchemeSpec;
+using Text = std::string_view;
+
+// Each list is in the order of its enum.
+constexpr std::array<Text, 9> kRules = {"floor", "ceil",       "even",       "rceil", "nearest",
+                                        "up",    "4over6-mse", "4over6-mae", "best"};
+constexpr std::array<Text, 3> kGlobals = {"none", "tensor", "row"};
+constexpr std::array<Text, 6> kRoundings = {"nearest-even", "nearest-away", "nearest-toward-zero",
+                                            "toward-zero",  "stochastic",   "stochastic-8"};
+constexpr std::array<Text, 2> kAxes = {"row", "col"};
+
+template <class Enum>
+std::string name_of(Enum value, std::span<const Text> names) {
+  return std::string(names[static_cast<std::size_t>(value)]);
+}
+
+const Preset& find_preset(Text name) {
+  std::vector<Text> names;
+  for (const Preset& preset : presets()) names.push_back(preset.name);
+  return presets()[choose("preset", name, names)];
+}
+
+bool has_scale(const Spec& spec) {
+  return spec.scale.has_value();
+}
+
+/// Such a scale spans nearly any tensor by itself.
+bool has_wide_scale(const Spec& spec) {
+  return spec.scale && spec.scale->exponent_bits >= 7;
+}
+
+void default_scale(Spec& spec) {
+  spec.scale = spec.element == numeric::kBF16 ? std::nullopt : find_preset(spec.preset).scale;
+}
+
+void default_block(Spec& spec) {
+  spec.block = spec.scale ? find_preset(spec.preset).block : kTensorBlock;
+}
+
+void default_rule(Spec& spec) {
+  const bool powers = spec.scale && (spec.scale->mantissa_bits == 0 ||
+                                     find_preset(spec.preset).scale == numeric::kE8M0);
+  spec.rule = powers ? spec.dialect->power_rule : ScaleRule::nearest;
+}
+
+void default_global(Spec& spec) {
+  const bool fits =
+      spec.dialect->has_tensor_scale && spec.element != numeric::kBF16 && !has_wide_scale(spec);
+  spec.global = fits ? find_preset(spec.preset).global : GlobalScale::none;
+}
+
+void default_global_max(Spec& spec) {
+  spec.global_max = 1;
+  if (!spec.scale || has_wide_scale(spec) || spec.global == GlobalScale::none) return;
+  const float top_power = numeric::power_of_two(numeric::max_exponent(*spec.scale));
+  const float largest = numeric::max_value(*spec.scale);
+  if (numeric::is_four_over_six(spec.rule)) {
+    spec.global_max = 1.5F * top_power <= largest ? top_power : top_power / 2;
+  } else {
+    spec.global_max = numeric::gives_powers_of_two(spec.rule) ? top_power : largest;
+  }
+}
+
+void default_rounding(Spec& spec) {
+  spec.rounding = element_habits(spec).ties_toward_zero ? Rounding::nearest_toward_zero
+                                                        : Rounding::nearest_even;
+}
+
+void default_signs(Spec& spec) {
+  spec.signs = {spec.rht == 16 ? HadamardSigns::Kind::te : HadamardSigns::Kind::seeded};
+}
+
+void set_element(Spec& spec, Text text) {
+  const numeric::Format& own = find_preset(spec.preset).element;
+  spec.element = text == format_name(own) ? own : read_element(text);  // mxint8 keeps its /64
+}
+
+constexpr std::array kKeys = {
+    Key{
+        .name = "element",
+        .help = "eXmY of up to 8 bits with its sign, int4, int8, bf16, fp16",
+        .read = set_element,
+        .write = [](const Spec& s) { return format_name(s.element); },
+    },
+    Key{
+        .name = "block",
+        .help = "N (1xN), RxC, row, tensor",
+        .read = [](Spec& s, Text text) { s.block = read_block(text); },
+        .write = [](const Spec& s) { return write_block(s.block); },
+        .set_default = default_block,
+        .acts = has_scale,
+        .shown_when_implied = true,
+    },
+    Key{
+        .name = "scale",
+        .help = "e4m3, e8m0, ue5m3, any ueXmY of up to 8 bits, bf16, fp32, none",
+        .read = [](Spec& s, Text text) { s.scale = read_scale(text); },
+        .write = [](const Spec& s) { return s.scale ? format_name(*s.scale) : "none"; },
+        .set_default = default_scale,
+        .shown_when_implied = true,
+    },
+    Key{
+        .name = "rule",
+        .help = "floor, ceil, even, rceil (powers of two); nearest, up, 4over6-mse, 4over6-mae, "
+                "best",
+        .read = [](Spec& s,
+                   Text text) { s.rule = static_cast<ScaleRule>(choose("rule", text, kRules)); },
+        .write = [](const Spec& s) { return name_of(s.rule, kRules); },
+        .set_default = default_rule,
+        .acts = has_scale,
+        .shown_when_implied = true,
+    },
+    Key{
+        .name = "global",
+        .help = "the second-level scale: tensor, row, none",
+        .read =
+            [](Spec& s, Text text) {
+              s.global = static_cast<GlobalScale>(choose("value for global", text, kGlobals));
+            },
+        .write = [](const Spec& s) { return name_of(s.global, kGlobals); },
+        .set_default = default_global,
+        .shown_when_implied = true,
+    },
+    Key{
+        .name = "global_max",
+        .help = "the largest block scale that the second level aims at",
+        .read = [](Spec& s, Text text) { s.global_max = read_positive("global_max", text); },
+        .write = [](const Spec& s) { return fmt::format("{}", s.global_max); },
+        .set_default = default_global_max,
+        .acts = [](const Spec& s) { return s.scale && s.global != GlobalScale::none; },
+    },
+    Key{
+        .name = "amax",
+        .help = "a calibrated tensor maximum, used in place of the measured one",
+        .read = [](Spec& s, Text text) { s.amax = read_positive("amax", text); },
+        .write = [](const Spec& s) { return fmt::format("{}", s.amax.value_or(0)); },
+        .acts = [](const Spec& s) { return s.amax.has_value(); },
+    },
+    Key{
+        .name = "prescale",
+        .help = "a fraction such as 16/17 that multiplies the elements after the scales are chosen",
+        .read = [](Spec& s, Text text) { s.prescale = read_prescale(text); },
+        .write =
+            [](const Spec& s) {
+              return fmt::format("{}/{}", s.prescale.numerator, s.prescale.denominator);
+            },
+        .acts = [](const Spec& s) { return s.prescale != Fraction{}; },
+    },
+    Key{
+        .name = "round",
+        .help = "nearest-even, nearest-away, nearest-toward-zero, toward-zero, stochastic, "
+                "stochastic-8",
+        .read =
+            [](Spec& s, Text text) {
+              s.rounding = static_cast<Rounding>(choose("value for round", text, kRoundings));
+            },
+        .write = [](const Spec& s) { return name_of(s.rounding, kRoundings); },
+        .set_default = default_rounding,
+    },
+    Key{
+        .name = "seed",
+        .help = "Philox's key for stochastic rounding; 64 bits",
+        .read = [](Spec& s, Text text) { s.seed = read_seed("seed", text); },
+        .write = [](const Spec& s) { return std::to_string(s.seed); },
+        .acts = [](const Spec& s) { return numeric::is_stochastic(s.rounding) || s.seed != 0; },
+    },
+    Key{
+        .name = "stream",
+        .help = "the upper half of Philox's counter; 64 bits",
+        .read = [](Spec& s, Text text) { s.stream = read_seed("stream", text); },
+        .write = [](const Spec& s) { return std::to_string(s.stream); },
+        .acts = [](const Spec& s) { return numeric::is_stochastic(s.rounding) || s.stream != 0; },
+    },
+    Key{
+        .name = "rht",
+        .help = "the size of the random Hadamard transform: off, or a power of two up to 256",
+        .read = [](Spec& s, Text text) { s.rht = read_rht(text); },
+        .write = [](const Spec& s) { return s.rht == 0 ? "off" : std::to_string(s.rht); },
+    },
+    Key{
+        .name = "signs",
+        .help = "the transform's signs: te (the default at 16), none, or a seed",
+        .read = [](Spec& s, Text text) { s.signs = read_signs(text); },
+        .write = [](const Spec& s) { return write_signs(s.signs); },
+        .set_default = default_signs,
+        .acts = [](const Spec& s) { return s.rht != 0; },
+    },
+    Key{
+        .name = "axis",
+        .help = "row; col quantizes the transpose",
+        .read = [](Spec& s, Text text) { s.transposed = choose("axis", text, kAxes) == 1; },
+        .write = [](const Spec& s) { return name_of(s.transposed, kAxes); },
+    },
+    Key{
+        .name = "dialect",
+        .help = "whose order of operations to follow",
+        .read = [](Spec& s, Text text) { s.dialect = read_dialect(text); },
+        .write = [](const Spec& s) { return std::string(s.dialect->name); },
+    },
+};
+
+}  // namespace
+
+std::span<const Key> keys() {
+  return kKeys;
+}
+
+void set_defaults(SchemeSpec& spec, const GivenKeys& given) {
+  // `block` follows `scale`, which is printed after it; every other default looks only backward.
+  if (!given.contains("scale")) default_scale(spec);
+  for (const Key& key : kKeys) {
+    if (key.set_default != nullptr && !given.contains(key.name)) key.set_default(spec);
+  }
+}
+
+SchemeSpec preset_spec(std::string_view name) {
+  const Preset& preset = find_preset(name);
+  SchemeSpec spec;
+  spec.preset = preset.name;
+  spec.element = preset.element;
+  spec.dialect = read_dialect(preset.dialect);
+  set_defaults(spec, {});
+  return spec;
+}
+
+std::vector<KeyValue> key_help() {
+  std::vector<KeyValue> lines;
+  for (const Key& key : kKeys) lines.push_back({key.name, std::string(key.help)});
+  return lines;
+}
+
+std::vector<KeyValue> resolved_keys(const SchemeSpec& spec) {
+  const numeric::DefaultFloatMode float_mode;
+  std::vector<KeyValue> lines;
+  for (const Key& key : kKeys) {
+    if (key.acts == nullptr || key.acts(spec)) lines.push_back({key.name, key.write(spec)});
+  }
+  return lines;
+}
+
+}  // namespace fp4lab::detail

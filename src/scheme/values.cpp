@@ -1,0 +1,187 @@
+#include "scheme/values.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <numeric>
+#include <vector>
+
+#include "fp4lab/error.hpp"
+#include "scheme/catalog.hpp"
+#include "scheme/suggest.hpp"
+
+namespace fp4lab::detail {
+namespace {
+
+[[noreturn]] void refuse(std::string_view key, std::string_view text, std::string_view expected,
+                         std::initializer_list<std::string_view> names = {}) {
+  throw SchemeError(fmt::format("{}={} is not valid: expected {}{}", key, shortened(text), expected,
+                                suggestion(text, names)));
+}
+
+std::optional<std::int64_t> to_count(std::string_view text, std::uint64_t limit) {
+  const auto value = to_unsigned(text);
+  if (!value || *value == 0 || *value > limit) return std::nullopt;
+  return static_cast<std::int64_t>(*value);
+}
+
+std::optional<Fraction> to_fraction(std::string_view text) {
+  // Both terms are exact in FP32, so their quotient is rounded once.
+  constexpr std::uint64_t kLargestTerm = 1U << 24;
+  std::string numerator(text);
+  std::string denominator = "1";
+  if (const auto slash = text.find('/'); slash != std::string_view::npos) {
+    numerator = text.substr(0, slash);
+    denominator = text.substr(slash + 1);
+  } else if (const auto point = text.find('.'); point != std::string_view::npos) {
+    numerator.erase(point, 1);
+    denominator.append(text.size() - point - 1, '0');
+  }
+  const auto above = to_count(numerator, INT64_MAX);
+  const auto below = to_count(denominator, INT64_MAX);
+  if (!above || !below) return std::nullopt;
+  const std::int64_t common = std::gcd(*above, *below);
+  if (std::max(*above, *below) / common > std::int64_t{kLargestTerm}) return std::nullopt;
+  return Fraction{*above / common, *below / common};
+}
+
+}  // namespace
+
+std::string normalized(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
+    if (c == ' ' || (c >= '\t' && c <= '\r')) continue;
+    result += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+  return result;
+}
+
+std::string shortened(std::string_view text) {
+  constexpr std::size_t kLongest = 200;
+  return std::string(text.substr(0, kLongest)) + (text.size() > kLongest ? "..." : "");
+}
+
+std::size_t choose(std::string_view what, std::string_view text,
+                   std::span<const std::string_view> choices) {
+  const auto found = std::ranges::find(choices, text);
+  if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
+  std::string help = suggestion(text, choices);
+  if (help.empty()) help = fmt::format("; the choices are {}", fmt::join(choices, ", "));
+  throw SchemeError(fmt::format("unknown {} '{}'{}", what, shortened(text), help));
+}
+
+std::optional<std::uint64_t> to_unsigned(std::string_view text) {
+  const bool hex = text.starts_with("0x");
+  if (hex) text.remove_prefix(2);
+  std::uint64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value, hex ? 16 : 10);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+numeric::Format read_element(std::string_view text) {
+  const auto format = find_format(text);
+  if (!format || !format->is_signed || *format == numeric::kFP32 || text.starts_with('u')) {
+    refuse("element", text, "eXmY of up to 8 bits with its sign, int4, int8, bf16 or fp16",
+           {"e2m1", "e4m3", "e5m2", "int4", "int8", "bf16", "fp16"});
+  }
+  return *format;
+}
+
+std::optional<numeric::Format> read_scale(std::string_view text) {
+  if (text == "none") return std::nullopt;
+  const auto format = find_format(text);
+  const bool allowed = format && (!format->is_signed || *format == numeric::kE4M3 ||
+                                  *format == numeric::kBF16 || *format == numeric::kFP32);
+  if (!allowed) {
+    const std::string without_sign = "u" + std::string(text);
+    refuse("scale", text, "e4m3, e8m0, an unsigned ueXmY of up to 8 bits, bf16, fp32 or none",
+           {find_format(without_sign) ? std::string_view(without_sign) : "e4m3", "e8m0", "ue5m3",
+            "bf16", "fp32", "none"});
+  }
+  return format;
+}
+
+BlockShape read_block(std::string_view text) {
+  constexpr std::uint64_t kLongestSide = 1U << 30;
+  if (text == "row") return kRowBlock;
+  if (text == "tensor") return kTensorBlock;
+  const auto cross = text.find('x');
+  const bool tile = cross != std::string_view::npos;
+  const auto rows = to_count(tile ? text.substr(0, cross) : "1", kLongestSide);
+  const auto cols = to_count(tile ? text.substr(cross + 1) : text, kLongestSide);
+  if (!rows || !cols) {
+    refuse("block", text, "N or RxC, each from 1 to 2^30, row or tensor", {"row", "tensor"});
+  }
+  return {*rows, *cols};
+}
+
+float read_positive(std::string_view key, std::string_view text) {
+  float value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end || !numeric::is_finite(value) ||
+      value < numeric::kFloatMinNormal) {
+    refuse(key, text, "a positive number within FP32's normal range");
+  }
+  return value;
+}
+
+Fraction read_prescale(std::string_view text) {
+  constexpr std::int64_t kLargestRatio = 256;
+  const auto fraction = to_fraction(text);
+  if (!fraction || fraction->numerator > kLargestRatio * fraction->denominator ||
+      fraction->denominator > kLargestRatio * fraction->numerator) {
+    refuse("prescale", text,
+           "a fraction such as 16/17 or 0.75, from 1/256 to 256, with terms of up to 2^24");
+  }
+  return *fraction;
+}
+
+std::uint64_t read_seed(std::string_view key, std::string_view text) {
+  const auto value = to_unsigned(text);
+  if (!value) refuse(key, text, "a whole number from 0 to 2^64 - 1");
+  return *value;
+}
+
+int read_rht(std::string_view text) {
+  if (text == "off") return 0;
+  const auto size = to_unsigned(text);
+  if (!size || *size < 2 || *size > 256 || !std::has_single_bit(*size)) {
+    refuse("rht", text, "off or a power of two from 2 to 256", {"off"});
+  }
+  return static_cast<int>(*size);
+}
+
+HadamardSigns read_signs(std::string_view text) {
+  if (text == "te") return {HadamardSigns::Kind::te};
+  if (text == "none") return {HadamardSigns::Kind::none};
+  const auto seed = to_unsigned(text);
+  if (!seed) refuse("signs", text, "te, none or a 64-bit seed", {"te", "none"});
+  return {HadamardSigns::Kind::seeded, *seed};
+}
+
+const numeric::Dialect* read_dialect(std::string_view text) {
+  std::array<std::string_view, numeric::kDialects.size()> names;
+  std::ranges::transform(numeric::kDialects, names.begin(), &numeric::Dialect::name);
+  return &numeric::kDialects.at(choose("dialect", text, names));
+}
+
+std::string write_block(BlockShape block) {
+  if (block == kRowBlock) return "row";
+  if (block == kTensorBlock) return "tensor";
+  if (block.rows == 1) return std::to_string(block.cols);
+  return fmt::format("{}x{}", block.rows, block.cols);
+}
+
+std::string write_signs(HadamardSigns signs) {
+  if (signs.kind == HadamardSigns::Kind::seeded) return std::to_string(signs.seed);
+  return signs.kind == HadamardSigns::Kind::te ? "te" : "none";
+}
+
+}  // namespace fp4lab::detail
