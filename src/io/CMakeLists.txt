@@ -7,8 +7,13 @@ target_sources(fp4lab PRIVATE
   json_parser.cpp
   mapped_file.cpp
   npy.cpp
+  output_file.cpp
+  quantized_format.cpp
+  quantized_reader.cpp
+  quantized_writer.cpp
   readers.cpp
   safetensors.cpp
+  safetensors_writer.cpp
   shard_index.cpp
   stored_type.cpp
   utf8.cpp)

@@ -1,0 +1,121 @@
+#include "io/output_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "fp4lab/error.hpp"
+
+namespace fp4lab::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+using UnfinishedNames = std::array<std::atomic<const char*>, 16>;
+
+// A signal handler can take no lock, hence fixed slots. A file that finds none free is still
+// removed by its destructor.
+UnfinishedNames& unfinished_names() {
+  static constinit UnfinishedNames names = {};
+  return names;
+}
+
+void replace_unfinished(const char* old_name, const char* new_name) {
+  for (auto& slot : unfinished_names()) {
+    const char* expected = old_name;
+    if (slot.compare_exchange_strong(expected, new_name)) return;
+  }
+}
+
+/// Calls `write` with what is left until all is written; false if it fails.
+template <class Write>
+bool write_fully(std::span<const std::byte> bytes, const Write& write) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(bytes);
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const fs::path& path) : path_(path), target_(path) {
+  if (path.empty()) throw OutputError("the name of an output file is empty");
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    descriptor_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) fail();
+    return;
+  }
+  if (status.type() == fs::file_type::none) {  // the name itself is at fault, as when too long
+    errno = error.value();
+    fail();
+  }
+  if (fs::exists(status)) {
+    if (::access(path.c_str(), W_OK) != 0) fail();  // renaming would get round the protection
+    if (fs::path real = fs::canonical(path, error); !error) target_ = std::move(real);
+  }
+  create_temporary();
+  if (fs::exists(status)) fs::permissions(temporary_, status.permissions(), error);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (temporary_.empty()) return;
+  ::unlink(temporary_.c_str());
+  replace_unfinished(temporary_.c_str(), nullptr);
+}
+
+void OutputFile::create_temporary() {
+  // Hidden, so that a scan of the folder passes over what a killed process leaves.
+  for (int attempt = 0; descriptor_ < 0; ++attempt) {
+    temporary_ = target_.parent_path() / fmt::format(".fp4lab-{}-{}.partial", ::getpid(), attempt);
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor_ < 0 && errno != EEXIST) fail();
+  }
+  replace_unfinished(nullptr, temporary_.c_str());
+}
+
+void OutputFile::fail() const {
+  const int cause = errno;
+  throw OutputError(fmt::format("{}: cannot write it: {}", path_.string(),
+                                std::generic_category().message(cause)));
+}
+
+void OutputFile::append(std::string_view text) {
+  const auto write = [this](auto rest) { return ::write(descriptor_, rest.data(), rest.size()); };
+  if (!write_fully(std::as_bytes(std::span(text)), write)) fail();
+}
+
+void OutputFile::write_at(std::int64_t offset, std::span<const std::byte> bytes) {
+  const auto write = [&](auto rest) {
+    return ::pwrite(descriptor_, rest.data(), rest.size(), offset + (rest.data() - bytes.data()));
+  };
+  if (!write_fully(bytes, write)) fail();
+}
+
+void OutputFile::commit() {
+  // A network file system may report a full disk only here.
+  if (::close(std::exchange(descriptor_, -1)) != 0) fail();
+  if (temporary_.empty()) return;
+  if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail();
+  replace_unfinished(temporary_.c_str(), nullptr);
+  temporary_.clear();
+}
+
+void remove_unfinished_outputs() noexcept {
+  for (const auto& slot : unfinished_names()) {
+    if (const char* name = slot.load()) ::unlink(name);
+  }
+}
+
+}  // namespace fp4lab::io

@@ -1,0 +1,116 @@
+#include "io/quantized_format.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "io/context.hpp"
+#include "io/json.hpp"
+#include "io/stored_type.hpp"
+#include "scheme/spec.hpp"
+#include "scheme/suggest.hpp"
+
+namespace fp4lab {
+namespace io {
+namespace {
+
+// In the order of ScaleLayout.
+constexpr std::array<std::string_view, 3> kLayoutNames = {"linear", "128x4", "8x4"};
+
+QuantizedTensor parse_record(const std::string& text) {
+  const Json record = parse_object(text);
+  const std::string& type = text_member(record, "dtype");
+  const std::optional<DType> dtype = stored_type(type).dtype;
+  if (!dtype) throw InputError(fmt::format("{} is not a type that can be quantized", type));
+  const Shape shape = sizes_member(record, "shape");
+  value_count(shape);
+  return {.scheme = Scheme(text_member(record, "scheme")),
+          .shape = shape,
+          .dtype = *dtype,
+          .scale_layout = parse_layout(text_member(record, "scale_layout"))};
+}
+
+}  // namespace
+
+bool scheme_has_part(const Scheme& scheme, const SecondLevelPart& part) {
+  const detail::SchemeSpec& spec = scheme.spec();
+  const bool two_levels = spec.global != detail::GlobalScale::none;
+  const bool prescaled = spec.prescale != detail::Fraction{};
+  if (part.values == &QuantizedTensor::tensor_scale) return two_levels || prescaled;
+  const auto decoder = part.values == &QuantizedTensor::amax ? numeric::Decoder::amax
+                                                             : numeric::Decoder::global_scale;
+  return two_levels && !prescaled && spec.dialect->decoder == decoder;
+}
+
+std::vector<std::string> part_names(const Checkpoint& checkpoint, const std::string& name) {
+  const std::optional<QuantizedTensor> record = read_record(checkpoint, name);
+  std::vector<std::string> names;
+  const auto add_if = [&](bool wanted, const char* suffix) {
+    if (wanted && checkpoint.contains(name + suffix)) names.push_back(name + suffix);
+  };
+  add_if(true, kCodesSuffix);
+  add_if(!record || record->scheme.spec().scale, kScalesSuffix);
+  for (const SecondLevelPart& part : kSecondLevelParts) {
+    add_if(!record || scheme_has_part(record->scheme, part), part.suffix);
+  }
+  return names;
+}
+
+std::string_view layout_name(ScaleLayout layout) {
+  return kLayoutNames.at(static_cast<std::size_t>(layout));
+}
+
+ScaleLayout parse_layout(std::string_view name) {
+  const auto* found = std::find(kLayoutNames.begin(), kLayoutNames.end(), name);
+  if (found == kLayoutNames.end()) {
+    throw InputError(fmt::format("'{}' is not a scale layout (linear, 128x4 or 8x4){}", name,
+                                 detail::suggestion(name, kLayoutNames)));
+  }
+  return static_cast<ScaleLayout>(found - kLayoutNames.begin());
+}
+
+std::string record_text(const QuantizedTensor& tensor) {
+  return dump(JsonObject{{"scheme", tensor.scheme.name()},
+                         {"shape", tensor.shape},
+                         {"dtype", dtype_name(tensor.dtype)},
+                         {"scale_layout", layout_name(tensor.scale_layout)}});
+}
+
+std::optional<QuantizedTensor> read_record(const Checkpoint& checkpoint, const std::string& name) {
+  const auto found = checkpoint.metadata().find(kRecordPrefix + name);
+  if (found == checkpoint.metadata().end()) return std::nullopt;
+  try {
+    return parse_record(found->second);
+  } catch (const Error& error) {  // a bad scheme too is a fault of the file
+    throw InputError(fmt::format("{}: bad metadata: {}",
+                                 tensor_context(checkpoint.path().string(), name), error.what()));
+  }
+}
+
+void check_format_version(const Checkpoint& checkpoint) {
+  const auto found = checkpoint.metadata().find(kVersionKey);
+  if (found == checkpoint.metadata().end() || found->second == std::to_string(kFormatVersion)) {
+    return;
+  }
+  throw InputError(fmt::format(
+      "{}: its quantized tensors have format version {}, but this fp4lab reads only version {}; "
+      "use a newer fp4lab",
+      checkpoint.path().string(), found->second.substr(0, 40), kFormatVersion));
+}
+
+}  // namespace io
+
+std::vector<std::string> quantized_names(const Checkpoint& checkpoint) {
+  io::check_format_version(checkpoint);
+  const std::string_view suffix = io::kCodesSuffix;
+  std::vector<std::string> names;
+  for (const Entry& entry : checkpoint.entries()) {
+    // Someone's own "audio.codes" of floats or wide integers is not ours.
+    if (entry.name.ends_with(suffix) && io::stored_type(entry.type).bits <= 8) {
+      names.push_back(entry.name.substr(0, entry.name.size() - suffix.size()));
+    }
+  }
+  return names;
+}
+
+}  // namespace fp4lab

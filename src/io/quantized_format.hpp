@@ -1,0 +1,54 @@
+// How a quantized tensor is kept in a safetensors file. docs/files.md defines the format.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fp4lab/files.hpp"
+
+namespace fp4lab::io {
+
+inline constexpr int kFormatVersion = 1;
+inline constexpr const char* kVersionKey = "fp4lab.version";
+inline constexpr const char* kRecordPrefix = "fp4lab.tensor.";
+
+inline constexpr const char* kCodesSuffix = ".codes";
+inline constexpr const char* kScalesSuffix = ".scales";
+
+/// The entries that hold the second level, each one F32 value or one per row.
+struct SecondLevelPart {
+  const char* suffix;
+  std::vector<float> QuantizedTensor::*values;
+};
+
+inline constexpr std::array kSecondLevelParts = {
+    SecondLevelPart{".tensor_scale", &QuantizedTensor::tensor_scale},
+    SecondLevelPart{".amax", &QuantizedTensor::amax},
+    SecondLevelPart{".global_scale", &QuantizedTensor::global_scale},
+};
+
+/// Whether quantizing under this scheme gives the part.
+bool scheme_has_part(const Scheme& scheme, const SecondLevelPart& part);
+
+/// The entries that hold the quantized tensor `name`. Where the metadata describes it, an entry
+/// that merely has such a name is not among them.
+std::vector<std::string> part_names(const Checkpoint& checkpoint, const std::string& name);
+
+/// "linear", "128x4" or "8x4".
+std::string_view layout_name(ScaleLayout layout);
+/// Throws InputError for any other name.
+ScaleLayout parse_layout(std::string_view name);
+
+/// The metadata's description of a tensor.
+std::string record_text(const QuantizedTensor& tensor);
+/// A tensor without its values, or nothing if the metadata does not describe it.
+/// Throws InputError for a damaged record.
+std::optional<QuantizedTensor> read_record(const Checkpoint& checkpoint, const std::string& name);
+
+/// Throws InputError if the file was written in a format that this version does not know.
+void check_format_version(const Checkpoint& checkpoint);
+
+}  // namespace fp4lab::io

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "fp4lab/files.hpp"
+
+namespace fp4lab::io {
+
+/// What `load_quantized` would give, without the values. It checks the sizes of all parts, so a
+/// file can be refused before any work.
+QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,
+                                   const DumpFormat& dump);
+
+}  // namespace fp4lab::io

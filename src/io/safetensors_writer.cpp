@@ -1,0 +1,115 @@
+#include "io/safetensors_writer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "fp4lab/buffer.hpp"
+#include "fp4lab/error.hpp"
+#include "io/json.hpp"
+#include "io/limits.hpp"
+#include "io/safetensors.hpp"
+#include "io/stored_type.hpp"
+#include "io/utf8.hpp"
+
+namespace fp4lab::io {
+namespace {
+
+Buffer<std::byte> gather_row_major(const StoredTensor& tensor, const Entry& entry) {
+  const std::size_t item_bytes = stored_type(entry.type).bits / 8;
+  Buffer<std::byte> result(tensor.bytes().size());
+  for (std::size_t item = 0; item * item_bytes < result.size(); ++item) {
+    std::size_t source = 0;
+    std::size_t rest = item;
+    for (std::size_t axis = entry.shape.size(); axis-- > 0; rest /= entry.shape[axis]) {
+      source += rest % entry.shape[axis] * tensor.strides()[axis];
+    }
+    std::memcpy(&result[item * item_bytes], &tensor.bytes()[source * item_bytes], item_bytes);
+  }
+  return result;
+}
+
+}  // namespace
+
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const FilePlan& plan)
+    : path_(path), file_(path) {
+  place(plan.entries);
+  const std::string text = header(plan);
+  if (text.size() > kMaxHeaderBytes) {
+    fail(fmt::format("its header would take {} bytes; the limit is {}", text.size(),
+                     kMaxHeaderBytes));
+  }
+  const std::uint64_t length = text.size();
+  file_.write_at(0, std::as_bytes(std::span(&length, 1)));
+  file_.write_at(kLengthBytes, std::as_bytes(std::span(text)));
+  data_start_ = static_cast<std::int64_t>(kLengthBytes + length);
+}
+
+// The format allows no gaps, so only putting the widest types first aligns every entry.
+void SafetensorsWriter::place(const std::vector<Entry>& entries) {
+  std::int64_t end = 0;
+  for (const int width : {64, 32, 16, 8}) {
+    for (const Entry& entry : entries) {
+      const StoredType& type = stored_type(entry.type);
+      if (std::max(type.bits, 8) != width) continue;
+      if (entry.name == kMetadataKey || entry.name != valid_utf8(entry.name)) {
+        fail(fmt::format("'{}' cannot be the name of a safetensors entry", entry.name));
+      }
+      const Range range = {end, byte_count(type, entry.shape)};
+      if (!unwritten_.emplace(entry.name, range).second) {
+        fail(fmt::format("two entries would be named '{}'", entry.name));
+      }
+      end += range.bytes;
+    }
+  }
+}
+
+std::string SafetensorsWriter::header(const FilePlan& plan) const {
+  // Member by member, since a tree of 100,000 entries would take many times the text's memory.
+  std::string text = "{";
+  const auto add = [&text](std::string_view key, const Json& value) {
+    text += fmt::format("{}{}: {}", text.size() > 1 ? ", " : "", dump(key), dump(value));
+  };
+  if (!plan.metadata.empty()) {
+    add(kMetadataKey, JsonObject(plan.metadata.begin(), plan.metadata.end()));
+  }
+  for (const Entry& entry : plan.entries) {
+    const Range& range = unwritten_.at(entry.name);
+    add(entry.name, JsonObject{{"dtype", entry.type},
+                               {"shape", entry.shape},
+                               {"data_offsets", Shape{range.start, range.start + range.bytes}}});
+  }
+  text += '}';
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  return text;
+}
+
+void SafetensorsWriter::fail(const std::string& cause) const {
+  throw OutputError(fmt::format("{}: cannot write it: {}", path_.string(), cause));
+}
+
+void SafetensorsWriter::write(const std::string& name, std::span<const std::byte> bytes) {
+  const auto found = unwritten_.find(name);
+  if (found == unwritten_.end() || found->second.bytes != std::ssize(bytes)) {
+    fail(fmt::format("the header has no room for {} bytes of '{}'", bytes.size(), name));
+  }
+  file_.write_at(data_start_ + found->second.start, bytes);
+  unwritten_.erase(found);
+}
+
+void SafetensorsWriter::copy(const Checkpoint& source, const std::string& name) {
+  const StoredTensor tensor = source.read(name);
+  if (tensor.strides().empty()) {
+    write(name, tensor.bytes());
+  } else {
+    write(name, gather_row_major(tensor, source.entry(name)));
+  }
+}
+
+void SafetensorsWriter::commit() {
+  if (!unwritten_.empty()) fail(fmt::format("'{}' was never written", unwritten_.begin()->first));
+  file_.commit();
+}
+
+}  // namespace fp4lab::io

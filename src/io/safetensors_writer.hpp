@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "fp4lab/files.hpp"
+#include "io/output_file.hpp"
+
+namespace fp4lab::io {
+
+/// Everything that a safetensors header says.
+struct FilePlan {
+  std::vector<Entry> entries{};
+  std::map<std::string, std::string> metadata{};
+};
+
+/// Writes the header first and then the entries in any order, so that only one need be in memory.
+class SafetensorsWriter {
+ public:
+  /// Throws OutputError if two entries share a name.
+  SafetensorsWriter(const std::filesystem::path& path, const FilePlan& plan);
+
+  /// `bytes` must have the planned size.
+  void write(const std::string& name, std::span<const std::byte> bytes);
+  /// Writes an entry of another file unchanged, in row-major order.
+  void copy(const Checkpoint& source, const std::string& name);
+  /// Every planned entry must have been written.
+  void commit();
+
+ private:
+  struct Range {
+    std::int64_t start = 0;
+    std::int64_t bytes = 0;
+  };
+
+  void place(const std::vector<Entry>& entries);
+  [[nodiscard]] std::string header(const FilePlan& plan) const;
+  [[noreturn]] void fail(const std::string& cause) const;
+
+  std::filesystem::path path_;
+  OutputFile file_;
+  std::unordered_map<std::string, Range> unwritten_;
+  std::int64_t data_start_ = 0;
+};
+
+}  // namespace fp4lab::io
