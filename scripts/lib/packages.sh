@@ -56,7 +56,7 @@ apt_name() {
   esac
 }
 
-# Where it cannot install, it says what to install and goes on: CMake may know better places.
+# Without apt it says what to install and goes on: CMake may know better places.
 install_packages() {
   local package missing=() names
   for package in "$@"; do
@@ -67,7 +67,7 @@ install_packages() {
   if ! has_command apt-get; then
     note "Please install your system's equivalents of these Debian packages: ${missing[*]}"
   elif ((EUID != 0)) && ! has_command sudo; then
-    note "Please run as root: apt-get update && apt-get install ${missing[*]}"
+    fail "there is no sudo; please run as root: apt-get install ${missing[*]}"
   else
     note "Installing ${missing[*]}"
     # One stale third-party source, as CUDA's often is, fails the update but not the install.

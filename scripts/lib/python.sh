@@ -5,7 +5,8 @@ install_requirements() {
   local record=$1/installed-${2//\//-}
   if cmp -s "$2" "$record"; then return; fi
   note "Installing $2"
-  "$1/bin/python" -m pip install --quiet --disable-pip-version-check -r "$2" >&2 &&
+  PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+    "$1/bin/python" -m pip install --quiet -r "$2" >&2 &&
     cp "$2" "$record"
 }
 
