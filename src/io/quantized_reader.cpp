@@ -13,10 +13,6 @@ namespace fp4lab {
 namespace io {
 namespace {
 
-std::int64_t entry_bytes(const Entry& entry) {
-  return byte_count(stored_type(entry.type), entry.shape);
-}
-
 /// The shape of which the codes would be all the values, with no padding.
 Shape shape_of_codes(const Entry& codes, const Scheme& scheme) {
   Shape shape = codes.shape.empty() ? Shape{1} : codes.shape;
@@ -70,7 +66,7 @@ void check_scales(const PartChecker& parts, const Storage& storage) {
   const StoredType& type = stored_type(scales.type);
   const bool bytes = storage.scale_bits == 8;
   const bool fits = (bytes ? type.bits == 8 : type.dtype == DType::f32) &&
-                    entry_bytes(scales) == storage.scale_bytes;
+                    byte_count(scales) == storage.scale_bytes;
   if (parts.tensor.scale_layout != ScaleLayout::linear) {
     parts.expect(fits, scales,
                  fmt::format("{} bytes in the {} layout", storage.scale_bytes,
@@ -90,7 +86,7 @@ void check_parts(const PartChecker& parts) {
   const QuantizedTensor& tensor = parts.tensor;
   const Storage storage = storage_of(tensor.scheme, tensor.shape, tensor.scale_layout);
   const Entry& codes = parts.required(kCodesSuffix);
-  parts.expect(entry_bytes(codes) == storage.rows * storage.code_row_bytes, codes,
+  parts.expect(byte_count(codes) == storage.rows * storage.code_row_bytes, codes,
                fmt::format("{}x{} U8", storage.rows, storage.code_row_bytes));
   if (storage.scale_bits != 0) check_scales(parts, storage);
 

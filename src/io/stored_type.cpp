@@ -66,6 +66,10 @@ std::int64_t byte_count(const StoredType& type, const Shape& shape) {
   return (value_count(shape) * type.bits + 7) / 8;
 }
 
+std::int64_t byte_count(const Entry& entry) {
+  return byte_count(stored_type(entry.type), entry.shape);
+}
+
 std::string shape_text(const Shape& shape) {
   return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "x"));
 }

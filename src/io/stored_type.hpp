@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "fp4lab/files.hpp"
 #include "fp4lab/tensor.hpp"
 
 namespace fp4lab::io {
@@ -29,9 +30,10 @@ struct StoredType {
 /// Throws InputError for an unknown name.
 const StoredType& stored_type(std::string_view name);
 
-/// These two throw InputError for a shape beyond the limits.
+/// These throw InputError for a shape beyond the limits.
 std::int64_t value_count(const Shape& shape);
 std::int64_t byte_count(const StoredType& type, const Shape& shape);
+std::int64_t byte_count(const Entry& entry);
 
 /// "64x128", or "scalar".
 std::string shape_text(const Shape& shape);

@@ -1,0 +1,309 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "io/stored_type.hpp"
+#include "report/analysis.hpp"
+#include "report/detail.hpp"
+#include "report/numbers.hpp"
+#include "report/ranking.hpp"
+#include "report/text.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+constexpr std::size_t kWorstOverall = 5;
+constexpr std::size_t kWorstOfEachScheme = 3;
+constexpr std::size_t kMostSchemesListed = 4;  // beyond it, one list serves all schemes
+constexpr std::size_t kNamesInNote = 3;
+constexpr int kLongestSchemeTitle = 18;
+
+/// With several files, a tensor's label starts with the part of its path that tells them apart.
+std::vector<std::string> tensor_labels(const std::vector<TensorResult>& tensors) {
+  std::string_view common = tensors.front().source;
+  bool one_source = true;
+  for (const TensorResult& tensor : tensors) {
+    one_source = one_source && tensor.source == tensors.front().source;
+    while (!tensor.source.starts_with(common) || tensor.source == common) common.remove_suffix(1);
+  }
+  const std::size_t skipped = common.rfind('/') + 1;  // 0 if they share no folder
+  std::vector<std::string> labels;
+  for (const TensorResult& tensor : tensors) {
+    const std::filesystem::path file = tensor.source.substr(skipped);
+    if (one_source) {
+      labels.push_back(tensor.name);
+    } else {
+      labels.push_back(file.string() + (file.stem() == tensor.name ? "" : ":" + tensor.name));
+    }
+  }
+  return labels;
+}
+
+/// What every part of the report draws on.
+struct Sheet {
+  const Analysis& analysis;
+  const Page& page;
+  const Measure& measure;
+  std::vector<std::string> tensor_labels;
+  std::vector<ErrorStats> totals;
+  /// Columns are headed #1, #2 and so on, which the totals explain.
+  bool numbered = false;
+  /// There is no room for a column a scheme.
+  bool crowded = false;
+
+  [[nodiscard]] std::size_t schemes() const { return analysis.schemes.size(); }
+  [[nodiscard]] std::size_t tensors() const { return analysis.tensors.size(); }
+
+  [[nodiscard]] std::string short_label(std::size_t scheme) const {
+    return numbered ? fmt::format("#{}", scheme + 1) : analysis.schemes[scheme].name();
+  }
+
+  [[nodiscard]] std::string full_label(std::size_t scheme) const {
+    const std::string& name = analysis.schemes[scheme].name();
+    const std::size_t width = std::to_string(schemes()).size() + 1;
+    return numbered ? fmt::format("{:<{}} {}", short_label(scheme), width, name) : name;
+  }
+
+  [[nodiscard]] Row start_row(std::size_t tensor) const {
+    return {tensor_labels[tensor], io::shape_text(analysis.tensors[tensor].shape)};
+  }
+};
+
+void fit_scheme_columns(Sheet& sheet) {
+  int name_width = 0;
+  for (const std::string& label : sheet.tensor_labels) {
+    name_width = std::min(std::max(name_width, display_width(label)), kNameWidth);
+  }
+  const int cell_width = sheet.measure.text == fixed ? 5 : 8;
+  const auto fits = [&] {
+    int width = name_width;
+    for (std::size_t i = 0; i < sheet.schemes(); ++i) {
+      const int title = display_width(sheet.short_label(i));
+      if (title > kLongestSchemeTitle) return false;
+      width += kGap + std::max(title, cell_width);
+    }
+    return width <= sheet.page.width;
+  };
+  sheet.numbered = !fits();
+  sheet.crowded = !fits();
+}
+
+Table tensor_table() {
+  return {Keys::names, {{"tensor", Align::left}, {"shape", Align::right, Need::optional}}};
+}
+
+void add_measure_columns(Table& table) {
+  for (const Measure& each : measures()) {
+    table.columns.push_back({std::string(each.title), Align::right, each.need});
+  }
+}
+
+Row with_measures(Row row, const ErrorStats& stats) {
+  for (const Measure& each : measures()) row.push_back(each.cell(stats));
+  return row;
+}
+
+std::string section(const Sheet& sheet, const std::string& caption, Table table) {
+  return paragraph(caption, sheet.page) + render(std::move(table), sheet.page);
+}
+
+/// Every measure of each scheme, for one tensor or for all together.
+std::string scheme_section(const Sheet& sheet, const std::string& caption,
+                           const std::vector<ErrorStats>& stats, const Measure* sort_by) {
+  Table table = {Keys::whole, {{"scheme", Align::left}}};
+  add_measure_columns(table);
+  const auto badness = [&](std::size_t i) { return sort_by ? sort_by->badness(stats[i]) : 0; };
+  for (const std::size_t i : worst_first(stats.size(), badness)) {
+    table.rows.push_back(with_measures({sheet.full_label(i)}, stats[i]));
+  }
+  return section(sheet, caption, std::move(table));
+}
+
+Table measures_of_one_scheme(const Sheet& sheet, const Order& order) {
+  Table table = tensor_table();
+  add_measure_columns(table);
+  // These hardly vary among tensors, and the totals have them.
+  for (Column& column : table.columns) {
+    if (column.title == "bits" || column.title == "bias") column.need = Need::optional;
+  }
+  for (const std::size_t i : order) {
+    table.rows.push_back(with_measures(sheet.start_row(i), sheet.analysis.tensors[i].stats[0]));
+  }
+  return table;
+}
+
+Table column_per_scheme(const Sheet& sheet, const Order& order) {
+  Table table = tensor_table();
+  for (std::size_t i = 0; i < sheet.schemes(); ++i) table.columns.push_back({sheet.short_label(i)});
+  for (const std::size_t i : order) {
+    Row& row = table.rows.emplace_back(sheet.start_row(i));
+    for (const ErrorStats& stats : sheet.analysis.tensors[i].stats) {
+      row.push_back(sheet.measure.cell(stats));
+    }
+  }
+  return table;
+}
+
+Table range_over_schemes(const Sheet& sheet, const Order& order) {
+  Table table = tensor_table();
+  table.columns.insert(table.columns.end(),
+                       {{"worst"}, {"by", Align::left}, {"median"}, {"best"}, {"by", Align::left}});
+  for (const std::size_t i : order) {
+    const std::vector<ErrorStats>& stats = sheet.analysis.tensors[i].stats;
+    const Order ranks =
+        worst_first(stats.size(), [&](std::size_t s) { return sheet.measure.badness(stats[s]); });
+    const auto cell = [&](std::size_t scheme) { return sheet.measure.cell(stats[scheme]); };
+    Row& row = table.rows.emplace_back(sheet.start_row(i));
+    row.insert(row.end(), {cell(ranks.front()), sheet.short_label(ranks.front()),
+                           cell(ranks[ranks.size() / 2]), cell(ranks.back()),
+                           sheet.short_label(ranks.back())});
+  }
+  return table;
+}
+
+Table comparison(const Sheet& sheet, const Order& order) {
+  return sheet.crowded ? range_over_schemes(sheet, order) : column_per_scheme(sheet, order);
+}
+
+/// Tensors ranked by their worst result under any scheme.
+Order worst_tensors(const Sheet& sheet, const Measure& measure) {
+  return worst_first(sheet.tensors(), [&](std::size_t i) {
+    const std::vector<ErrorStats>& stats = sheet.analysis.tensors[i].stats;
+    double worst = measure.badness(stats.front());
+    for (const ErrorStats& each : stats) worst = std::max(worst, measure.badness(each));
+    return worst;
+  });
+}
+
+Order first(Order order, std::size_t count) {
+  order.resize(std::min(count, order.size()));
+  return order;
+}
+
+Order shown_tensors(const Sheet& sheet, const TableChoice& choice) {
+  const std::size_t count = choice.top.value_or(sheet.tensors());
+  if (choice.sort_by_name) return first(by_name(sheet.tensor_labels), count);
+  if (choice.sort_by == nullptr && !choice.top) return as_given(count);
+  return first(worst_tensors(sheet, choice.sort_by ? *choice.sort_by : sheet.measure), count);
+}
+
+std::string tensor_caption(const Sheet& sheet, std::size_t index) {
+  const TensorResult& tensor = sheet.analysis.tensors[index];
+  return fmt::format("{} ({} {})", sheet.tensor_labels[index], io::shape_text(tensor.shape),
+                     dtype_name(tensor.dtype));
+}
+
+std::string tensors_section(const Sheet& sheet, const TableChoice& choice, const Order& order) {
+  if (choice.every_measure) {
+    std::vector<std::string> parts;
+    for (const std::size_t i : order) {
+      parts.push_back(scheme_section(sheet, tensor_caption(sheet, i),
+                                     sheet.analysis.tensors[i].stats, nullptr));
+    }
+    return fmt::format("{}", fmt::join(parts, "\n"));
+  }
+  const std::string which = order.size() < sheet.tensors()
+                                ? fmt::format("{} of {}", order.size(),
+                                              counted(std::ssize(sheet.analysis.tensors), "tensor"))
+                                : "each tensor";
+  if (sheet.schemes() == 1 && choice.measure == nullptr) {
+    return section(sheet, fmt::format("Error of {} (SQNR in dB)", which),
+                   measures_of_one_scheme(sheet, order));
+  }
+  const std::string rest =
+      sheet.crowded ? fmt::format(" over {} schemes (--measure all shows each)", sheet.schemes())
+                    : "";
+  return section(sheet, fmt::format("{} of {}{}", sheet.measure.caption, which, rest),
+                 comparison(sheet, order));
+}
+
+std::string worst_section(const Sheet& sheet) {
+  const std::string caption = fmt::format("Worst tensors: {}", sheet.measure.caption);
+  if (sheet.schemes() == 1 || sheet.schemes() > kMostSchemesListed) {
+    const Order worst = first(worst_tensors(sheet, sheet.measure), kWorstOverall);
+    return section(sheet, caption, comparison(sheet, worst));
+  }
+  Table table = tensor_table();
+  table.columns.push_back({"scheme", Align::left});
+  table.columns.push_back({std::string(sheet.measure.title)});
+  for (std::size_t scheme = 0; scheme < sheet.schemes(); ++scheme) {
+    const auto stats = [&](std::size_t i) { return sheet.analysis.tensors[i].stats[scheme]; };
+    const auto badness = [&](std::size_t i) { return sheet.measure.badness(stats(i)); };
+    for (const std::size_t i : first(worst_first(sheet.tensors(), badness), kWorstOfEachScheme)) {
+      Row& row = table.rows.emplace_back(sheet.start_row(i));
+      row.insert(row.end(), {sheet.short_label(scheme), sheet.measure.cell(stats(i))});
+    }
+  }
+  return section(sheet, caption, std::move(table));
+}
+
+/// Names the tensors that pass `test` under some scheme, if any do.
+std::string note(const Sheet& sheet, std::string_view what, bool (*test)(const ErrorStats&)) {
+  std::vector<std::string> names;
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < sheet.tensors(); ++i) {
+    const std::vector<ErrorStats>& stats = sheet.analysis.tensors[i].stats;
+    const auto found = std::find_if(stats.begin(), stats.end(), test);
+    if (found == stats.end() || ++count > kNamesInNote) continue;
+    const std::int64_t bad = found->non_finite;
+    names.push_back(sheet.tensor_labels[i] +
+                    (bad > 0 ? fmt::format(" ({})", counted(bad, "value")) : ""));
+  }
+  if (count == 0) return "";
+  const std::string more =
+      count > names.size() ? fmt::format(" and {} more", count - names.size()) : "";
+  return paragraph(fmt::format("{}: {}{}", what, fmt::join(names, ", "), more), sheet.page);
+}
+
+std::string notes(const Sheet& sheet) {
+  return note(sheet, "NaN or infinite values, left out of every figure",
+              [](const ErrorStats& stats) { return stats.non_finite > 0; }) +
+         note(sheet, "All zero, so without an SQNR",
+              [](const ErrorStats& stats) {
+                return stats.values > 0 && stats.non_finite == 0 && stats.signal == 0;
+              }) +
+         note(sheet, "Empty",
+              [](const ErrorStats& stats) { return stats.values + stats.non_finite == 0; });
+}
+
+std::string totals_section(const Sheet& sheet, const TableChoice& choice) {
+  const std::int64_t values = sheet.totals.front().values + sheet.totals.front().non_finite;
+  const std::string subject =
+      sheet.tensors() == 1 ? tensor_caption(sheet, 0)
+                           : "Total of " + counted(std::ssize(sheet.analysis.tensors), "tensor");
+  return scheme_section(sheet,
+                        fmt::format("{}, {} (SQNR in dB)", subject, counted(values, "value")),
+                        sheet.totals, choice.sort_by);
+}
+
+}  // namespace
+
+std::string analysis_text(const Analysis& analysis, const TableChoice& choice, const Page& page) {
+  if (analysis.tensors.empty()) return "";
+  const Measure* measure = choice.measure ? choice.measure : choice.sort_by;
+  Sheet sheet = {analysis, page, measure ? *measure : *find_measure("sqnr"),
+                 tensor_labels(analysis.tensors), totals(analysis)};
+  if (sheet.tensors() > 1) fit_scheme_columns(sheet);
+  const Order order = shown_tensors(sheet, choice);
+
+  // The totals come last, where they stay on the screen after hundreds of rows.
+  std::vector<std::string> sections;
+  for (const std::size_t i : order) {
+    const std::vector<ErrorDetail>& details = analysis.tensors[i].details;
+    for (std::size_t s = 0; s < details.size(); ++s) {
+      const Scheme& scheme = analysis.schemes[s];
+      sections.push_back(paragraph(tensor_caption(sheet, i) + " under " + scheme.name(), page) +
+                         detail_text(details[s], page));
+    }
+  }
+  if (sheet.tensors() > 1 && !order.empty())
+    sections.push_back(tensors_section(sheet, choice, order));
+  if (sheet.tensors() > 2 * kWorstOverall && !choice.top) sections.push_back(worst_section(sheet));
+  if (std::string text = notes(sheet); !text.empty()) sections.push_back(std::move(text));
+  sections.push_back(totals_section(sheet, choice));
+  return fmt::format("{}", fmt::join(sections, "\n"));
+}
+
+}  // namespace fp4lab::report

@@ -1,0 +1,103 @@
+#include "report/contents.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "io/quantized_format.hpp"
+#include "io/stored_type.hpp"
+#include "report/numbers.hpp"
+#include "report/text.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+constexpr int kLongestMetadata = 200;
+
+std::string quantized_text(const Contents& file, const Page& page) {
+  // A file nearly always has one scheme, whose name is too long for a column.
+  std::map<std::string, Table> by_scheme;
+  for (const auto& [name, tensor] : file.quantized) {
+    Table& table = by_scheme[tensor.scheme.name()];
+    table.rows.push_back({name, std::string(dtype_name(tensor.dtype)), io::shape_text(tensor.shape),
+                          std::string(io::layout_name(tensor.scale_layout))});
+  }
+  std::string text;
+  for (auto& [scheme, table] : by_scheme) {
+    table.keys = Keys::names;
+    table.columns = {
+        {"tensor", Align::left}, {"was", Align::left}, {"shape"}, {"scale layout", Align::left}};
+    text += '\n' + paragraph("Quantized under " + scheme, page) + render(std::move(table), page);
+  }
+  return text;
+}
+
+std::string metadata_text(const Checkpoint& checkpoint, const Page& page) {
+  Definitions lines;
+  for (const auto& [key, value] : checkpoint.metadata()) {
+    if (!key.starts_with(io::kRecordPrefix))
+      lines.emplace_back(key, elide(value, kLongestMetadata));
+  }
+  return lines.empty() ? "" : "\nMetadata\n" + render(lines, page);
+}
+
+std::string file_text(const Contents& file, const Page& page) {
+  Table table = {Keys::names,
+                 {{"tensor", Align::left},
+                  {"type", Align::left},
+                  {"shape"},
+                  {"size", Align::right, Need::optional}}};
+  std::int64_t values = 0;
+  std::int64_t bytes = 0;
+  for (const Entry* entry : file.entries) {
+    values += io::value_count(entry->shape);
+    bytes += io::byte_count(*entry);
+    table.rows.push_back({entry->name, entry->type, io::shape_text(entry->shape),
+                          byte_size(io::byte_count(*entry))});
+  }
+  const std::string summary = fmt::format("{}: {}, {}, {}", file.checkpoint.path().string(),
+                                          counted(std::ssize(file.entries), "tensor"),
+                                          counted(values, "value"), byte_size(bytes));
+  return paragraph(summary, page) + (file.entries.empty() ? "" : render(std::move(table), page)) +
+         quantized_text(file, page) + metadata_text(file.checkpoint, page);
+}
+
+}  // namespace
+
+Records contents_records(const std::vector<Contents>& files) {
+  std::vector<io::JsonObject> results;
+  io::JsonArray quantized;
+  io::JsonArray sources;
+  for (const Contents& file : files) {
+    const std::string source = file.checkpoint.path().string();
+    for (const Entry* entry : file.entries) {
+      results.push_back({{"source", source},
+                         {"tensor", entry->name},
+                         {"shape", entry->shape},
+                         {"dtype", entry->type},
+                         {"bytes", io::byte_count(*entry)},
+                         {"file", entry->file}});
+    }
+    for (const auto& [name, tensor] : file.quantized) {
+      quantized.emplace_back(
+          io::JsonObject{{"source", source},
+                         {"tensor", name},
+                         {"shape", tensor.shape},
+                         {"dtype", dtype_name(tensor.dtype)},
+                         {"scheme", tensor.scheme.name()},
+                         {"scale_layout", io::layout_name(tensor.scale_layout)}});
+    }
+    const auto& metadata = file.checkpoint.metadata();
+    sources.emplace_back(io::JsonObject{
+        {"source", source}, {"metadata", io::JsonObject(metadata.begin(), metadata.end())}});
+  }
+  return records_of(std::move(results),
+                    {{"quantized", std::move(quantized)}, {"sources", std::move(sources)}});
+}
+
+std::string contents_text(const std::vector<Contents>& files, const Page& page) {
+  std::string text;
+  for (const Contents& file : files) text += (text.empty() ? "" : "\n") + file_text(file, page);
+  return text;
+}
+
+}  // namespace fp4lab::report

@@ -1,0 +1,151 @@
+#include "report/detail.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "report/numbers.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+constexpr std::size_t kRegionsShown = 5;
+constexpr std::size_t kMagnitudesShown = 16;
+
+constexpr std::array<std::pair<const char*, double Distribution::*>, 7> kFigures = {{
+    {"mean", &Distribution::mean},
+    {"min", &Distribution::min},
+    {"p25", &Distribution::p25},
+    {"median", &Distribution::median},
+    {"p75", &Distribution::p75},
+    {"p99", &Distribution::p99},
+    {"max", &Distribution::max},
+}};
+
+io::JsonObject distribution_record(const Distribution& distribution) {
+  io::JsonObject record;
+  for (const auto& [name, member] : kFigures) record.emplace_back(name, distribution.*member);
+  return record;
+}
+
+io::JsonArray region_records(const std::vector<Region>& regions) {
+  io::JsonArray records;
+  for (const Region& region : regions) {
+    records.emplace_back(io::JsonObject{{"row", region.row},
+                                        {"col", region.col},
+                                        {"rows", region.rows},
+                                        {"cols", region.cols},
+                                        {"signal", region.signal},
+                                        {"squared_error", region.squared_error}});
+  }
+  return records;
+}
+
+std::string distribution_text(const Distribution& distribution, std::string (*text)(double)) {
+  std::vector<std::string> parts;
+  parts.reserve(kFigures.size());
+  for (const auto& [name, member] : kFigures) {
+    parts.push_back(fmt::format("{}={}", name, text(distribution.*member)));
+  }
+  return fmt::format("{}", fmt::join(parts, " "));
+}
+
+/// Both signs together. The many magnitudes of a wide format are pooled into ranges.
+std::string code_use_text(const std::vector<CodeUse>& codes) {
+  std::map<float, double> counts;
+  double total = 0;
+  for (const CodeUse& use : codes) {
+    if (std::isfinite(use.value)) counts[std::abs(use.value)] += static_cast<double>(use.count);
+    total += static_cast<double>(use.count);
+  }
+  if (total == 0) return "-";
+  const std::size_t step = (counts.size() + kMagnitudesShown - 1) / kMagnitudesShown;
+  std::vector<std::string> parts;
+  for (auto at = counts.begin(); at != counts.end();) {
+    const float low = at->first;
+    float high = low;
+    double count = 0;
+    for (std::size_t i = 0; i < step && at != counts.end(); ++i, ++at) {
+      high = at->first;
+      count += at->second;
+    }
+    const std::string range =
+        low == high ? fmt::format("{:.3g}", low) : fmt::format("{:.3g}..{:.3g}", low, high);
+    parts.push_back(range + "=" + percent(count / total));
+  }
+  return fmt::format("{}", fmt::join(parts, " "));
+}
+
+std::string regions_text(const std::vector<Region>& regions, const ErrorStats& stats,
+                         std::string (*position)(const Region&)) {
+  std::vector<std::string> parts;
+  for (std::size_t i = 0; i < std::min(regions.size(), kRegionsShown); ++i) {
+    const double share = regions[i].squared_error / stats.squared_error;
+    parts.push_back(fmt::format("[{}]={}", position(regions[i]), percent(share)));
+  }
+  return parts.empty() ? "-" : fmt::format("{}", fmt::join(parts, " "));
+}
+
+std::string scale_cost_text(const ErrorDetail& detail) {
+  if (std::isnan(detail.scale_cost_db)) return "-";
+  return fmt::format("{} {} dB: the MSE is {}, and would be {} with unrounded scales",
+                     detail.scale_cost_db < 0 ? "gains" : "costs",
+                     fixed(std::abs(detail.scale_cost_db)), scientific(detail.stats.mse()),
+                     scientific(detail.unrounded_scale_mse));
+}
+
+}  // namespace
+
+io::JsonObject detail_record(const ErrorDetail& detail) {
+  io::JsonArray codes;
+  for (const CodeUse& use : detail.code_use) {
+    codes.emplace_back(
+        io::JsonObject{{"code", use.code}, {"value", use.value}, {"count", use.count}});
+  }
+  return {{"clipping_share", detail.clipping_share},
+          {"flushing_share", detail.flushing_share},
+          {"rounding_share", detail.rounding_share},
+          {"unrounded_scale_mse", detail.unrounded_scale_mse},
+          {"scale_cost_db", detail.scale_cost_db},
+          {"blocks", detail.blocks},
+          {"zero_blocks", detail.zero_blocks},
+          {"scales_underflowed", detail.scales_underflowed},
+          {"scales_saturated", detail.scales_saturated},
+          {"crest_factor", distribution_record(detail.crest_factor)},
+          {"block_error", distribution_record(detail.block_error)},
+          {"code_use", std::move(codes)},
+          {"worst_blocks", region_records(detail.worst_blocks)},
+          {"worst_rows", region_records(detail.worst_rows)},
+          {"worst_cols", region_records(detail.worst_cols)}};
+}
+
+std::string detail_text(const ErrorDetail& detail, const Page& page) {
+  const auto corner = [](const Region& at) { return fmt::format("{},{}", at.row, at.col); };
+  const auto row = [](const Region& at) { return std::to_string(at.row); };
+  const auto col = [](const Region& at) { return std::to_string(at.col); };
+  return render(
+      Definitions{
+          {"squared error",
+           fmt::format("{} from rounding, {} from flushing to zero, {} from clipping",
+                       percent(detail.rounding_share), percent(detail.flushing_share),
+                       percent(detail.clipping_share))},
+          {"scale rounding", scale_cost_text(detail)},
+          {"blocks", fmt::format("{}; {} all zero, {} with a scale that underflows, {} saturated",
+                                 with_commas(detail.blocks), with_commas(detail.zero_blocks),
+                                 with_commas(detail.scales_underflowed),
+                                 with_commas(detail.scales_saturated))},
+          {"crest factor", distribution_text(detail.crest_factor, fixed)},
+          {"block error", distribution_text(detail.block_error, percent)},
+          {"use by |code|", code_use_text(detail.code_use)},
+          {"worst blocks", regions_text(detail.worst_blocks, detail.stats, corner)},
+          {"worst rows", regions_text(detail.worst_rows, detail.stats, row)},
+          {"worst columns", regions_text(detail.worst_cols, detail.stats, col)},
+      },
+      page);
+}
+
+}  // namespace fp4lab::report

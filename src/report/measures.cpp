@@ -1,0 +1,53 @@
+#include "report/measures.hpp"
+
+#include <array>
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include "report/numbers.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+template <auto member>
+double read(const ErrorStats& stats) {
+  return std::invoke(member, stats);
+}
+
+constexpr std::array kMeasures = {
+    Measure{"bits", "bits_per_value", "bits", "Bits per value", read<&ErrorStats::bits_per_value>,
+            fixed},
+    Measure{"sqnr", "sqnr_db", "SQNR", "SQNR in dB", read<&ErrorStats::sqnr_db>, fixed, true},
+    Measure{"mse", "mse", "MSE", "MSE", read<&ErrorStats::mse>, scientific},
+    Measure{"max", "max_error", "max err", "Largest error", read<&ErrorStats::max_error>,
+            scientific},
+    Measure{"bias", "bias", "bias", "Bias (mean error)", read<&ErrorStats::bias>, scientific},
+    Measure{"shrink", "shrink", "shrink", "Shrink (pull toward zero)", read<&ErrorStats::shrink>,
+            scientific, false, Need::optional},
+    Measure{"flushed", "flushed_share", "flushed", "Share flushed to zero",
+            read<&ErrorStats::flushed_share>, percent},
+    Measure{"clipped", "clipped_share", "clipped", "Share clipped",
+            read<&ErrorStats::clipped_share>, percent},
+};
+
+}  // namespace
+
+double Measure::badness(const ErrorStats& stats) const {
+  const double value = of(stats);
+  if (std::isnan(value)) return -std::numeric_limits<double>::infinity();
+  return low_is_bad ? -value : std::abs(value);
+}
+
+std::span<const Measure> measures() {
+  return kMeasures;
+}
+
+const Measure* find_measure(std::string_view name) {
+  for (const Measure& measure : kMeasures) {
+    if (name == measure.name || name == measure.key) return &measure;
+  }
+  return nullptr;
+}
+
+}  // namespace fp4lab::report

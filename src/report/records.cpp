@@ -1,0 +1,95 @@
+#include "report/records.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "io/stored_type.hpp"
+#include "report/text.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+constexpr int kSchema = 1;
+
+std::string csv_text(std::string_view raw) {
+  std::string text = printable(raw);
+  // A spreadsheet would run these as formulas, even between quotes or after spaces.
+  const std::size_t first = text.find_first_not_of(' ');
+  if (first != std::string::npos && text.find_first_of("=+-@") == first) text.insert(0, "'");
+  if (text.find_first_of(",;\"") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+std::string csv_cell(const io::Json& value) {
+  if (const auto* text = value.as<std::string>()) return csv_text(*text);
+  if (const auto* number = value.as<double>()) {
+    return std::isnan(*number) ? "" : fmt::format("{}", *number);
+  }
+  if (const auto* extents = value.as<io::JsonArray>()) {
+    Shape shape;
+    for (const io::Json& extent : *extents) shape.push_back(std::get<std::int64_t>(extent.value));
+    return io::shape_text(shape);
+  }
+  return value.as<std::monostate>() != nullptr ? "" : io::dump(value);
+}
+
+struct CsvRow {
+  std::vector<std::string> titles;
+  std::vector<std::string> cells;
+};
+
+void flatten(const io::JsonObject& object, const std::string& prefix, CsvRow& row) {
+  for (const auto& [key, value] : object) {
+    if (const auto* nested = value.as<io::JsonObject>()) {
+      flatten(*nested, prefix + key + ".", row);
+    } else if (value.as<io::JsonArray>() == nullptr || key == "shape") {
+      row.titles.push_back(prefix + key);
+      row.cells.push_back(csv_cell(value));
+    }
+  }
+}
+
+/// One item a line, so that the file can be read, searched and compared.
+void write_list(std::size_t count, const std::function<io::Json(std::size_t)>& at,
+                const Sink& sink) {
+  sink("[");
+  for (std::size_t i = 0; i < count; ++i) sink((i > 0 ? ",\n    " : "\n    ") + io::dump(at(i)));
+  sink(count > 0 ? "\n  ]" : "]");
+}
+
+}  // namespace
+
+Records records_of(std::vector<io::JsonObject> results, io::JsonObject extras) {
+  const std::size_t count = results.size();
+  return {count, [all = std::move(results)](std::size_t i) { return all[i]; }, std::move(extras)};
+}
+
+void write_json(const Records& records, const Sink& sink) {
+  sink(fmt::format("{{\n  \"schema\": {},\n  \"results\": ", kSchema));
+  write_list(records.count, records.at, sink);
+  for (const auto& [key, value] : records.extras) {
+    sink(fmt::format(",\n  {}: ", io::dump(key)));
+    if (const auto* items = value.as<io::JsonArray>()) {
+      write_list(
+          items->size(), [items](std::size_t i) { return (*items)[i]; }, sink);
+    } else {
+      sink(io::dump(value));
+    }
+  }
+  sink("\n}\n");
+}
+
+void write_csv(const Records& records, const Sink& sink) {
+  for (std::size_t i = 0; i < records.count; ++i) {
+    CsvRow row;
+    flatten(records.at(i), "", row);
+    if (i == 0) sink(fmt::format("{}\n", fmt::join(row.titles, ",")));
+    sink(fmt::format("{}\n", fmt::join(row.cells, ",")));
+  }
+}
+
+}  // namespace fp4lab::report
