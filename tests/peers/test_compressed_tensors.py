@@ -1,0 +1,54 @@
+"""dialect=compressed-tensors against that library's scales and compressors."""
+
+import pytest
+from command import assert_same_bits
+from inputs import BF16, F32, FP16, cases, make, wide
+
+quantization = pytest.importorskip("compressed_tensors.quantization")
+forward = pytest.importorskip("compressed_tensors.quantization.lifecycle.forward")
+utils = pytest.importorskip("compressed_tensors.quantization.utils")
+compressors = pytest.importorskip("compressed_tensors.compressors")
+packing = pytest.importorskip("compressed_tensors.compressors.nvfp4.helpers")
+
+
+def compress(compressor, preset, x, global_scale=None):
+    """Block ranges are taken in the input's type, as llm-compressor's min/max observer does."""
+    scheme = quantization.preset_name_to_scheme(preset, ["Linear"])
+    blocks = x.unflatten(-1, (-1, scheme.weights.group_size))
+    scales, _ = utils.calculate_qparams(
+        blocks.amin(-1), blocks.amax(-1), scheme.weights, global_scale
+    )
+    state = {"weight": x, "weight_scale": scales}
+    if global_scale is not None:
+        state["weight_global_scale"] = global_scale
+    stored = compressor.compress(state, scheme)
+
+    # The compressor's own decoder goes on to round to BF16, so this calls the steps beneath it.
+    elements = packing.unpack_fp4_from_uint8(stored["weight_packed"], *x.shape, dtype=F32)
+    values = forward.dequantize(
+        elements, scales.float(), args=scheme.weights, global_scale=global_scale
+    )
+    return {"scales": stored["weight_scale"], "codes": stored["weight_packed"], "values": values}
+
+
+@cases(F32, BF16, FP16)
+def test_nvfp4(fp4lab, seed, kind, dtype):
+    x = make(kind, dtype, seed)
+    global_scale = utils.generate_gparam(x.min(), x.max())
+    assert_same_bits(
+        fp4lab(x, "nvfp4:dialect=compressed-tensors"),
+        global_scale=global_scale,
+        **compress(compressors.NVFP4PackedCompressor, "NVFP4A16", x, global_scale),
+    )
+
+
+@cases(F32, BF16, FP16)
+def test_mxfp4(request, fp4lab, seed, kind, dtype):
+    if kind is wide and dtype == FP16:
+        reason = "the library loses blocks of FP16 subnormals: see docs/dialects.md"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    x = make(kind, dtype, seed)
+    assert_same_bits(
+        fp4lab(x, "mxfp4:dialect=compressed-tensors"),
+        **compress(compressors.MXFP4PackedCompressor, "MXFP4A16", x),
+    )
