@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 target_sources(fp4lab PRIVATE
   checkpoint.cpp
   folder.cpp
+  integers.cpp
   json.cpp
   json_parser.cpp
   mapped_file.cpp

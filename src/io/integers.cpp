@@ -1,0 +1,33 @@
+#include "io/integers.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "io/context.hpp"
+#include "io/stored_type.hpp"
+
+namespace fp4lab::io {
+
+std::vector<std::int64_t> read_integers(const Checkpoint& checkpoint, const std::string& name) {
+  const Entry& entry = checkpoint.entry(name);
+  const StoredType& type = stored_type(entry.type);
+  const bool is_signed = type.kind == TypeKind::signed_integer;
+  if ((!is_signed && type.kind != TypeKind::unsigned_integer) || entry.shape.size() > 1) {
+    throw InputError(fmt::format("{} is {} {}, not a list of integers",
+                                 tensor_context(entry.file, name), shape_text(entry.shape),
+                                 entry.type));
+  }
+  const StoredTensor stored = checkpoint.read(name);
+  const std::size_t item_bytes = type.bits / 8;
+  const int unused_bits = is_signed ? 64 - type.bits : 0;
+  std::vector<std::int64_t> numbers;
+  for (std::size_t at = 0; at < stored.bytes().size(); at += item_bytes) {
+    std::int64_t number = 0;
+    std::memcpy(&number, &stored.bytes()[at], item_bytes);
+    numbers.push_back((number << unused_bits) >> unused_bits);  // extends the sign
+  }
+  return numbers;
+}
+
+}  // namespace fp4lab::io
