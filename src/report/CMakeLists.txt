@@ -3,6 +3,7 @@ target_sources(fp4lab PRIVATE
   analysis_text.cpp
   catalog.cpp
   contents.cpp
+  conversion.cpp
   detail.cpp
   explanation.cpp
   measures.cpp

@@ -46,7 +46,7 @@ struct TableChoice {
   /// With none chosen: every measure for one scheme, and SQNR for several.
   const Measure* measure = nullptr;
   bool every_measure = false;
-  /// Worst first. With neither, tensors keep the order of their files.
+  /// Worst first. With neither, tensors go by name, unless `top` asks for the worst.
   const Measure* sort_by = nullptr;
   bool sort_by_name = false;
   std::optional<std::size_t> top{};

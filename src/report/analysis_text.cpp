@@ -77,7 +77,7 @@ void fit_scheme_columns(Sheet& sheet) {
     name_width = std::min(std::max(name_width, display_width(label)), kNameWidth);
   }
   const int cell_width = sheet.measure.text == fixed ? 5 : 8;
-  const auto fits = [&] {
+  const auto columns_fit = [&] {
     int width = name_width;
     for (std::size_t i = 0; i < sheet.schemes(); ++i) {
       const int title = display_width(sheet.short_label(i));
@@ -86,22 +86,22 @@ void fit_scheme_columns(Sheet& sheet) {
     }
     return width <= sheet.page.width;
   };
-  sheet.numbered = !fits();
-  sheet.crowded = !fits();
+  sheet.numbered = sheet.numbered || !columns_fit();
+  sheet.crowded = !columns_fit();
 }
 
 Table tensor_table() {
   return {Keys::names, {{"tensor", Align::left}, {"shape", Align::right, Need::optional}}};
 }
 
-void add_measure_columns(Table& table) {
-  for (const Measure& each : measures()) {
+void add_measure_columns(Table& table, std::span<const Measure> shown = measures()) {
+  for (const Measure& each : shown) {
     table.columns.push_back({std::string(each.title), Align::right, each.need});
   }
 }
 
-Row with_measures(Row row, const ErrorStats& stats) {
-  for (const Measure& each : measures()) row.push_back(each.cell(stats));
+Row with_measures(Row row, const ErrorStats& stats, std::span<const Measure> shown = measures()) {
+  for (const Measure& each : shown) row.push_back(each.cell(stats));
   return row;
 }
 
@@ -109,16 +109,25 @@ std::string section(const Sheet& sheet, const std::string& caption, Table table)
   return paragraph(caption, sheet.page) + render(std::move(table), sheet.page);
 }
 
-/// Every measure of each scheme, for one tensor or for all together.
-std::string scheme_section(const Sheet& sheet, const std::string& caption,
-                           const std::vector<ErrorStats>& stats, const Measure* sort_by) {
+/// A row a scheme, for one tensor or for all together.
+Table scheme_table(const std::vector<ErrorStats>& stats, const Order& order,
+                   std::span<const Measure> shown,
+                   const std::function<std::string(std::size_t)>& label) {
   Table table = {Keys::whole, {{"scheme", Align::left}}};
-  add_measure_columns(table);
-  const auto badness = [&](std::size_t i) { return sort_by ? sort_by->badness(stats[i]) : 0; };
-  for (const std::size_t i : worst_first(stats.size(), badness)) {
-    table.rows.push_back(with_measures({sheet.full_label(i)}, stats[i]));
-  }
-  return section(sheet, caption, std::move(table));
+  add_measure_columns(table, shown);
+  for (const std::size_t i : order)
+    table.rows.push_back(with_measures({label(i)}, stats[i], shown));
+  return table;
+}
+
+Order scheme_order(const std::vector<ErrorStats>& stats, const Measure* sort_by) {
+  return worst_first(stats.size(),
+                     [&](std::size_t i) { return sort_by ? sort_by->badness(stats[i]) : 0; });
+}
+
+Table all_totals(const Sheet& sheet, const Order& order) {
+  return scheme_table(sheet.totals, order, measures(),
+                      [&](std::size_t i) { return sheet.full_label(i); });
 }
 
 Table measures_of_one_scheme(const Sheet& sheet, const Order& order) {
@@ -184,8 +193,9 @@ Order first(Order order, std::size_t count) {
 
 Order shown_tensors(const Sheet& sheet, const TableChoice& choice) {
   const std::size_t count = choice.top.value_or(sheet.tensors());
-  if (choice.sort_by_name) return first(by_name(sheet.tensor_labels), count);
-  if (choice.sort_by == nullptr && !choice.top) return as_given(count);
+  // Many files list their tensors in no order at all.
+  const bool ranked = choice.sort_by != nullptr || (choice.top && !choice.sort_by_name);
+  if (!ranked) return first(by_name(sheet.tensor_labels), count);
   return first(worst_tensors(sheet, choice.sort_by ? *choice.sort_by : sheet.measure), count);
 }
 
@@ -199,8 +209,11 @@ std::string tensors_section(const Sheet& sheet, const TableChoice& choice, const
   if (choice.every_measure) {
     std::vector<std::string> parts;
     for (const std::size_t i : order) {
-      parts.push_back(scheme_section(sheet, tensor_caption(sheet, i),
-                                     sheet.analysis.tensors[i].stats, nullptr));
+      const std::vector<ErrorStats>& stats = sheet.analysis.tensors[i].stats;
+      const auto label = [&sheet](std::size_t scheme) { return sheet.short_label(scheme); };
+      parts.push_back(
+          section(sheet, tensor_caption(sheet, i),
+                  scheme_table(stats, scheme_order(stats, choice.sort_by), measures(), label)));
     }
     return fmt::format("{}", fmt::join(parts, "\n"));
   }
@@ -273,9 +286,15 @@ std::string totals_section(const Sheet& sheet, const TableChoice& choice) {
   const std::string subject =
       sheet.tensors() == 1 ? tensor_caption(sheet, 0)
                            : "Total of " + counted(std::ssize(sheet.analysis.tensors), "tensor");
-  return scheme_section(sheet,
-                        fmt::format("{}, {} (SQNR in dB)", subject, counted(values, "value")),
-                        sheet.totals, choice.sort_by);
+  const std::string caption = fmt::format("{}, {} (SQNR in dB)", subject, counted(values, "value"));
+  const Order order = scheme_order(sheet.totals, choice.sort_by);
+  if (Table table = all_totals(sheet, order); fits(table, sheet.page))
+    return section(sheet, caption, std::move(table));
+  // Long names leave room for bits and SQNR only, so the rest follows by number.
+  const auto full = [&sheet](std::size_t i) { return sheet.full_label(i); };
+  const auto brief = [&sheet](std::size_t i) { return sheet.short_label(i); };
+  return section(sheet, caption, scheme_table(sheet.totals, order, measures().first(2), full)) +
+         '\n' + render(scheme_table(sheet.totals, order, measures().subspan(2), brief), sheet.page);
 }
 
 }  // namespace
@@ -285,6 +304,7 @@ std::string analysis_text(const Analysis& analysis, const TableChoice& choice, c
   const Measure* measure = choice.measure ? choice.measure : choice.sort_by;
   Sheet sheet = {analysis, page, measure ? *measure : *find_measure("sqnr"),
                  tensor_labels(analysis.tensors), totals(analysis)};
+  sheet.numbered = !fits(all_totals(sheet, scheme_order(sheet.totals, nullptr)), page);
   if (sheet.tensors() > 1) fit_scheme_columns(sheet);
   const Order order = shown_tensors(sheet, choice);
 

@@ -6,6 +6,7 @@
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 #include "report/numbers.hpp"
+#include "report/ranking.hpp"
 #include "report/text.hpp"
 
 namespace fp4lab::report {
@@ -48,7 +49,11 @@ std::string file_text(const Contents& file, const Page& page) {
                   {"size", Align::right, Need::optional}}};
   std::int64_t values = 0;
   std::int64_t bytes = 0;
-  for (const Entry* entry : file.entries) {
+  std::vector<std::string> names;
+  names.reserve(file.entries.size());
+  for (const Entry* entry : file.entries) names.push_back(entry->name);
+  for (const std::size_t index : by_name(names)) {
+    const Entry* entry = file.entries[index];
     values += io::value_count(entry->shape);
     bytes += io::byte_count(*entry);
     table.rows.push_back({entry->name, entry->type, io::shape_text(entry->shape),

@@ -24,20 +24,16 @@ std::string natural_key(std::string_view name) {
 template <class KeyOf>
 Order ascending(std::size_t count, const KeyOf& key_of) {
   std::vector<decltype(key_of(0))> keys;
+  keys.reserve(count);
   for (std::size_t i = 0; i < count; ++i) keys.push_back(key_of(i));
-  Order order = as_given(count);
+  Order order(count);
+  std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
                    [&keys](std::size_t a, std::size_t b) { return keys[a] < keys[b]; });
   return order;
 }
 
 }  // namespace
-
-Order as_given(std::size_t count) {
-  Order order(count);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
 
 Order worst_first(std::size_t count, const std::function<double(std::size_t)>& badness) {
   return ascending(count, [&badness](std::size_t i) { return -badness(i); });

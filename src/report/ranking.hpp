@@ -10,8 +10,6 @@ namespace fp4lab::report {
 
 using Order = std::vector<std::size_t>;
 
-Order as_given(std::size_t count);
-
 /// The largest first; equals keep their order.
 Order worst_first(std::size_t count, const std::function<double(std::size_t)>& badness);
 

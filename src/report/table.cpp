@@ -9,6 +9,8 @@
 namespace fp4lab::report {
 namespace {
 
+constexpr int kRoomBesideKeys = 16;
+
 struct ShownColumn {
   std::size_t index;
   int width;
@@ -20,7 +22,7 @@ std::string spaces(int count) {
 }
 
 int column_width(const Table& table, std::size_t column) {
-  int width = 0;
+  int width = display_width(table.columns[column].title);
   for (const Row& row : table.rows) width = std::max(width, display_width(row[column]));
   return width;
 }
@@ -70,8 +72,12 @@ std::string render_row(const Row& row, ShownColumn key, std::span<const ShownCol
   };
   if (display_width(row[0]) <= key.width) {
     add_cell(key);
+  } else if (page.elides) {  // the other cells go beside the key's last line
+    text = wrap(row[0], key.width, 2 * kGap);
+    text.pop_back();
+    text += spaces(key.width - display_width(text.substr(text.rfind('\n') + 1)));
   } else {
-    text = (page.elides ? wrap(row[0], page.width, kGap) : row[0] + '\n') + spaces(key.width);
+    text = row[0] + '\n' + spaces(key.width);
   }
   for (const ShownColumn& column : columns) {
     text += spaces(kGap);
@@ -97,8 +103,8 @@ std::string render(Table table, const Page& page) {
   table.rows.insert(table.rows.begin(), std::move(titles));
   for (Row& row : table.rows) std::transform(row.begin(), row.end(), row.begin(), printable);
 
-  // Keys beyond this get a line each, so that one long key does not push the rest aside.
-  const int widest_key = page.width * 2 / 3;
+  // Keys beyond this run over several lines, so that one long key does not push the rest aside.
+  const int widest_key = std::max(page.width - kRoomBesideKeys, kNameWidth);
   const bool names = table.keys == Keys::names;
   ShownColumn key = {0, column_width(table, 0), table.columns[0].align};
   const int needed = std::min(key.width, names ? kNameWidth : widest_key);
@@ -122,6 +128,11 @@ std::string render(Table table, const Page& page) {
     rest = rest.subspan(count);
   }
   return text;
+}
+
+bool fits(const Table& table, const Page& page) {
+  const int room = page.width - column_width(table, 0);
+  return total_width(choose_columns(table, room)) <= room;
 }
 
 std::string render(const Definitions& definitions, const Page& page) {

@@ -42,8 +42,11 @@ inline constexpr int kGap = 2;
 
 /// Where the table is too wide, this drops optional columns from the left, then shortens names,
 /// and then continues below with the columns that are left. A name that would become ambiguous
-/// gets a line of its own. Cells are made printable.
+/// is wrapped instead. Cells are made printable.
 std::string render(Table table, const Page& page);
+
+/// Whether the required columns fit side by side, with nothing shortened.
+bool fits(const Table& table, const Page& page);
 
 using Definitions = std::vector<std::pair<std::string, std::string>>;
 

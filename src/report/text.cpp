@@ -58,12 +58,12 @@ std::string_view tail(std::string_view text, int width) {
 std::size_t line_length(std::string_view text, int width) {
   const std::size_t fits = head(text, std::max(width, 2)).size();
   if (fits == text.size()) return fits;
-  if (const std::size_t space = text.rfind(' ', fits);
-      space != std::string_view::npos && space > 0) {
-    return space;
-  }
-  const std::size_t comma = text.rfind(',', fits - 1);
-  return comma != std::string_view::npos ? comma + 1 : fits;
+  // npos + 1 is 0, so these are the positions after each, or 0.
+  const std::size_t after_space = text.rfind(' ', fits) + 1;
+  const std::size_t after_comma = text.rfind(',', fits - 1) + 1;
+  if (after_space > 1 && (after_space > fits / 2 || after_space > after_comma))
+    return after_space - 1;
+  return after_comma > 0 ? after_comma : fits;
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+fp4lab_add_tests(report SOURCES report_test.cpp)

@@ -1,0 +1,34 @@
+// What `quantize` or `dequantize` wrote.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "fp4lab/scheme.hpp"
+#include "fp4lab/tensor.hpp"
+#include "report/records.hpp"
+#include "report/table.hpp"
+
+namespace fp4lab::report {
+
+struct ConvertedTensor {
+  std::string name;
+  Shape shape;
+  Scheme scheme;
+};
+
+struct Conversion {
+  std::string action;  // "quantized" or "dequantized"
+  std::string source;
+  std::string output;
+  std::vector<ConvertedTensor> tensors{};
+  std::vector<std::string> copied{};
+  std::vector<std::string> dropped{};
+  std::int64_t bytes = 0;  // of the output's entries
+};
+
+Records conversion_records(const Conversion& conversion);
+std::string conversion_text(const Conversion& conversion, const Page& page);
+
+}  // namespace fp4lab::report

@@ -1,0 +1,140 @@
+#include <limits>
+#include <sstream>
+
+#include "report/analysis.hpp"
+#include "report/numbers.hpp"
+#include "report/ranking.hpp"
+#include "report/text.hpp"
+#include "support/catch.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+using test::contains;
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+std::string written(void (*format)(const Records&, const Sink&), const Records& records) {
+  std::string text;
+  format(records, [&text](std::string_view part) { text += part; });
+  return text;
+}
+
+int widest_line(const std::string& text) {
+  int widest = 0;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) widest = std::max(widest, display_width(line));
+  return widest;
+}
+
+/// Every tensor has an SQNR of 20 dB, but for layer 7, which has 10.
+Analysis model(int tensors, const std::string& sweep) {
+  Analysis analysis = {expand_sweep(sweep).schemes};
+  for (int i = 0; i < tensors; ++i) {
+    const ErrorStats stats = {.values = 100,
+                              .elements = 100,
+                              .stored_bits = 450,
+                              .signal = 100,
+                              .squared_error = i == 7 ? 10.0 : 1.0};
+    analysis.tensors.push_back(
+        {"m",
+         "model.language_model.layers." + std::to_string(i) + ".self_attn.q_proj.weight",
+         {10, 10},
+         DType::f32,
+         std::vector(analysis.schemes.size(), stats)});
+  }
+  return analysis;
+}
+
+TEST_CASE("names cannot drive a terminal") {
+  CHECK(printable("a\x1b[2J\n") == "a\\x1b[2J\\x0a");
+  CHECK(printable("\xc2\x9b") == "\\u009b");
+  CHECK(printable(std::string{'\xe2', '\x80', '\xae'}) == "\\u202e");
+  CHECK(printable("\xff\xc0\x80\xed\xa0\x80\xe4") == "\\xff\\xc0\\x80\\xed\\xa0\\x80\\xe4");
+  CHECK(printable("été 权重") == "été 权重");
+}
+
+TEST_CASE("text is measured, shortened and wrapped in cells") {
+  CHECK(display_width("权重e\xcc\x81") == 5);
+  CHECK(elide("model.layers.12.mlp.weight", 14) == "…12.mlp.weight");
+  CHECK(elide("model.layers.12.mlp.weight", 12) == "…12.….weight");
+  CHECK(elide("权重权重权重", 7) == "权…权重");
+  CHECK(wrap("one two three", 7, 1) == "one two\n three\n");
+  CHECK(wrap("a=1,b=2,c=3", 9) == "a=1,b=2,\nc=3\n");
+}
+
+TEST_CASE("numbers are short and never hide a small share") {
+  CHECK(scientific(0.00904) == "9.04e-3");
+  CHECK(scientific(-1234) == "-1.23e3");
+  CHECK(fixed(kNan) == "-");
+  CHECK(percent(1e-9) == "<0.01%");
+  CHECK(counted(1234567, "value") == "1,234,567 values");
+  CHECK(byte_size(999'999) == "1.0 MB");
+  CHECK(bit_fields(numeric::kE2M1, 0b1101) == "1 10 1");
+  CHECK(bit_fields(numeric::kE8M0, 127) == "01111111");
+  CHECK(by_name({"h.10", "h.2", "g"}) == Order{2, 1, 0});
+}
+
+TEST_CASE("a table aligns wide characters, and gives way in order") {
+  const Table table = {
+      Keys::whole,
+      {{"name", Align::left}, {"extra", Align::right, Need::optional}, {"x"}, {"y"}},
+      {{"权重", "1", "22", "3"}}};
+  CHECK(render(table, {18, true}) == "name  extra   x  y\n权重      1  22  3\n");
+  CHECK(render(table, {17, true}) == "name   x  y\n权重  22  3\n");
+  CHECK(render(table, {9, true}) == "name   x\n权重  22\n\nname  y\n权重  3\n");
+}
+
+TEST_CASE("names stay whole in a pipe, and wherever shortening would confuse them") {
+  const std::string side(30, 'x');
+  Table table = {Keys::names, {{"name", Align::left}, {"value"}}, {{side + "a" + side, "1"}}};
+  CHECK_THAT(render(table, {42, true}), contains("…"));
+  CHECK_THAT(render(table, {42, false}), contains(side + "a" + side));
+  table.rows.push_back({side + "b" + side, "2"});
+  CHECK_THAT(render(table, {42, true}), contains(side + "a") && !contains("…"));
+}
+
+TEST_CASE("JSON is strict") {
+  CHECK(io::dump(io::JsonArray{0.1, 1e-7, -0.0, kNan, kInfinity}) ==
+        "[0.1, 1e-07, -0.0, null, null]");
+  CHECK(io::dump("\"\\\x1b\x7f\xffé") == R"("\"\\\u001b\u007f\\xffé")");
+  CHECK(written(write_json, {}) == "{\n  \"schema\": 1,\n  \"results\": []\n}\n");
+}
+
+TEST_CASE("CSV quotes text and disarms formulas, but leaves numbers alone") {
+  const io::JsonObject record = {{"a", "=SUM(A1)"},
+                                 {"b", "x,\"y\"\n"},
+                                 {"c", -1.5},
+                                 {"d", kNan},
+                                 {"shape", Shape{2, 3}},
+                                 {"list", io::JsonArray{1}},
+                                 {"e", io::JsonObject{{"f", " @g"}}}};
+  CHECK(written(write_csv, records_of({record})) ==
+        "a,b,c,d,shape,e.f\n'=SUM(A1),\"x,\"\"y\"\"\\x0a\",-1.5,,2x3,' @g\n");
+}
+
+TEST_CASE("the analysis fits the terminal and names the worst tensor, for any number of schemes") {
+  const int width = GENERATE(60, 80, 132);
+  const char* sweep = GENERATE("nvfp4", "{nvfp4,mxfp4,fp8}",
+                               "nvfp4:block={1..100},scale=e8m0,round=stochastic,rht=32,axis=col");
+  const std::string text = analysis_text(model(200, sweep), {}, {width, true});
+  CHECK(widest_line(text) <= width);
+  const std::string summary = text.substr(text.find("Worst tensors"));
+  CHECK(summary.find("7.self") < summary.find("0.self"));
+  // 20,000 of signal over 209 of error.
+  CHECK_THAT(summary, contains("Total of 200 tensors, 20,000 values") && contains("4.50  19.81"));
+}
+
+TEST_CASE("a top list shows the worst tensors only, and every measure can be shown") {
+  const Analysis analysis = model(20, "{nvfp4,fp8}");
+  CHECK_THAT(analysis_text(analysis, {.top = 1}, {}),
+             contains("layers.7.") && !contains("layers.0.") && contains("1 of 20 tensors"));
+  CHECK_THAT(analysis_text(analysis, {.measure = find_measure("mse"), .top = 1}, {}),
+             contains("1.00e-1  1.00e-1"));
+  CHECK_THAT(analysis_text(analysis, {.every_measure = true, .top = 1}, {}),
+             contains("4.50  10.00  1.00e-1"));
+}
+
+}  // namespace
+}  // namespace fp4lab::report
