@@ -56,6 +56,7 @@ enum class ZeroSign : std::uint8_t {
 struct E2M1Habits {
   ZeroSign zero_sign = ZeroSign::kept;
   bool ties_toward_zero = false;
+  bool decodes_negative_zero = true;
 };
 
 struct Dialect {
@@ -69,13 +70,18 @@ struct Dialect {
   bool rounded_log2 = false;
   E2M1Habits with_float_scales{};
   E2M1Habits with_power_scales{};
-  bool decodes_negative_zero = true;
+  /// The `even` rule gives E4M3 elements E2M1's threshold.
+  bool even_rule_of_e2m1 = false;
   bool has_tensor_scale = true;
   /// E4M3 scales round ties away from zero, jump from 248 to 448, and decode NaN as zero.
   bool own_e4m3_scales = false;
   /// E2M1 codes are found by comparing distances in FP32, not by scaling and rounding.
   bool searches_codes = false;
 };
+
+inline constexpr E2M1Habits kGgmlHabits = {.zero_sign = ZeroSign::always_positive,
+                                           .ties_toward_zero = true,
+                                           .decodes_negative_zero = false};
 
 inline constexpr std::array kDialects = {
     Dialect{
@@ -102,9 +108,9 @@ inline constexpr std::array kDialects = {
         .formula = Formula::modelopt,
         .power_rule = ScaleRule::rceil,
         .rounded_log2 = true,
-        .with_float_scales = {ZeroSign::exact_zero_positive},
-        .with_power_scales = {ZeroSign::exact_zero_negative, true},
-        .decodes_negative_zero = false,
+        .with_float_scales = {.zero_sign = ZeroSign::exact_zero_positive,
+                              .decodes_negative_zero = false},
+        .with_power_scales = {.zero_sign = ZeroSign::exact_zero_negative, .ties_toward_zero = true},
     },
     Dialect{
         .name = "compressed-tensors",
@@ -115,6 +121,7 @@ inline constexpr std::array kDialects = {
         .power_rule = ScaleRule::even,
         .with_float_scales = {ZeroSign::exact_zero_positive},
         .with_power_scales = {ZeroSign::exact_zero_positive},
+        .even_rule_of_e2m1 = true,
     },
     Dialect{
         .name = "vllm",
@@ -129,9 +136,8 @@ inline constexpr std::array kDialects = {
         .summary = "ggml (llama.cpp): no tensor scale, searches for the nearest code, so ties go "
                    "toward zero, and never writes -0",
         .rounded_log2 = true,
-        .with_float_scales = {ZeroSign::always_positive, true},
-        .with_power_scales = {ZeroSign::always_positive, true},
-        .decodes_negative_zero = false,
+        .with_float_scales = kGgmlHabits,
+        .with_power_scales = kGgmlHabits,
         .has_tensor_scale = false,
         .own_e4m3_scales = true,
         .searches_codes = true,

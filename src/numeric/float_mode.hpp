@@ -40,4 +40,12 @@ class DefaultFloatMode {
 #endif
 };
 
+/// Pins a value to this point of the program. Compilers move arithmetic on registers across a
+/// change of mode, so a function with no memory traffic passes its inputs and result through this.
+template <class T>
+T settled(T value) {
+  const volatile T pinned = value;
+  return pinned;
+}
+
 }  // namespace fp4lab::numeric

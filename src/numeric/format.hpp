@@ -128,4 +128,16 @@ FP4LAB_HD inline float min_positive(const Format& format) {
   return power_of_two(format.min_exponent - format.mantissa_bits);
 }
 
+/// A format with its limits worked out, for inner loops.
+struct Grid {
+  Format format;
+  float max = 0;
+  float min_normal = 0;
+  float min_positive = 0;
+};
+
+FP4LAB_HD inline Grid grid_of(const Format& format) {
+  return {format, max_value(format), min_normal(format), min_positive(format)};
+}
+
 }  // namespace fp4lab::numeric

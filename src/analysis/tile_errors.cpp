@@ -1,0 +1,107 @@
+#include "analysis/tile_errors.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+namespace fp4lab::detail {
+namespace {
+
+void undo_transform(const Plan& plan, const Tile& tile, float* decoded) {
+  simd::hadamard_inverse(plan.transform, decoded, tile.size());
+  const Index cols = std::min(plan.values.cols - tile.rect.col, tile.pitch);
+  for (Index row = 0; row < tile.rect.rows; ++row) {
+    std::fill(decoded + row * tile.pitch + cols, decoded + (row + 1) * tile.pitch, 0.0F);
+  }
+}
+
+Index stored_bits(const Plan& plan) {
+  const SchemeSpec& spec = plan.spec();
+  const Index scale_bits = spec.scale ? numeric::total_bits(*spec.scale) : 0;
+  if (plan.stored.size() == 0) return 0;
+  return plan.stored.size() * numeric::total_bits(spec.element) + plan.blocks.size() * scale_bits +
+         plan.storage.tensor_scales * 32;
+}
+
+}  // namespace
+
+void saturate_overflows(const float* values, Index count, float* decoded) {
+  for (Index i = 0; i < count; ++i) {
+    if (numeric::is_finite(decoded[i] - values[i])) continue;
+    decoded[i] = numeric::with_sign_of(numeric::kFloatMax, values[i]);
+  }
+}
+
+void ErrorTally::add(const Plan& plan, const Tile& tile, Index strip_rows,
+                     const TileQuantizer& quantizer, float* decoded) {
+  const TileLoader& loader = quantizer.loader();
+  const simd::Losses losses =
+      simd::count_losses(loader.values(), quantizer.scaled(), decoded, tile.size(),
+                         numeric::clipping_threshold(plan.arithmetic.element));
+  counts_.flushed += losses.flushed;
+  counts_.clipped += losses.clipped;
+  counts_.non_finite += loader.non_finite_inputs(tile);
+  counts_.elements += static_cast<Index>(loader.non_finite().size());
+  if (plan.transform.size > 0) undo_transform(plan, tile, decoded);
+
+  // By strips, so that the sums do not depend on how the tensor lies in memory.
+  for (Index start = 0; start < tile.size(); start += strip_rows * tile.pitch) {
+    const Index count = std::min(strip_rows * tile.pitch, tile.size() - start);
+    const float* originals = loader.originals() + start;
+    simd::ErrorSums sums = simd::error_sums(originals, decoded + start, count);
+    if (!numeric::is_finite(sums.max_error)) {
+      saturate_overflows(originals, count, decoded + start);
+      sums = simd::error_sums(originals, decoded + start, count);
+    }
+    signal_.add(sums.signal);
+    squared_error_.add(sums.squared_error);
+    error_sum_.add(sums.error_sum);
+    error_dot_signal_.add(sums.error_dot_signal);
+    counts_.max_error = std::max<double>(counts_.max_error, sums.max_error);
+  }
+}
+
+ErrorTally& ErrorTally::operator+=(const ErrorTally& other) {
+  signal_ += other.signal_;
+  squared_error_ += other.squared_error_;
+  error_sum_ += other.error_sum_;
+  error_dot_signal_ += other.error_dot_signal_;
+  counts_ += other.counts_;
+  return *this;
+}
+
+ErrorStats ErrorTally::stats(const Plan& plan) const {
+  ErrorStats result = counts_;
+  result.values = plan.values.size() - counts_.non_finite;
+  result.elements = plan.stored.size() - counts_.elements;
+  result.stored_bits = stored_bits(plan);
+  result.signal = signal_.value();
+  result.squared_error = squared_error_.value();
+  result.error_sum = error_sum_.value();
+  result.error_dot_signal = error_dot_signal_.value();
+  return result;
+}
+
+ErrorStats measure(const TensorView& tensor, const Scheme& scheme, const Job& job,
+                   std::optional<float>& known_amax) {
+  const Plan plan = make_plan(scheme, tensor.shape(), tensor.dtype());
+  Survey survey = survey_tensor(tensor, plan, job.part(0, survey_share(plan)), known_amax);
+  survey.tiling.suit_memory_of(tensor, plan);
+  const Tiling& tiling = survey.tiling;
+
+  std::mutex mutex;
+  ErrorTally total;
+  job.part(survey_share(plan), 1).run(tiling.count(), tiling.tile_values(), [&](Items& items) {
+    TileQuantizer quantizer(tensor, plan, survey, true);
+    ErrorTally tally;
+    for (Index index = items.take(); index >= 0; index = items.take()) {
+      const Tile& tile = quantizer.start(index);
+      quantizer.round_elements();
+      tally.add(plan, tile, tiling.strip_rows(), quantizer, quantizer.decode(quantizer.elements()));
+    }
+    const std::lock_guard lock(mutex);
+    total += tally;
+  });
+  return total.stats(plan);
+}
+
+}  // namespace fp4lab::detail

@@ -1,0 +1,34 @@
+// The sink that measures: a tile's decoded values against its inputs.
+#pragma once
+
+#include "analysis/exact_sum.hpp"
+#include "fp4lab/analyze.hpp"
+#include "quantize/tile_quantizer.hpp"
+
+namespace fp4lab::detail {
+
+/// One thread's totals.
+class ErrorTally {
+ public:
+  /// `decoded` comes from `quantizer`, and is left with the transform undone.
+  void add(const Plan& plan, const Tile& tile, Index strip_rows, const TileQuantizer& quantizer,
+           float* decoded);
+  ErrorTally& operator+=(const ErrorTally& other);
+  [[nodiscard]] ErrorStats stats(const Plan& plan) const;
+
+ private:
+  ExactSum signal_;
+  ExactSum squared_error_;
+  ExactSum error_sum_;
+  ExactSum error_dot_signal_;
+  ErrorStats counts_;  // with the non-finite elements in `elements`
+};
+
+/// Replaces each decoded value that overflowed by the largest finite one on its input's side.
+void saturate_overflows(const float* values, Index count, float* decoded);
+
+/// A whole tensor. `known_amax` is as for survey_tensor.
+ErrorStats measure(const TensorView& tensor, const Scheme& scheme, const Job& job,
+                   std::optional<float>& known_amax);
+
+}  // namespace fp4lab::detail

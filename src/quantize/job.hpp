@@ -1,0 +1,52 @@
+// Threads, progress and cancellation for one call of the library.
+#pragma once
+
+#include <functional>
+
+#include "fp4lab/options.hpp"
+#include "tensor/index.hpp"
+
+namespace fp4lab::detail {
+
+/// Hands the items of a parallel loop to one thread, in runs of neighbours.
+class Items {
+ public:
+  struct Shared;
+  Items(Shared& shared, bool reports) : shared_(shared), reports_(reports) {}
+
+  /// The next item, or -1 when there is none or the work was stopped.
+  Index take() { return next_ < end_ ? next_++ : refill(); }
+
+ private:
+  Index refill();
+
+  Shared& shared_;
+  bool reports_;
+  Index next_ = 0;
+  Index end_ = 0;
+};
+
+class Job {
+ public:
+  /// Throws InputError for a negative thread count. `options` must outlive the job.
+  explicit Job(const Options& options);
+
+  /// The part of this job between two shares of its progress.
+  [[nodiscard]] Job part(double from, double to) const;
+
+  /// Runs `worker` once on each thread, in IEEE's default floating-point mode, to take items
+  /// until none is left. `cost` is the values in one item; little work stays on one thread.
+  /// The first exception stops the others and is thrown here.
+  void run(Index items, Index cost, const std::function<void(Items&)>& worker) const;
+
+  /// Reports the end of this job's share.
+  void finish() const { report(1); }
+  void report(double share) const;
+
+ private:
+  const Options* options_;
+  double from_ = 0;
+  double to_ = 1;
+};
+
+}  // namespace fp4lab::detail

@@ -1,0 +1,58 @@
+// A scheme applied to one shape and type: what both quantizers work from.
+#pragma once
+
+#include <optional>
+
+#include "fp4lab/quantized.hpp"
+#include "numeric/hadamard.hpp"
+#include "numeric/philox.hpp"
+#include "numeric/scales.hpp"
+#include "scheme/spec.hpp"
+#include "tensor/index.hpp"
+
+namespace fp4lab::detail {
+
+/// Rows and columns here are those of the codes, so under `axis=col` they are swapped.
+struct Plan {
+  Scheme scheme;
+  numeric::Arithmetic arithmetic;
+  numeric::Hadamard transform;
+  Storage storage;
+  Extent values;  // without the transform's padding
+  Extent stored;  // with it
+  Extent block;   // what shares a scale; for `scale=none`, what shares the second level
+  Extent blocks;  // how many of them there are
+
+  [[nodiscard]] const SchemeSpec& spec() const { return scheme.spec(); }
+  [[nodiscard]] bool has_row_levels() const { return spec().global == GlobalScale::row; }
+  [[nodiscard]] Index block_index(Index row, Index col) const {
+    return row / block.rows * blocks.cols + col / block.cols;
+  }
+  /// A block by its place in the grid, cut at the edges of the matrix.
+  [[nodiscard]] Rect block_rect(Index block_row, Index block_col) const;
+  /// The same rectangle in the rows and columns of the original tensor, or the other way.
+  [[nodiscard]] Rect reoriented(Rect rect) const {
+    return spec().transposed ? rect.transposed() : rect;
+  }
+  /// The Philox counter of the run that holds an element.
+  [[nodiscard]] std::uint64_t random_run(Index row, Index col) const {
+    return row * ceil_div(stored.cols, numeric::kRandomRun) + col / numeric::kRandomRun;
+  }
+};
+
+Plan make_plan(const Scheme& scheme, const Shape& shape, DType dtype);
+
+/// Sizes `result` for the plan. Codes and scales are left uninitialised.
+void prepare_result(const Plan& plan, const TensorView& tensor, QuantizedTensor& result);
+
+/// Stores the tensor scale of the tensor or of a row, and what the dialect keeps beside it.
+void store_level(const Plan& plan, const numeric::Level& level, Index index,
+                 QuantizedTensor& result);
+
+/// The dialect's decoder if the tensor has what that needs, and otherwise the plain one.
+numeric::Decoder decoder_of(const Plan& plan, const QuantizedTensor& tensor);
+
+/// The stored second level of a row, as far as `decoder` reads it.
+numeric::Level read_level(const QuantizedTensor& tensor, numeric::Decoder decoder, Index row);
+
+}  // namespace fp4lab::detail

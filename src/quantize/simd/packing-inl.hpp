@@ -1,0 +1,78 @@
+// Narrowing to bytes and nibbles: the only native intrinsics, each with a portable fallback.
+// Compiled once for each target, so the guard toggles as Highway asks.
+#if defined(FP4LAB_PACKING_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FP4LAB_PACKING_INL
+#undef FP4LAB_PACKING_INL
+#else
+#define FP4LAB_PACKING_INL
+#endif
+
+#include "quantize/simd/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fp4lab::detail::simd::HWY_NAMESPACE {
+
+// pack_low_bytes narrows four vectors of values from 0 to 255, and pack_signs four of any values
+// to bytes of the same signs. Both may scramble the bytes, in one way that in_order undoes.
+// pack_nibbles joins the ordered bytes of two vectors in pairs, the first in the low nibble.
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+
+HWY_INLINE Bytes pack_low_bytes(const Ints* from) {
+  return Bytes{_mm256_packus_epi16(_mm256_packs_epi32(from[0].raw, from[1].raw),
+                                   _mm256_packs_epi32(from[2].raw, from[3].raw))};
+}
+
+HWY_INLINE Bytes pack_signs(const Ints* from) {
+  return Bytes{_mm256_packs_epi16(_mm256_packs_epi32(from[0].raw, from[1].raw),
+                                  _mm256_packs_epi32(from[2].raw, from[3].raw))};
+}
+
+HWY_INLINE Bytes in_order(Bytes packed) {
+  return Bytes{_mm256_permutevar8x32_epi32(packed.raw, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+}
+
+HWY_INLINE Bytes pack_nibbles(Bytes first, Bytes second) {
+  const __m256i weights = _mm256_set1_epi16(0x1001);
+  const __m256i pairs = _mm256_packus_epi16(_mm256_maddubs_epi16(first.raw, weights),
+                                            _mm256_maddubs_epi16(second.raw, weights));
+  return Bytes{_mm256_permute4x64_epi64(pairs, 0xD8)};
+}
+
+#else
+
+template <class Byte>
+HWY_INLINE Bytes pack_saturating(const Ints* from) {
+  const hn::Repartition<Byte, Floats> whole;
+  const hn::Half<decltype(whole)> half;
+  const hn::Half<decltype(half)> quarter;
+  const auto low =
+      hn::Combine(half, hn::DemoteTo(quarter, from[1]), hn::DemoteTo(quarter, from[0]));
+  const auto high =
+      hn::Combine(half, hn::DemoteTo(quarter, from[3]), hn::DemoteTo(quarter, from[2]));
+  return hn::BitCast(kU8, hn::Combine(whole, high, low));
+}
+
+HWY_INLINE Bytes pack_low_bytes(const Ints* from) {
+  return pack_saturating<std::uint8_t>(from);
+}
+
+HWY_INLINE Bytes pack_signs(const Ints* from) {
+  return pack_saturating<std::int8_t>(from);
+}
+
+HWY_INLINE Bytes in_order(Bytes packed) {
+  return packed;
+}
+
+HWY_INLINE Bytes pack_nibbles(Bytes first, Bytes second) {
+  return hn::Or(hn::ConcatEven(kU8, second, first),
+                hn::ShiftLeft<4>(hn::ConcatOdd(kU8, second, first)));
+}
+
+#endif
+
+}  // namespace fp4lab::detail::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,78 @@
+// The tuned pipeline on one thread: load, block maxima, scales, elements. A sink takes it from
+// there, as codes or as decoded values.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "quantize/levels.hpp"
+#include "quantize/maxima.hpp"
+#include "quantize/scale_search.hpp"
+#include "quantize/survey.hpp"
+#include "quantize/tile_loader.hpp"
+
+namespace fp4lab::detail {
+
+class TileQuantizer {
+ public:
+  TileQuantizer(const TensorView& tensor, const Plan& plan, const Survey& survey,
+                bool keeps_originals);
+
+  /// Loads a tile and finds its scales.
+  const Tile& start(Index index);
+
+  /// The tile's codes, with `tile.pitch` of them to a row.
+  std::uint8_t* codes();
+  /// The stored form of each block's scale, with the pitch `tile.across`.
+  const std::uint8_t* stored_scales();
+
+  /// Makes `scaled` and `elements`.
+  void round_elements();
+  /// After round_elements: element * d, which may have overflowed. It may replace `elements`.
+  float* decode(float* out);
+
+  [[nodiscard]] const TileLoader& loader() const { return loader_; }
+  [[nodiscard]] const float* block_amax() const { return block_amax_; }
+  [[nodiscard]] const float* scaled() const { return scaled_.data(); }
+  [[nodiscard]] float* elements() { return elements_.data(); }
+  /// Those of the tile's rows under `global=row`, and otherwise the tensor's.
+  [[nodiscard]] std::span<const numeric::Level> levels() const { return row_levels_; }
+
+ private:
+  const float* find_block_amax();
+  void find_levels();
+  const float* gather(const std::vector<float>& table, Scratch<float>& out) const;
+  void scale_elements();
+  const float* draw_random();
+  simd::Spread spread(const float* per_block) { return spread_blocks(tile_, per_block, spread_); }
+
+  const Plan& plan_;
+  const numeric::Arithmetic& with_;
+  const Survey& survey_;
+  Tile tile_;
+  TileLoader loader_;
+  TileMaxima maxima_;
+  ScaleSearch search_;
+
+  std::vector<numeric::Level> row_levels_;
+  std::vector<numeric::Level> stored_row_levels_;
+  TileLevels level_arrays_;
+  simd::Levels levels_;
+  const float* block_amax_ = nullptr;
+
+  // One item a block.
+  Scratch<float> amax_;
+  Scratch<float> scales_;
+  Scratch<float> factors_;
+  Scratch<std::uint8_t> scale_codes_;
+  // One item a value, or nearly.
+  Scratch<float> spread_;
+  Scratch<float> scaled_;
+  Scratch<float> elements_;
+  Scratch<float> random_;
+  Scratch<std::uint32_t> counter_low_;
+  Scratch<std::uint32_t> counter_high_;
+  Scratch<std::uint8_t> codes_;
+};
+
+}  // namespace fp4lab::detail
