@@ -1,0 +1,30 @@
+find_package(CLI11 REQUIRED)
+
+add_executable(fp4lab_cli
+  analyze.cpp
+  dequantize.cpp
+  explain.cpp
+  flags.cpp
+  formats.cpp
+  groups.cpp
+  help.cpp
+  inputs.cpp
+  inspect.cpp
+  main.cpp
+  name_filter.cpp
+  outputs.cpp
+  parser.cpp
+  progress.cpp
+  quantize.cpp
+  rewrite.cpp
+  schemes.cpp
+  selection.cpp
+  signals.cpp
+  terminal.cpp)
+fp4lab_compile_options(fp4lab_cli)
+set_target_properties(fp4lab_cli PROPERTIES
+  OUTPUT_NAME fp4lab
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_source_files_properties(main.cpp PROPERTIES
+  COMPILE_DEFINITIONS FP4LAB_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fp4lab_cli PRIVATE fp4lab CLI11::CLI11 fmt::fmt)

@@ -1,6 +1,6 @@
 #include "io/integers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -277,6 +277,11 @@ std::string notes(const Sheet& sheet) {
               [](const ErrorStats& stats) {
                 return stats.values > 0 && stats.non_finite == 0 && stats.signal == 0;
               }) +
+         // Such as the attention masks that some checkpoints keep among their weights.
+         note(sheet, "Without error under some scheme, which raises its total SQNR",
+              [](const ErrorStats& stats) {
+                return stats.non_finite == 0 && stats.signal > 0 && stats.squared_error == 0;
+              }) +
          note(sheet, "Empty",
               [](const ErrorStats& stats) { return stats.values + stats.non_finite == 0; });
 }

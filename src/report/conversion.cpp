@@ -1,6 +1,6 @@
 #include "report/conversion.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "report/numbers.hpp"
 

@@ -87,7 +87,7 @@ std::string regions_text(const std::vector<Region>& regions, const ErrorStats& s
     const double share = regions[i].squared_error / stats.squared_error;
     parts.push_back(fmt::format("[{}]={}", position(regions[i]), percent(share)));
   }
-  return parts.empty() ? "-" : fmt::format("{}", fmt::join(parts, " "));
+  return parts.empty() ? "-" : fmt::format("{} of the error", fmt::join(parts, " "));
 }
 
 std::string scale_cost_text(const ErrorDetail& detail) {

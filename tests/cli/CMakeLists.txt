@@ -1,0 +1,6 @@
+fp4lab_add_tests(cli
+  SOURCES analyze_test.cpp convert_test.cpp program.cpp
+  LIBRARIES fp4lab_test_fixtures)
+add_dependencies(test_cli fp4lab_cli)
+set_source_files_properties(program.cpp PROPERTIES
+  COMPILE_DEFINITIONS FP4LAB_BINARY_DIR="${PROJECT_BINARY_DIR}")

@@ -126,6 +126,14 @@ TEST_CASE("the analysis fits the terminal and names the worst tensor, for any nu
   CHECK_THAT(summary, contains("Total of 200 tensors, 20,000 values") && contains("4.50  19.81"));
 }
 
+TEST_CASE("a tensor without error is named, since it flatters the total") {
+  Analysis analysis = model(2, "nvfp4");
+  CHECK_THAT(analysis_text(analysis, {}, {}), !contains("raises"));
+  analysis.tensors[1].stats[0].squared_error = 0;
+  CHECK_THAT(analysis_text(analysis, {}, {}),
+             contains("total SQNR: model.language_model.layers.1."));
+}
+
 TEST_CASE("a top list shows the worst tensors only, and every measure can be shown") {
   const Analysis analysis = model(20, "{nvfp4,fp8}");
   CHECK_THAT(analysis_text(analysis, {.top = 1}, {}),

@@ -1,0 +1,64 @@
+// A command is data: its flags, its help and the function that runs it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fp4lab::cli {
+
+inline constexpr int kSuccess = 0;
+inline constexpr int kBadInput = 2;
+
+enum class Occurs : std::uint8_t { optional, required, repeated, one_or_more };
+
+constexpr bool is_required(Occurs occurs) {
+  return occurs == Occurs::required || occurs == Occurs::one_or_more;
+}
+
+constexpr bool may_repeat(Occurs occurs) {
+  return occurs == Occurs::repeated || occurs == Occurs::one_or_more;
+}
+
+struct Flag {
+  std::string_view name;   // "--scheme", or "PATH" for the operand
+  std::string_view value;  // its placeholder; empty for a switch
+  std::string_view help;
+  Occurs occurs = Occurs::optional;
+  std::string_view short_name{};
+};
+
+/// The values given for each flag. A switch that is set has one.
+struct Arguments {
+  std::vector<std::string> operands;
+  std::map<std::string_view, std::vector<std::string>> values;
+
+  [[nodiscard]] const std::vector<std::string>& all(const Flag& flag) const {
+    return values.at(flag.name);
+  }
+  [[nodiscard]] bool has(const Flag& flag) const { return !all(flag).empty(); }
+  [[nodiscard]] std::optional<std::string> one(const Flag& flag) const {
+    return has(flag) ? std::optional(all(flag).front()) : std::nullopt;
+  }
+};
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  Flag operand;
+  std::vector<Flag> flags;
+  std::vector<std::string_view> examples;
+  int (*run)(const Arguments&);
+};
+
+Command analyze_command();
+Command quantize_command();
+Command dequantize_command();
+Command inspect_command();
+Command formats_command();
+Command explain_command();
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,61 @@
+#include "cli/flags.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "io/context.hpp"
+#include "io/quantized_format.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+}  // namespace
+
+std::optional<std::vector<std::int64_t>> parse_integers(std::string_view text) {
+  if ((text.starts_with('[') && text.ends_with(']')) ||
+      (text.starts_with('(') && text.ends_with(')'))) {
+    text = text.substr(1, text.size() - 2);
+  }
+  std::vector<std::int64_t> numbers;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t comma = std::min(text.find(',', start), text.size());
+    const std::string_view item = trimmed(text.substr(start, comma - start));
+    const char* end = item.data() + item.size();
+    const auto result = std::from_chars(item.data(), end, numbers.emplace_back());
+    if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+    start = comma + 1;
+  }
+  return numbers;
+}
+
+std::optional<std::int64_t> integer_value(const Arguments& arguments, const Flag& flag,
+                                          std::int64_t lowest, std::int64_t highest) {
+  const std::optional<std::string> text = arguments.one(flag);
+  if (!text) return std::nullopt;
+  const auto numbers = parse_integers(*text);
+  if (!numbers || numbers->size() != 1 || numbers->front() < lowest || numbers->front() > highest) {
+    throw InputError(fmt::format("{} takes a whole number from {} to {}, not '{}'", flag.name,
+                                 lowest, highest, *text));
+  }
+  return numbers->front();
+}
+
+int thread_count(const Arguments& arguments) {
+  constexpr int kMostThreads = 1024;
+  return static_cast<int>(integer_value(arguments, kThreads, 0, kMostThreads).value_or(0));
+}
+
+std::optional<ScaleLayout> scale_layout(const Arguments& arguments) {
+  const std::optional<std::string> name = arguments.one(kScaleLayout);
+  if (!name) return std::nullopt;
+  return io::with_context(kScaleLayout.name, [&name] { return io::parse_layout(*name); });
+}
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,50 @@
+// The flags that several commands share, and the reading of their values.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "cli/command.hpp"
+#include "fp4lab/quantized.hpp"
+
+namespace fp4lab::cli {
+
+inline constexpr Flag kInput = {"PATH", "", "A safetensors or .npy file, or a folder",
+                                Occurs::required};
+inline constexpr Flag kInputs = {"PATH", "", "Safetensors or .npy files, or folders",
+                                 Occurs::one_or_more};
+inline constexpr Flag kOutput = {"--output", "OUT", "The safetensors file to write",
+                                 Occurs::required, "-o"};
+inline constexpr Flag kTensors = {
+    "--tensors", "GLOB", "Only the tensors whose names match; may be repeated", Occurs::repeated};
+inline constexpr Flag kDropOthers = {
+    "--drop-others", "", "Leave out the entries that are not converted, instead of copying them"};
+inline constexpr Flag kGroups = {
+    "--groups", "GROUPS",
+    "Take each expert as a tensor NAME[g]: 'stacked' along the first axis, row offsets such as "
+    "0,64,128, or the integer entry or file that holds them"};
+inline constexpr Flag kValidRows = {
+    "--valid-rows", "COUNTS",
+    "How many leading rows of each group hold data: a list, an entry or a file"};
+inline constexpr Flag kScaleLayout = {"--scale-layout", "LAYOUT",
+                                      "The order of the block scales: linear, 128x4 or 8x4"};
+inline constexpr Flag kThreads = {"--threads", "N", "How many threads to use; by default, all"};
+inline constexpr Flag kJson = {"--json", "FILE", "Also write JSON; '-' prints it instead of text"};
+inline constexpr Flag kCsv = {"--csv", "FILE", "Also write CSV; '-' prints it instead of text"};
+
+constexpr Flag scheme_flag(std::string_view help, Occurs occurs) {
+  return {"--scheme", "SCHEME", help, occurs, "-s"};
+}
+
+/// Whole numbers separated by commas, perhaps in brackets; nothing if the text is anything else.
+std::optional<std::vector<std::int64_t>> parse_integers(std::string_view text);
+
+/// These throw InputError, naming the flag.
+std::optional<std::int64_t> integer_value(const Arguments& arguments, const Flag& flag,
+                                          std::int64_t lowest, std::int64_t highest);
+int thread_count(const Arguments& arguments);
+std::optional<ScaleLayout> scale_layout(const Arguments& arguments);
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,53 @@
+#include "cli/groups.hpp"
+
+#include <fmt/format.h>
+
+#include "cli/flags.hpp"
+#include "cli/terminal.hpp"
+#include "io/context.hpp"
+#include "io/integers.hpp"
+#include "scheme/suggest.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+constexpr std::string_view kStacked = "stacked";
+
+std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint& checkpoint) {
+  if (auto numbers = parse_integers(text)) return *std::move(numbers);
+  if (checkpoint.contains(text)) return io::read_integers(checkpoint, text);
+  if (std::error_code ignored; std::filesystem::exists(text, ignored)) {
+    const Checkpoint file(text);
+    if (file.entries().size() != 1) throw InputError(text + " must hold exactly one tensor");
+    return io::read_integers(file, file.entries().front().name);
+  }
+  std::vector<std::string_view> names = {kStacked};
+  for (const Entry& entry : checkpoint.entries()) names.emplace_back(entry.name);
+  throw InputError(fmt::format("'{}' is not a list of whole numbers, a file or an entry of {}{}",
+                               text, checkpoint.path().string(), detail::suggestion(text, names)));
+}
+
+}  // namespace
+
+std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint) {
+  if (!arguments.has(kGroups)) return std::nullopt;
+  const auto list_of = [&](const Flag& flag) {
+    return io::with_context(flag.name, [&] {
+      std::vector<std::int64_t> list = read_list(*arguments.one(flag), checkpoint);
+      if (list.empty()) throw InputError("the list is empty");
+      return list;
+    });
+  };
+  Groups groups;
+  if (arguments.one(kGroups) != kStacked) {
+    groups.offsets = list_of(kGroups);
+    if (groups.offsets.front() > 0) {
+      print_note("the offsets do not start at 0, so they are taken as the end of each group");
+      groups.offsets.insert(groups.offsets.begin(), 0);
+    }
+  }
+  if (arguments.has(kValidRows)) groups.valid_rows = list_of(kValidRows);
+  return groups;
+}
+
+}  // namespace fp4lab::cli

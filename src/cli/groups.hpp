@@ -1,0 +1,14 @@
+// The meaning of --groups and --valid-rows.
+#pragma once
+
+#include <optional>
+
+#include "cli/command.hpp"
+#include "fp4lab/files.hpp"
+
+namespace fp4lab::cli {
+
+/// Nothing without --groups. Lists may be entries of `checkpoint`. Throws InputError.
+std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint);
+
+}  // namespace fp4lab::cli

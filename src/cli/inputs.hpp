@@ -1,0 +1,30 @@
+// Opening the paths on the command line.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "fp4lab/files.hpp"
+
+namespace fp4lab::cli {
+
+struct Inputs {
+  std::vector<Checkpoint> checkpoints{};
+  std::vector<std::string> errors{};  // already printed
+  /// Every file that was named or read, so that no output replaces one.
+  std::vector<std::filesystem::path> files{};
+
+  /// Prints and records why an input cannot be used.
+  void fail(const std::string& message);
+  [[nodiscard]] int status() const;
+};
+
+/// Each file of a plain folder is a checkpoint of its own. What cannot be read is reported, and
+/// the rest is kept.
+Inputs open_each(const std::vector<std::string>& paths);
+
+/// One checkpoint, even for a folder. Throws InputError.
+Inputs open_whole(const std::string& path);
+
+}  // namespace fp4lab::cli

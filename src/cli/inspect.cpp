@@ -1,0 +1,55 @@
+#include "cli/flags.hpp"
+#include "cli/outputs.hpp"
+#include "cli/selection.hpp"
+#include "fp4lab/error.hpp"
+#include "io/quantized_format.hpp"
+#include "report/contents.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+void add_quantized(report::Contents& contents, NameFilter& filter) {
+  for (const std::string& name : quantized_names(contents.checkpoint)) {
+    const std::optional<QuantizedTensor> record = io::read_record(contents.checkpoint, name);
+    if (record && (filter.selects(name) || filter.selects(name + io::kCodesSuffix))) {
+      contents.quantized.push_back({name, *record});
+    }
+  }
+}
+
+int run(const Arguments& arguments) {
+  Inputs inputs = open_each(arguments.operands);
+  Outputs outputs(arguments, inputs.files);
+  if (inputs.checkpoints.empty()) return kBadInput;
+
+  NameFilter filter(arguments.all(kTensors));
+  std::vector<report::Contents> files;
+  for (const Checkpoint& checkpoint : inputs.checkpoints) {
+    report::Contents& contents = files.emplace_back(report::Contents{checkpoint});
+    for (const Entry& entry : checkpoint.entries()) {
+      if (filter.selects(entry.name)) contents.entries.push_back(&entry);
+    }
+    try {
+      add_quantized(contents, filter);
+    } catch (const InputError& error) {  // the entries are still worth seeing
+      inputs.fail(error.what());
+    }
+  }
+  require_matches(filter, inputs);
+  outputs.write([&] { return report::contents_records(files); },
+                [&](const auto& page) { return report::contents_text(files, page); });
+  return inputs.status();
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {"inspect",
+          "List the tensors and the metadata of a file",
+          kInputs,
+          {kTensors, kJson, kCsv},
+          {"inspect model.safetensors", "inspect model/ --tensors '*.0.*' --csv -"},
+          run};
+}
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,70 @@
+#include <algorithm>
+#include <new>
+
+#include "cli/command.hpp"
+#include "cli/help.hpp"
+#include "cli/parser.hpp"
+#include "cli/signals.hpp"
+#include "cli/terminal.hpp"
+#include "fp4lab/error.hpp"
+#include "scheme/suggest.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+bool asks_for_help(const std::string& word) {
+  return word == "--help" || word == "-h";
+}
+
+const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const Command& command : commands) {
+    if (command.name == name) return command;
+    names.push_back(command.name);
+  }
+  names.insert(names.end(), {"--help", "--version"});
+  throw InputError("unknown command '" + name + "'" + detail::suggestion(name, names) +
+                   " (see 'fp4lab --help')");
+}
+
+int run(std::vector<std::string> words) {
+  const std::vector<Command> commands = {analyze_command(),    quantize_command(),
+                                         dequantize_command(), inspect_command(),
+                                         formats_command(),    explain_command()};
+  if (words.empty()) {
+    std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
+    return kBadInput;
+  }
+  if (words.size() == 2 && words[0] == "help") words = {words[1], "--help"};
+  if (words[0] == "--version") {
+    print_result("fp4lab " FP4LAB_VERSION "\n");
+  } else if (words[0] == "help" || asks_for_help(words[0])) {
+    print_result(program_help(commands, page_of(stdout)));
+  } else {
+    const Command& command = find_command(commands, words[0]);
+    words.erase(words.begin());
+    if (std::none_of(words.begin(), std::find(words.begin(), words.end(), "--"), asks_for_help)) {
+      return command.run(parse_arguments(command, words));
+    }
+    print_result(command_help(command, page_of(stdout)));
+  }
+  return kSuccess;
+}
+
+}  // namespace
+}  // namespace fp4lab::cli
+
+int main(int argc, char** argv) {
+  using namespace fp4lab::cli;
+  install_signal_handlers();
+  try {
+    const int status = run({argv + std::min(argc, 1), argv + argc});
+    flush_results();
+    return status;
+  } catch (const std::bad_alloc&) {
+    print_error("out of memory");
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return kBadInput;
+}

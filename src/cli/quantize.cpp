@@ -1,0 +1,101 @@
+#include "fp4lab/quantize.hpp"
+
+#include <fmt/format.h>
+
+#include "cli/flags.hpp"
+#include "cli/outputs.hpp"
+#include "cli/progress.hpp"
+#include "cli/rewrite.hpp"
+#include "cli/schemes.hpp"
+#include "cli/selection.hpp"
+#include "cli/terminal.hpp"
+#include "io/context.hpp"
+#include "io/quantized_writer.hpp"
+#include "io/stored_type.hpp"
+#include "report/numbers.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+constexpr Flag kScheme = scheme_flag("The scheme, as nvfp4 or mxfp4:rule=rceil", Occurs::required);
+
+struct Settings {
+  Scheme scheme;
+  ScaleLayout layout;
+  int threads;
+};
+
+Rewrite plan_output(const Selection& selection, const Settings& settings) {
+  Rewrite rewrite = {.conversion = {"quantized", "", ""}};
+  for (const SelectedEntry& selected : selection.entries) {
+    rewrite.replaced.insert(selected.entry->name);
+    for (const Piece& piece : selected.pieces) {
+      io::plan_quantized(rewrite.plan, piece.name,
+                         {.scheme = settings.scheme,
+                          .shape = piece.shape,
+                          .dtype = *io::stored_type(selected.entry->type).dtype,
+                          .scale_layout = settings.layout});
+      rewrite.conversion.tensors.push_back({piece.name, piece.shape, settings.scheme});
+    }
+  }
+  return rewrite;
+}
+
+/// Returns a note for each tensor with values that are not finite.
+std::vector<std::string> write_selection(const Selection& selection, const Settings& settings,
+                                         io::SafetensorsWriter& writer) {
+  std::vector<std::string> notes;
+  Progress progress(selection.value_count(), settings.threads);
+  QuantizedTensor tensor = {settings.scheme};
+  for (const SelectedEntry& selected : selection.entries) {
+    const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
+    const std::vector<TensorView> views = selected.views(stored);
+    for (const Piece& piece : selected.pieces) {
+      const TensorView& view = views[piece.group];
+      tensor.scale_layout = ScaleLayout::linear;
+      quantize_into(view, tensor, progress.step(piece.name, view.size()));
+      set_scale_layout(tensor, settings.layout);
+      io::write_quantized(writer, piece.name, tensor);
+      if (tensor.non_finite == 0) continue;
+      notes.push_back(fmt::format("'{}' has {}", piece.name,
+                                  report::counted(tensor.non_finite, "NaN or infinite value")));
+    }
+  }
+  return notes;
+}
+
+int run(const Arguments& arguments) {
+  const Settings settings = {single_scheme(*arguments.one(kScheme)),
+                             scale_layout(arguments).value_or(ScaleLayout::linear),
+                             thread_count(arguments)};
+  io::with_context(kScaleLayout.name,
+                   [&] { return storage_of(settings.scheme, {}, settings.layout); });
+  Inputs inputs = open_whole(arguments.operands.front());
+  Outputs outputs(arguments, inputs.files);
+  const Selection selection = select_tensors(inputs, arguments);
+  if (selection.entries.empty()) return kBadInput;
+
+  Rewrite rewrite = plan_output(selection, settings);
+  write_rewritten(inputs.checkpoints.front(), arguments, rewrite, [&](auto& writer) {
+    print_notes(write_selection(selection, settings, writer), "tensors have such values");
+  });
+  outputs.write(
+      [&] { return report::conversion_records(rewrite.conversion); },
+      [&](const auto& page) { return report::conversion_text(rewrite.conversion, page); });
+  return kSuccess;
+}
+
+}  // namespace
+
+Command quantize_command() {
+  return {"quantize",
+          "Write the codes and scales of each tensor; other entries are copied",
+          kInput,
+          {kScheme, kOutput, kScaleLayout, kTensors, kDropOthers, kGroups, kValidRows, kJson, kCsv,
+           kThreads},
+          {"quantize model/ -s nvfp4 --tensors '*.mlp.*.weight' -o q.safetensors",
+           "quantize x.npy -s mxfp4 --scale-layout 128x4 -o q.safetensors"},
+          run};
+}
+
+}  // namespace fp4lab::cli

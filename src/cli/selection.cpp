@@ -1,0 +1,154 @@
+#include "cli/selection.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "cli/flags.hpp"
+#include "cli/groups.hpp"
+#include "cli/terminal.hpp"
+#include "io/context.hpp"
+#include "io/quantized_format.hpp"
+#include "io/stored_type.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+using NameSet = std::unordered_set<std::string>;
+
+NameSet quantized_parts(const Checkpoint& checkpoint) {
+  NameSet parts;
+  for (const std::string& name : quantized_names(checkpoint)) {
+    for (std::string& part : io::part_names(checkpoint, name)) parts.insert(std::move(part));
+  }
+  return parts;
+}
+
+/// Empty for an entry that can be quantized.
+std::string reason_to_skip(const Entry& entry, const NameSet& parts) {
+  if (parts.contains(entry.name)) return "part of a quantized tensor, which 'dequantize' reads";
+  switch (io::stored_type(entry.type).kind) {
+    case io::TypeKind::floating:
+      return "";
+    case io::TypeKind::small_float:
+      return entry.type + " values are quantized already";
+    case io::TypeKind::complex:
+      return "complex values are not supported";
+    case io::TypeKind::boolean:
+      return "BOOL values are not floating-point";
+    default:
+      return entry.type + " values are integers";
+  }
+}
+
+void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::string>& notes) {
+  const Entry& entry = *selected.entry;
+  const StoredTensor stored = selected.checkpoint->read(entry.name);
+  const std::vector<TensorView> views = selected.views(stored);
+  std::int64_t rows = 0;
+  for (std::size_t g = 0; g < views.size(); ++g) {
+    const std::string name = fmt::format("{}[{}]", entry.name, g);
+    if (!filter.selects(name)) continue;
+    selected.pieces.push_back({name, views[g].shape(), g});
+    rows += views[g].rows();
+  }
+  if (const std::int64_t all = stored.view().rows(); rows < all && !selected.pieces.empty()) {
+    notes.push_back(fmt::format("{} of the {} rows of '{}' are in no group taken, and are left out",
+                                all - rows, all, entry.name));
+  }
+}
+
+Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
+                      NameFilter& filter) {
+  const NameSet parts = quantized_parts(checkpoint);
+  const std::optional<Groups> given = read_groups(arguments, checkpoint);
+  const auto groups = given ? std::make_shared<const Groups>(*given) : nullptr;
+  Selection selection;
+  std::vector<std::string> notes;
+  for (const Entry& entry : checkpoint.entries()) {
+    if (const std::string reason = reason_to_skip(entry, parts); !reason.empty()) {
+      if (filter.selects(entry.name))
+        selection.skipped.push_back({checkpoint.path().string(), entry.name, reason});
+      continue;
+    }
+    // Beside its stacked experts, a model has ordinary matrices, which stay whole.
+    const bool splits = groups && (!groups->offsets.empty() || entry.shape.size() >= 3);
+    SelectedEntry selected = {&checkpoint, &entry, splits ? groups : nullptr};
+    if (splits && filter.may_select_group_of(entry.name)) {
+      add_groups(selected, filter, notes);
+    } else if (!splits && filter.selects(entry.name)) {
+      selected.pieces.push_back({entry.name, entry.shape});
+    }
+    if (!selected.pieces.empty()) selection.entries.push_back(std::move(selected));
+  }
+  print_notes(notes, "tensors have rows that are left out");
+  return selection;
+}
+
+void note_skipped(const Selection& selection, const Inputs& inputs) {
+  std::vector<std::string> notes;
+  for (const report::Skipped& skipped : selection.skipped) {
+    const std::string source = inputs.checkpoints.size() > 1 ? " of " + skipped.source : "";
+    notes.push_back(fmt::format("skipped '{}'{}: {}", skipped.name, source, skipped.reason));
+  }
+  print_notes(notes, "entries were skipped");
+}
+
+}  // namespace
+
+std::vector<TensorView> SelectedEntry::views(const StoredTensor& stored) const {
+  const TensorView whole = stored.view();
+  if (!groups) return {whole};
+  return io::with_context(io::tensor_context(entry->file, entry->name),
+                          [&] { return split_groups(whole, *groups); });
+}
+
+double Selection::value_count() const {
+  double count = 0;
+  for (const SelectedEntry& selected : entries) {
+    for (const Piece& piece : selected.pieces)
+      count += static_cast<double>(io::value_count(piece.shape));
+  }
+  return count;
+}
+
+void require_matches(const NameFilter& filter, const Inputs& inputs) {
+  if (!inputs.errors.empty()) return;
+  std::vector<std::string_view> names;
+  for (const Checkpoint& checkpoint : inputs.checkpoints) {
+    for (const Entry& entry : checkpoint.entries()) names.emplace_back(entry.name);
+  }
+  filter.require_every_pattern_used(names);
+}
+
+Selection select_tensors(Inputs& inputs, const Arguments& arguments) {
+  if (arguments.has(kValidRows) && !arguments.has(kGroups))
+    throw InputError("--valid-rows needs --groups");
+  NameFilter filter(arguments.all(kTensors));
+  Selection all;
+  for (const Checkpoint& checkpoint : inputs.checkpoints) {
+    try {
+      const Selection part = select_from(checkpoint, arguments, filter);
+      all.entries.insert(all.entries.end(), part.entries.begin(), part.entries.end());
+      all.skipped.insert(all.skipped.end(), part.skipped.begin(), part.skipped.end());
+    } catch (const InputError& error) {
+      inputs.fail(error.what());
+    }
+  }
+  require_matches(filter, inputs);
+  note_skipped(all, inputs);
+  if (!inputs.errors.empty()) return all;
+  if (all.entries.empty()) {
+    throw InputError(fmt::format("{}{}: there is no F32, BF16, F16 or F64 tensor to work on",
+                                 arguments.operands.front(),
+                                 arguments.operands.size() > 1 ? " and the rest" : ""));
+  }
+  const auto is_split = [](const SelectedEntry& selected) { return selected.groups != nullptr; };
+  if (arguments.has(kGroups) && std::none_of(all.entries.begin(), all.entries.end(), is_split)) {
+    throw InputError("--groups stacked: no selected tensor has three or more axes");
+  }
+  return all;
+}
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,69 @@
+#include "cli/terminal.hpp"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "fp4lab/error.hpp"
+#include "report/text.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+[[noreturn]] void fail_to_print() {
+  const int cause = errno;
+  throw OutputError("cannot write to standard output: " + std::generic_category().message(cause));
+}
+
+void print_message(std::string_view kind, std::string_view message) {
+  const std::string line = fmt::format("fp4lab: {}: {}\n", kind, report::printable(message));
+  std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace
+
+bool is_terminal(std::FILE* stream) {
+  return ::isatty(::fileno(stream)) != 0;
+}
+
+report::Page page_of(std::FILE* stream) {
+  constexpr long kNarrowest = 40;
+  constexpr long kWidest = 10'000;
+  winsize window = {};
+  long width = ::ioctl(::fileno(stream), TIOCGWINSZ, &window) == 0 ? window.ws_col : 0;
+  if (const char* columns = std::getenv("COLUMNS"); width == 0 && columns != nullptr) {
+    width = std::strtol(columns, nullptr, 10);
+  }
+  if (width <= 0) return is_terminal(stream) ? report::Page{80, true} : report::Page{};
+  return {static_cast<int>(std::clamp(width, kNarrowest, kWidest)), true};
+}
+
+void print_result(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) fail_to_print();
+}
+
+void flush_results() {
+  if (std::fflush(stdout) != 0) fail_to_print();
+}
+
+void print_error(std::string_view message) {
+  print_message("error", message);
+}
+
+void print_note(std::string_view message) {
+  print_message("note", message);
+}
+
+void print_notes(const std::vector<std::string>& messages, std::string_view rest) {
+  constexpr std::size_t kFew = 5;
+  const std::size_t shown = messages.size() > kFew + 1 ? kFew : messages.size();
+  for (std::size_t i = 0; i < shown; ++i) print_note(messages[i]);
+  if (shown < messages.size()) print_note(fmt::format("{} more {}", messages.size() - shown, rest));
+}
+
+}  // namespace fp4lab::cli

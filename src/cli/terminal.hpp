@@ -1,0 +1,27 @@
+// Results go to standard output, and everything else to standard error.
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "report/table.hpp"
+
+namespace fp4lab::cli {
+
+bool is_terminal(std::FILE* stream);
+
+/// The terminal's width, or else that in COLUMNS, or else a page that keeps names whole.
+report::Page page_of(std::FILE* stream);
+
+/// These two throw OutputError if standard output cannot be written.
+void print_result(std::string_view text);
+void flush_results();
+
+void print_error(std::string_view message);
+void print_note(std::string_view message);
+/// The first few, and then "N more " and `rest`.
+void print_notes(const std::vector<std::string>& messages, std::string_view rest);
+
+}  // namespace fp4lab::cli
