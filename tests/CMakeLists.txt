@@ -1,10 +1,17 @@
 find_package(Catch2 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# Tests spend their time in the library, and Catch2's macros take long to optimise.
+add_compile_options(-O1)
 
 # Catch2's main is slow to compile in version 2, so every test program shares one copy.
-add_library(fp4lab_test_support STATIC support/main.cpp support/conformance.cpp)
+add_library(fp4lab_test_support STATIC
+  support/conformance.cpp support/library_cases.cpp support/main.cpp support/same_bits.cpp
+  support/samples.cpp support/targets.cpp)
 fp4lab_compile_options(fp4lab_test_support)
 target_include_directories(fp4lab_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fp4lab_test_support PUBLIC fp4lab Catch2::Catch2 fmt::fmt hwy::hwy)
+target_link_libraries(fp4lab_test_support PUBLIC fp4lab Catch2::Catch2 fmt::fmt
+  PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 
 # One program a folder. Tests tagged [conformance] run apart, so that CTest can report them as
 # skipped when their data is absent.
@@ -20,6 +27,6 @@ function(fp4lab_add_tests name)
   endif()
 endfunction()
 
-foreach(folder numeric scheme tensor io oracle quantize analysis report cli)
+foreach(folder numeric scheme tensor io oracle quantize gemm recipe analysis report cli)
   add_subdirectory(${folder})
 endforeach()

@@ -1,7 +1,7 @@
 // Usage: bench_SUITE [--benchmark_filter=REGEX] [--benchmark_repetitions=N] [PEER_TIMINGS_FILE]...
 
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <exception>

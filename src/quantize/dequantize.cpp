@@ -1,5 +1,5 @@
 // The pipeline backward: codes and scales to FP32, with transform and transposition undone.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "scheme/catalog.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "fp4lab/scheme.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // Brace sweeps, with the shell's rules: the last braces vary fastest, and they may nest.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_set>

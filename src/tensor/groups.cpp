@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "fp4lab/error.hpp"
 #include "fp4lab/tensor.hpp"
