@@ -17,5 +17,6 @@ target_include_directories(fp4lab_oracle PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fp4lab_oracle PRIVATE Boost::headers)
 
 fp4lab_add_tests(oracle CONFORMANCE
-  SOURCES bridge.cpp conformance_test.cpp draws.cpp exact_test.cpp rounding_test.cpp
+  SOURCES bridge.cpp conformance_test.cpp draws.cpp exact_test.cpp quantize_test.cpp
+    rounding_test.cpp
   LIBRARIES fp4lab_oracle nlohmann_json::nlohmann_json)

@@ -27,7 +27,9 @@ struct BlockScale {
 };
 
 BlockSize block_size(const Scheme& scheme, const Grid<Code>& codes) {
-  return {scheme.block_rows.value_or(std::max<std::int64_t>(codes.rows, 1)),
+  // `scale=none` names no block, and under `global=row` each row still has its own level.
+  const std::int64_t all_rows = scheme.global == Global::row ? 1 : codes.rows;
+  return {scheme.block_rows.value_or(std::max<std::int64_t>(all_rows, 1)),
           scheme.block_cols.value_or(std::max<std::int64_t>(codes.cols, 1))};
 }
 

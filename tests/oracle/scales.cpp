@@ -22,6 +22,13 @@ int ceil_log2(Fp32 x) {
   return x == power_of_two(n) ? n : n + 1;
 }
 
+/// w.
+int even_rule_bits(const Scheme& scheme) {
+  if (scheme.dialect == Dialect::compressed_tensors && scheme.element == kE4M3) return 1;
+  const bool is_integer = scheme.element.kind == Format::Kind::integer;
+  return scheme.element.mantissa_bits - (is_integer ? 1 : 0);
+}
+
 /// e before it is clamped, or nothing where it would be the logarithm of 0.
 std::optional<int> scale_exponent(const Scheme& scheme, Fp32 b) {
   const Fp32 m = largest_element(scheme);
@@ -38,9 +45,7 @@ std::optional<int> scale_exponent(const Scheme& scheme, Fp32 b) {
   const Fp32 f = b / power_of_two(n);
   if (scheme.rule == Rule::ceil) return n - emax + (f > 1 ? 1 : 0);
   if (scheme.rule == Rule::even) {
-    const bool is_integer = scheme.element.kind == Format::Kind::integer;
-    const int w = scheme.element.mantissa_bits - (is_integer ? 1 : 0);
-    return n - emax + (f >= 2 - power_of_two(-(w + 1)) ? 1 : 0);
+    return n - emax + (f >= 2 - power_of_two(-(even_rule_bits(scheme) + 1)) ? 1 : 0);
   }
   if (scheme.dialect == Dialect::ggml) return static_cast<int>(std::floor(log2(b).value())) - emax;
   return n - emax;
@@ -79,7 +84,8 @@ Level second_level(const Scheme& scheme, const Format& input_type, Fp32 amax) {
     const Fp32 s = amax == 0 ? 1 : std::min((1 / amax) * n, kMax);
     return {amax, s, std::min(1 / s, kMax)};
   }
-  const Fp32 t = amax / n == 0 ? 1 : amax / n;
+  Fp32 t = amax / n == 0 ? 1 : amax / n;
+  if (scheme.dialect == Dialect::torchao && !is_finite(1 / t)) t = power_of_two(-127);
   return {amax, std::min(1 / t, kMax), t};
 }
 
