@@ -64,7 +64,7 @@ TEST_CASE("The oracle gives every library's bytes for some tensors of each case"
   check_cases(3);
 }
 
-TEST_CASE("The oracle gives every library's bytes for all tensors", "[.long]") {
+TEST_CASE("The oracle gives every library's bytes for all tensors", "[.all-vectors]") {
   check_cases(SIZE_MAX);
 }
 

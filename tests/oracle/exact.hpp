@@ -39,6 +39,7 @@ class Fp32 {
   [[nodiscard]] constexpr float value() const { return value_; }
 
   constexpr Fp32 operator-() const { return -value_; }
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
   friend auto operator<=>(const Fp32&, const Fp32&) = default;
 
  private:

@@ -8,12 +8,16 @@ torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
 
 
+def run(*command):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
 def round_trip(binary, folder, tensor, scheme):
     """The stored parts of the quantized tensor by name, and its dequantized `values`."""
     original, quantized, restored = (folder / f"{name}.safetensors" for name in "xqy")
     safetensors.save_file({"x": tensor}, original)
-    subprocess.run([binary, "quantize", original, "-s", scheme, "-o", quantized], check=True)
-    subprocess.run([binary, "dequantize", quantized, "-o", restored], check=True)
+    run(binary, "quantize", original, "-s", scheme, "-o", quantized)
+    run(binary, "dequantize", quantized, "-o", restored)
     stored = safetensors.load(quantized.read_bytes())
     parts = {name.removeprefix("x."): part for name, part in stored.items()}
     return parts | {"values": safetensors.load(restored.read_bytes())["x"]}

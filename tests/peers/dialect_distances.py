@@ -20,19 +20,18 @@ def codes_of(parts):
 
 
 def print_table(binary, folder, preset, weights):
-    parts = {d: round_trip(binary, folder, weights, f"{preset}:dialect={d}") for d in DIALECTS}
-    codes = {dialect: codes_of(parts[dialect]) for dialect in DIALECTS}
+    codes = {}
     print(f"| `{preset}` | SQNR, dB | " + " | ".join(f"`{d}`" for d in DIALECTS[:-1]) + " |")
     print("|---" * (len(DIALECTS) + 1) + "|")
-    exact = weights.double()
-    for row, dialect in enumerate(DIALECTS):
-        noise = (parts[dialect]["values"] - exact).square().sum()
-        cells = [f"`{dialect}`", f"{10 * torch.log10(exact.square().sum() / noise):.2f}"]
-        cells += [
-            f"{100 * (codes[dialect] != codes[d]).float().mean():.2g}" for d in DIALECTS[:row]
-        ]
-        cells += [""] * (len(DIALECTS) - 1 - row)
-        print("| " + " | ".join(cells) + " |")
+    for dialect in DIALECTS:
+        results = [round_trip(binary, folder, w, f"{preset}:dialect={dialect}") for w in weights]
+        ours = torch.stack([codes_of(parts) for parts in results])
+        error = torch.stack([parts["values"] for parts in results]) - weights
+        sqnr = 10 * torch.log10(weights.double().square().sum() / error.double().square().sum())
+        shares = [f"{100 * (ours != other).float().mean():.2g}" for other in codes.values()]
+        blanks = [""] * (len(DIALECTS) - 1 - len(shares))
+        print("| " + " | ".join([f"`{dialect}`", f"{sqnr:.2f}", *shares, *blanks]) + " |")
+        codes[dialect] = ours
     print()
 
 
@@ -40,7 +39,8 @@ def main():
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     torch.manual_seed(0)
-    weights = (torch.randn(2048, 2048) * 0.02).bfloat16()
+    # Many tensors, because a tensor's maximum decides how many of its values land on ties.
+    weights = (torch.randn(64, 256, 256) * 0.02).bfloat16()
     with tempfile.TemporaryDirectory() as folder:
         for preset in ["nvfp4", "mxfp4"]:
             print_table(Path(sys.argv[1]).resolve(), Path(folder), preset, weights)

@@ -11,7 +11,7 @@ compressors = pytest.importorskip("compressed_tensors.compressors")
 packing = pytest.importorskip("compressed_tensors.compressors.nvfp4.helpers")
 
 
-def compress(compressor, preset, x, global_scale=None):
+def weight_state(preset, x, global_scale=None):
     """Block ranges are taken in the input's type, as llm-compressor's min/max observer does."""
     scheme = quantization.preset_name_to_scheme(preset, ["Linear"])
     blocks = x.unflatten(-1, (-1, scheme.weights.group_size))
@@ -21,14 +21,23 @@ def compress(compressor, preset, x, global_scale=None):
     state = {"weight": x, "weight_scale": scales}
     if global_scale is not None:
         state["weight_global_scale"] = global_scale
+    return state, scheme
+
+
+def compress(compressor, preset, x, global_scale=None):
+    state, scheme = weight_state(preset, x, global_scale)
     stored = compressor.compress(state, scheme)
 
     # The compressor's own decoder goes on to round to BF16, so this calls the steps beneath it.
-    elements = packing.unpack_fp4_from_uint8(stored["weight_packed"], *x.shape, dtype=F32)
-    values = forward.dequantize(
-        elements, scales.float(), args=scheme.weights, global_scale=global_scale
-    )
-    return {"scales": stored["weight_scale"], "codes": stored["weight_packed"], "values": values}
+    if "weight_packed" in stored:
+        codes = stored["weight_packed"]
+        elements = packing.unpack_fp4_from_uint8(codes, *x.shape, dtype=F32)
+    else:
+        codes = stored["weight"]
+        elements = codes.float()
+    scales = state["weight_scale"].float()
+    values = forward.dequantize(elements, scales, args=scheme.weights, global_scale=global_scale)
+    return {"scales": stored["weight_scale"], "codes": codes, "values": values}
 
 
 @cases(F32, BF16, FP16)
@@ -43,12 +52,17 @@ def test_nvfp4(fp4lab, seed, kind, dtype):
 
 
 @cases(F32, BF16, FP16)
-def test_mxfp4(request, fp4lab, seed, kind, dtype):
+@pytest.mark.parametrize("preset", ["mxfp4", "mxfp8"])
+def test_mx(request, fp4lab, seed, kind, dtype, preset):
     if kind is wide and dtype == FP16:
-        reason = "the library loses blocks of FP16 subnormals: see docs/dialects.md"
+        reason = "the library loses scales below FP16's range: see docs/dialects.md"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     x = make(kind, dtype, seed)
+    compressor = {
+        "mxfp4": compressors.MXFP4PackedCompressor,
+        "mxfp8": compressors.MXFP8QuantizationCompressor,
+    }[preset]
     assert_same_bits(
-        fp4lab(x, "mxfp4:dialect=compressed-tensors"),
-        **compress(compressors.MXFP4PackedCompressor, "MXFP4A16", x),
+        fp4lab(x, f"{preset}:dialect=compressed-tensors"),
+        **compress(compressor, f"{preset.upper()}A16", x),
     )
