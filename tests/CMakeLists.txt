@@ -13,6 +13,11 @@ target_include_directories(fp4lab_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR
 target_link_libraries(fp4lab_test_support PUBLIC fp4lab Catch2::Catch2 fmt::fmt
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 
+# Random schemes and tensors, whose values the oracle rounds.
+add_library(fp4lab_test_draws STATIC support/draws.cpp)
+fp4lab_compile_options(fp4lab_test_draws)
+target_link_libraries(fp4lab_test_draws PUBLIC fp4lab_test_support fp4lab_oracle)
+
 # One program a folder. Tests tagged [conformance] run apart, so that CTest can report them as
 # skipped when their data is absent.
 function(fp4lab_add_tests name)

@@ -149,8 +149,9 @@ class TileDecoder {
       rect = rect.transposed();
       result_pitch = plan_.values.rows;
     }
-    copy_rows(values, pitch, {rect.rows, rect.cols}, &result_[rect.row * result_pitch + rect.col],
-              result_pitch);
+    const auto copy = result_.size() >= kLeastStreamedValues ? simd::stream_rows : copy_rows<float>;
+    copy(values, pitch, {rect.rows, rect.cols}, &result_[rect.row * result_pitch + rect.col],
+         result_pitch);
   }
 
   static bool is_below(const float* values, Index count, float limit) {

@@ -10,10 +10,10 @@ namespace fp4lab::detail {
 namespace {
 
 // A tile and what is made from it should stay in the first-level cache.
-constexpr Index kTileValues = 2048;
+constexpr Index kTileValues = 4096;
 // Narrower rows than this waste the cache lines that they are read from and written to.
 constexpr Index kLeastTileCols = 128;
-constexpr Index kLeastTransposedRows = 64;
+constexpr Index kLeastTransposedRows = 32;
 // Past this, reading a block twice beats holding it.
 constexpr Index kMostTileValues = 1 << 16;
 

@@ -1,5 +1,4 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
-find_package(nlohmann_json REQUIRED)
 
 # The oracle is a witness only while it shares no code with the library, so it does not link it.
 add_library(fp4lab_oracle STATIC
@@ -17,6 +16,5 @@ target_include_directories(fp4lab_oracle PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(fp4lab_oracle PRIVATE Boost::headers)
 
 fp4lab_add_tests(oracle CONFORMANCE
-  SOURCES bridge.cpp conformance_test.cpp draws.cpp exact_test.cpp quantize_test.cpp
-    rounding_test.cpp
-  LIBRARIES fp4lab_oracle nlohmann_json::nlohmann_json)
+  SOURCES bridge.cpp conformance_test.cpp exact_test.cpp quantize_test.cpp rounding_test.cpp
+  LIBRARIES fp4lab_test_draws)

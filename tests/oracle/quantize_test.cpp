@@ -1,36 +1,13 @@
 // The public quantizer against the oracle, over random schemes, shapes and strides.
 #include "fp4lab/quantize.hpp"
 
-#include <fmt/core.h>
-
-#include <cstring>
-#include <string_view>
-
 #include "oracle/bridge.hpp"
-#include "oracle/draws.hpp"
 #include "support/catch.hpp"
+#include "support/draws.hpp"
+#include "support/same_bits.hpp"
 
 namespace fp4lab::test {
 namespace {
-
-template <class Items>
-std::uint32_t bits_at(const Items& items, std::size_t index) {
-  std::uint32_t bits = 0;
-  std::memcpy(&bits, &items[index], sizeof(items[index]));
-  return bits;
-}
-
-template <class Ours, class Exact>
-void check_same_bits(std::string_view part, const Ours& ours, const Exact& exact) {
-  CAPTURE(part);
-  REQUIRE(ours.size() == exact.size());
-  for (std::size_t i = 0; i < ours.size(); ++i) {
-    if (bits_at(ours, i) == bits_at(exact, i)) continue;
-    FAIL_CHECK(fmt::format("item {} is {:#x}, and in the oracle {:#x}", i, bits_at(ours, i),
-                           bits_at(exact, i)));
-    return;
-  }
-}
 
 void check_case(std::uint64_t seed) {
   std::mt19937_64 random(seed);
@@ -42,13 +19,8 @@ void check_case(std::uint64_t seed) {
 
   const QuantizedTensor ours = quantize(tensor.view(), scheme);
   const QuantizedTensor exact = oracle_quantize(tensor.view(), scheme);
-  check_same_bits("tensor_scale", ours.tensor_scale, exact.tensor_scale);
-  check_same_bits("amax", ours.amax, exact.amax);
-  check_same_bits("global_scale", ours.global_scale, exact.global_scale);
-  check_same_bits("scales", ours.scales, exact.scales);
-  check_same_bits("codes", ours.codes, exact.codes);
-  CHECK(ours.non_finite == exact.non_finite);
-  check_same_bits("values", dequantize(exact), oracle_dequantize(exact));
+  CHECK_THAT(difference(ours, exact), is_none());
+  CHECK_THAT(difference(dequantize(exact), oracle_dequantize(exact)), is_none());
 }
 
 TEST_CASE("Quantizing and dequantizing give the oracle's bits") {
@@ -73,7 +45,7 @@ TEST_CASE("Bytes that no quantizer writes decode as in the oracle") {
     for (std::uint8_t& byte : tensor.scales) byte = static_cast<std::uint8_t>(random());
     tensor.scales[0] = 0x7F;
     tensor.scales[1] = 0xFF;
-    check_same_bits("values", dequantize(tensor), oracle_dequantize(tensor));
+    CHECK_THAT(difference(dequantize(tensor), oracle_dequantize(tensor)), is_none());
   }
 }
 

@@ -1,3 +1,3 @@
 fp4lab_add_tests(quantize CONFORMANCE
-  SOURCES conformance_test.cpp paths_test.cpp ../oracle/draws.cpp
-  LIBRARIES fp4lab_oracle)
+  SOURCES all_inputs_test.cpp behaviour_test.cpp conformance_test.cpp paths_test.cpp
+  LIBRARIES fp4lab_test_draws)

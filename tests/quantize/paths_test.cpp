@@ -4,9 +4,9 @@
 
 #include "fp4lab/analyze.hpp"
 #include "fp4lab/quantize.hpp"
-#include "oracle/draws.hpp"
 #include "quantize/reference.hpp"
 #include "support/catch.hpp"
+#include "support/draws.hpp"
 #include "support/same_bits.hpp"
 #include "support/samples.hpp"
 #include "support/targets.hpp"

@@ -5,6 +5,8 @@
 #define HWY_TARGET_INCLUDE "quantize/simd/codes.cpp"
 #include <hwy/foreach_target.h>
 
+#include <algorithm>
+
 #include "quantize/simd/packing-inl.hpp"
 #include "quantize/simd/rounding-inl.hpp"
 
@@ -18,7 +20,7 @@ HWY_INLINE Ints rounded_code(const Grid& grid, Lane value) {
   return bits(magnitude + rounding_addend(grid, magnitude));
 }
 
-/// The codes of four vectors, a byte each.
+/// The codes of four vectors, a byte each, scrambled as packing leaves them.
 template <bool kInteger>
 HWY_INLINE Bytes code_bytes(const Grid& grid, const float* values, BroadcastFactors factors,
                             Index start) {
@@ -37,9 +39,9 @@ HWY_INLINE Bytes code_bytes(const Grid& grid, const float* values, BroadcastFact
   const std::uint32_t sign = numeric::magnitude_mask(grid.format) + 1;  // 0 as a byte if unsigned
   if constexpr (kInteger) {
     const Bytes mask = hn::Set(kU8, static_cast<std::uint8_t>(2 * sign - 1));
-    return in_order(hn::And(hn::Xor(magnitude, negative) - negative, mask));
+    return hn::And(hn::Xor(magnitude, negative) - negative, mask);
   }
-  return in_order(hn::OrAnd(magnitude, negative, hn::Set(kU8, static_cast<std::uint8_t>(sign))));
+  return hn::OrAnd(magnitude, negative, hn::Set(kU8, static_cast<std::uint8_t>(sign)));
 }
 
 template <bool kInteger, bool kNibbles>
@@ -51,10 +53,10 @@ void encode_narrow(const Grid grid, const float* values, Spread spread, Index co
     const Bytes first = code_bytes<kInteger>(grid, values, {spread}, i);
     const Bytes second = code_bytes<kInteger>(grid, values, {spread}, i + kStep / 2);
     if constexpr (kNibbles) {
-      hn::StoreU(pack_nibbles(first, second), kU8, codes + i / 2);
+      store_nibbles(first, second, codes + i / 2);
     } else {
-      hn::StoreU(first, kU8, codes + i);
-      hn::StoreU(second, kU8, codes + i + kStep / 2);
+      hn::StoreU(in_order(first), kU8, codes + i);
+      hn::StoreU(in_order(second), kU8, codes + i + kStep / 2);
     }
   }
 }
@@ -162,6 +164,17 @@ bool decode(const Grid& grid, const std::uint8_t* codes, Spread spread, Index co
   return loop(grid, codes, spread, count, out, options);
 }
 
+void stream_rows(const float* in, Index in_pitch, Extent extent, float* out, Index out_pitch) {
+  for (Index row = 0; row < extent.rows; ++row, in += in_pitch, out += out_pitch) {
+    Index col = 0;
+    if (reinterpret_cast<std::uintptr_t>(out) % (kLanes * sizeof(float)) == 0) {
+      for (; col + kLanes <= extent.cols; col += kLanes)
+        hn::Stream(load(in + col), kF32, out + col);
+    }
+    std::copy(in + col, in + extent.cols, out + col);
+  }
+}
+
 void finish_streaming() {
   hwy::FlushStream();
 }
@@ -188,6 +201,11 @@ HWY_EXPORT(decode);
 bool decode(const numeric::Grid& grid, const std::uint8_t* codes, Spread spread, Index count,
             float* out, DecodeOptions options) {
   return HWY_DYNAMIC_DISPATCH(decode)(grid, codes, spread, count, out, options);
+}
+
+HWY_EXPORT(stream_rows);
+void stream_rows(const float* in, Index in_pitch, Extent extent, float* out, Index out_pitch) {
+  HWY_DYNAMIC_DISPATCH(stream_rows)(in, in_pitch, extent, out, out_pitch);
 }
 
 HWY_EXPORT(finish_streaming);

@@ -38,15 +38,31 @@ struct SignTable {
 template <int kStride>
 HWY_INLINE Lane butterfly(Lane value, Lane partner) {
   const auto second = hn::TestBit(hn::Iota(kI32, 0), splat_bits(kStride));
-  return partner +
-         hn::Xor(value, floats(hn::IfThenElseZero(second, splat_bits(numeric::kSignBit))));
+  // The product is exact, so it does not matter whether the target fuses the addition.
+  return hn::MulAdd(value, pick(hn::RebindMask(kF32, second), splat(-1), splat(1)), partner);
 }
 
-HWY_INLINE Lane mix_within_vector(Lane value, Index size) {
+template <Index kSize>
+HWY_INLINE Lane mix_lanes(Lane value) {
   value = butterfly<1>(value, hn::Shuffle2301(value));
-  if (size > 2) value = butterfly<2>(value, hn::Shuffle1032(value));
-  if (kLanes > 4 && size > 4) value = butterfly<4>(value, hn::SwapAdjacentBlocks(value));
+  if (kSize > 2) value = butterfly<2>(value, hn::Shuffle1032(value));
+  if (kSize > 4 && kLanes > 4) value = butterfly<4>(value, hn::SwapAdjacentBlocks(value));
   return value;
+}
+
+/// The butterflies among whole vectors, in runs of kRun.
+template <Index kCount, Index kRun>
+HWY_INLINE void mix_vectors(Lane* vectors) {
+  if constexpr (kRun > 1) {
+    constexpr Index kStride = kRun / 2;
+    mix_vectors<kCount, kStride>(vectors);
+    for (Index pair = 0; pair < kCount / 2; ++pair) {
+      const Index i = pair + (pair & -kStride);
+      const Lane sum = vectors[i] + vectors[i + kStride];
+      vectors[i + kStride] = vectors[i] - vectors[i + kStride];
+      vectors[i] = sum;
+    }
+  }
 }
 
 HWY_INLINE Lane round_to_bf16(Lane value) {
@@ -54,63 +70,106 @@ HWY_INLINE Lane round_to_bf16(Lane value) {
   return keep_bits(floats(bits(value) + splat_bits(0x7FFF) + odd), 0xFFFF0000U);
 }
 
-/// Runs the butterflies that span vectors, and passes every result through `finish`.
-template <class Finish>
-HWY_INLINE void mix_across_vectors(float* values, Index count, Index size, const Finish& finish) {
-  if (size <= kLanes) {
-    for (Index i = 0; i < count; i += kLanes) store(finish(load(values + i), i), values + i);
-  }
-  for (Index stride = kLanes; stride < size; stride *= 2) {
-    const bool last = 2 * stride == size;
-    for (Index pair = 0; pair < count / 2; pair += kLanes) {
-      const Index i = pair + (pair & -stride);
-      const Lane first = load(values + i);
-      const Lane second = load(values + i + stride);
-      store(last ? finish(first + second, i) : first + second, values + i);
-      store(last ? finish(first - second, i + stride) : first - second, values + i + stride);
-    }
-  }
-}
-
-struct FinishForward {
+/// What comes before and after the butterflies.
+struct Ends {
+  SignTable signs;
   float gain;
+  bool forward;
   bool rounds_to_bf16;
 
-  HWY_INLINE Lane operator()(Lane value, Index /*i*/) const {
-    return rounds_to_bf16 ? round_to_bf16(value * splat(gain)) : value * splat(gain);
+  [[nodiscard]] HWY_INLINE Lane before(Lane value, Index i) const {
+    return forward ? signs.apply(value, i) : value;
+  }
+
+  [[nodiscard]] HWY_INLINE Lane after(Lane value, Index i) const {
+    const Lane scaled = value * splat(gain);
+    if (!forward) return signs.apply(scaled, i);
+    return rounds_to_bf16 ? round_to_bf16(scaled) : scaled;
   }
 };
 
-struct FinishInverse {
-  float gain;
-  SignTable signs;
+/// This many neighbours are mixed in registers; a longer run takes a second pass.
+constexpr Index kChunk = 32;
 
-  HWY_INLINE Lane operator()(Lane value, Index i) const {
-    return signs.apply(value * splat(gain), i);
-  }
-};
-
-void hadamard_forward(const numeric::Hadamard& transform, float* HWY_RESTRICT values, Index count,
-                      Prefetcher next) {
-  const Index size = transform.size;
-  const SignTable signs(transform);
-  for (Index start = 0; start < count; start += 32) {
+template <Index kSize>
+void transform_runs(const Ends& ends, float* HWY_RESTRICT values, Index count, Prefetcher next) {
+  constexpr Index kVectors = kChunk / kLanes;
+  for (Index start = 0; start < count; start += kChunk) {
     next.step();
-    for (Index i = start; i < start + 32; i += kLanes) {
-      store(mix_within_vector(signs.apply(load(values + i), i), size), values + i);
+    Lane chunk[kVectors];
+    for (Index v = 0, i = start; v < kVectors; ++v, i += kLanes) {
+      chunk[v] = mix_lanes<kSize>(ends.before(load(values + i), i));
+    }
+    mix_vectors<kVectors, std::min(kSize, kChunk) / kLanes>(chunk);
+    for (Index v = 0, i = start; v < kVectors; ++v, i += kLanes) {
+      store(kSize <= kChunk ? ends.after(chunk[v], i) : chunk[v], values + i);
     }
   }
-  mix_across_vectors(
-      values, count, size,
-      FinishForward{numeric::hadamard_gain(transform.size), transform.rounds_to_bf16});
+  if constexpr (kSize > kChunk) {
+    constexpr Index kChunks = kSize / kChunk;
+    for (Index run = 0; run < count; run += kSize) {
+      for (Index start = run; start < run + kChunk; start += kLanes) {
+        Lane spaced[kChunks];
+        for (Index v = 0; v < kChunks; ++v) spaced[v] = load(values + start + v * kChunk);
+        mix_vectors<kChunks, kChunks>(spaced);
+        for (Index v = 0, i = start; v < kChunks; ++v, i += kChunk)
+          store(ends.after(spaced[v], i), values + i);
+      }
+    }
+  }
 }
 
-void hadamard_inverse(const numeric::Hadamard& transform, float* HWY_RESTRICT values, Index count) {
-  const Index size = transform.size;
-  for (Index i = 0; i < count; i += kLanes)
-    store(mix_within_vector(load(values + i), size), values + i);
-  mix_across_vectors(values, count, size,
-                     FinishInverse{numeric::hadamard_gain(transform.size), SignTable(transform)});
+void transform_all(const numeric::Hadamard& transform, bool forward, float* values, Index count,
+                   Prefetcher next) {
+  constexpr std::array kLoops = {transform_runs<2>,   transform_runs<4>,  transform_runs<8>,
+                                 transform_runs<16>,  transform_runs<32>, transform_runs<64>,
+                                 transform_runs<128>, transform_runs<256>};
+  const Ends ends = {SignTable(transform), numeric::hadamard_gain(transform.size), forward,
+                     transform.rounds_to_bf16};
+  kLoops.at(numeric::top_bit(transform.size) - 1)(ends, values, count, next);
+}
+
+void hadamard_forward(const numeric::Hadamard& transform, float* values, Index count,
+                      Prefetcher next) {
+  transform_all(transform, true, values, count, next);
+}
+
+void hadamard_inverse(const numeric::Hadamard& transform, float* values, Index count) {
+  transform_all(transform, false, values, count, {});
+}
+
+/// The butterflies among kRows rows that lie `stride` rows apart.
+template <Index kRows>
+void mix_rows(const numeric::Hadamard& transform, float* HWY_RESTRICT values, Extent extent,
+              Index stride, Prefetcher& next) {
+  const bool last = stride * kRows == transform.size;
+  const bool rounds = last && transform.rounds_to_bf16;
+  const Lane gain = splat(last ? numeric::hadamard_gain(transform.size) : 1);
+  const Index step = stride * extent.cols;
+  for (Index group = 0; group < extent.rows / kRows; ++group) {
+    const Index row = (group & -stride) * kRows + (group & (stride - 1));
+    const auto place = static_cast<int>(row & (transform.size - 1));
+    const std::uint32_t minus = stride == 1 ? transform.minus[place / 32] >> (place % 32) : 0;
+    Lane signs[kRows];
+    for (Index v = 0; v < kRows; ++v) signs[v] = floats(splat_bits(minus >> v << 31));
+    for (float *at = values + row * extent.cols, *end = at + extent.cols; at < end; at += kLanes) {
+      if (stride == 1) next.step();
+      Lane rows[kRows];
+      for (Index v = 0; v < kRows; ++v) rows[v] = hn::Xor(load(at + v * step), signs[v]);
+      mix_vectors<kRows, kRows>(rows);
+      for (Index v = 0; v < kRows; ++v) {
+        store(rounds ? round_to_bf16(rows[v] * gain) : rows[v] * gain, at + v * step);
+      }
+    }
+  }
+}
+
+void hadamard_down(const numeric::Hadamard& transform, float* values, Extent extent,
+                   Prefetcher next) {
+  for (Index stride = 1; stride < transform.size; stride *= 4) {
+    (2 * stride == transform.size ? mix_rows<2> : mix_rows<4>)(transform, values, extent, stride,
+                                                               next);
+  }
 }
 
 }  // namespace
@@ -124,6 +183,12 @@ HWY_EXPORT(hadamard_forward);
 void hadamard_forward(const numeric::Hadamard& transform, float* values, Index count,
                       Prefetcher next) {
   HWY_DYNAMIC_DISPATCH(hadamard_forward)(transform, values, count, next);
+}
+
+HWY_EXPORT(hadamard_down);
+void hadamard_down(const numeric::Hadamard& transform, float* values, Extent extent,
+                   Prefetcher next) {
+  HWY_DYNAMIC_DISPATCH(hadamard_down)(transform, values, extent, next);
 }
 
 HWY_EXPORT(hadamard_inverse);

@@ -49,7 +49,8 @@ class Prefetcher {
   void step() {
     constexpr Index kCacheLine = 64;
     for (Index i = 0; i < pace_ && rest_.count > 0; ++i) {
-      __builtin_prefetch(rest_.start + done_, 0, 2);
+      // The end of each piece: an unaligned start shares its cache line with the tile before.
+      __builtin_prefetch(rest_.start + done_ + (kCacheLine - 1), 0, 2);
       done_ += kCacheLine;
       if (done_ < rest_.bytes) continue;
       done_ = 0;
@@ -77,6 +78,10 @@ void transpose(const float* in, Index in_pitch, Extent extent, float* out, Index
 void hadamard_forward(const numeric::Hadamard& transform, float* values, Index count,
                       Prefetcher next);
 void hadamard_inverse(const numeric::Hadamard& transform, float* values, Index count);
+/// The forward transform down the columns, which needs no shuffles. `extent` holds whole runs of
+/// rows and whole vectors of columns.
+void hadamard_down(const numeric::Hadamard& transform, float* values, Extent extent,
+                   Prefetcher next);
 
 // blocks.cpp. Maxima compare magnitudes as integers, so NaN and infinity win.
 
@@ -141,6 +146,8 @@ struct DecodeOptions {
 /// kMostLanes only. Returns false, with `out` undefined, if any code is NaN or infinite.
 bool decode(const numeric::Grid& grid, const std::uint8_t* codes, Spread spread, Index count,
             float* out, DecodeOptions options);
+/// Copies rows of exactly `extent.cols` values, past the cache where they are aligned.
+void stream_rows(const float* in, Index in_pitch, Extent extent, float* out, Index out_pitch);
 void finish_streaming();
 
 // random.cpp

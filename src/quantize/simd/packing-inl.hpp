@@ -14,7 +14,7 @@ namespace fp4lab::detail::simd::HWY_NAMESPACE {
 
 // pack_low_bytes narrows four vectors of values from 0 to 255, and pack_signs four of any values
 // to bytes of the same signs. Both may scramble the bytes, in one way that in_order undoes.
-// pack_nibbles joins the ordered bytes of two vectors in pairs, the first in the low nibble.
+// store_nibbles undoes it too, as it joins the bytes in pairs, the first in the low nibble.
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
@@ -32,11 +32,14 @@ HWY_INLINE Bytes in_order(Bytes packed) {
   return Bytes{_mm256_permutevar8x32_epi32(packed.raw, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
 }
 
-HWY_INLINE Bytes pack_nibbles(Bytes first, Bytes second) {
+HWY_INLINE void store_nibbles(Bytes first, Bytes second, std::uint8_t* out) {
   const __m256i weights = _mm256_set1_epi16(0x1001);
   const __m256i pairs = _mm256_packus_epi16(_mm256_maddubs_epi16(first.raw, weights),
                                             _mm256_maddubs_epi16(second.raw, weights));
-  return Bytes{_mm256_permute4x64_epi64(pairs, 0xD8)};
+  const __m128i low = _mm256_castsi256_si128(pairs);
+  const __m128i high = _mm256_extracti128_si256(pairs, 1);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_unpacklo_epi16(low, high));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 16), _mm_unpackhi_epi16(low, high));
 }
 
 #else
@@ -65,9 +68,9 @@ HWY_INLINE Bytes in_order(Bytes packed) {
   return packed;
 }
 
-HWY_INLINE Bytes pack_nibbles(Bytes first, Bytes second) {
-  return hn::Or(hn::ConcatEven(kU8, second, first),
-                hn::ShiftLeft<4>(hn::ConcatOdd(kU8, second, first)));
+HWY_INLINE void store_nibbles(Bytes first, Bytes second, std::uint8_t* out) {
+  const Bytes high = hn::ShiftLeft<4>(hn::ConcatOdd(kU8, second, first));
+  hn::StoreU(hn::Or(hn::ConcatEven(kU8, second, first), high), kU8, out);
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include "oracle/draws.hpp"
+#include "support/draws.hpp"
 
 #include <fmt/core.h>
 

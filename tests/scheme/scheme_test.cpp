@@ -1,0 +1,151 @@
+#include "fp4lab/scheme.hpp"
+
+#include "fp4lab/error.hpp"
+#include "scheme/catalog.hpp"
+#include "support/catch.hpp"
+#include "support/draws.hpp"
+
+namespace fp4lab::test {
+namespace {
+
+std::string all_keys(const Scheme& scheme) {
+  std::string text;
+  for (const auto& [key, value] : detail::resolved_keys(scheme.spec())) {
+    text.append(key).append("=").append(value).append(" ");
+  }
+  return text;
+}
+
+std::vector<std::string> names(const Sweep& sweep) {
+  std::vector<std::string> result;
+  result.reserve(sweep.schemes.size());
+  for (const Scheme& scheme : sweep.schemes) result.push_back(scheme.name());
+  return result;
+}
+
+TEST_CASE("Presets resolve to their published definitions") {
+  const std::string rest = "round=nearest-even rht=off axis=row dialect=";
+  CHECK(all_keys("nvfp4") ==
+        "element=e2m1 block=16 scale=e4m3 rule=nearest global=tensor global_max=448 " + rest +
+            "te ");
+  CHECK(all_keys("mxfp4") ==
+        "element=e2m1 block=32 scale=e8m0 rule=floor global=none " + rest + "ocp ");
+  CHECK(all_keys("fp8") ==
+        "element=e4m3 block=tensor scale=fp32 rule=nearest global=none " + rest + "te ");
+  CHECK(all_keys("bf16") == "element=bf16 scale=none global=none " + rest + "te ");
+  for (const detail::Preset& preset : detail::presets())
+    CHECK(Scheme(preset.name).name() == preset.name);
+}
+
+TEST_CASE("A scheme has one canonical form") {
+  using Case = std::pair<const char*, const char*>;
+  for (const auto& [text, canonical] : {
+           Case{" NVFP4 : Block = 16X16 ", "nvfp4:block=16x16"},
+           {"nvfp4:block=1x16,dialect=te,scale=ue4m3,", "nvfp4"},
+           {"nvfp4:axis=col,rht=16,signs=te", "nvfp4:rht=16,axis=col"},
+           {"nvfp4:scale=e8m0", "nvfp4:scale=e8m0,rule=rceil,global=none"},
+           {"nvfp4:scale=e8m0,global=tensor", "nvfp4:scale=e8m0,rule=rceil,global=tensor"},
+           {"mxfp4:dialect=modelopt", "mxfp4:rule=rceil,dialect=modelopt"},
+           {"mxfp4:dialect=ggml,round=nearest-even", "mxfp4:round=nearest-even,dialect=ggml"},
+           {"nvfp4:dialect=ggml", "nvfp4:global=none,dialect=ggml"},
+           {"nvfp4:element=bf16", "nvfp4:element=bf16,scale=none,global=none"},
+           {"nvfp4:rule=4over6-mse,global_max=256", "nvfp4:rule=4over6-mse"},
+           {"mxfp4:prescale=0.750", "mxfp4:prescale=3/4"},
+           {"mxint8:element=int8", "mxint8"},
+           {"fp8:amax=1e1,round=stochastic,seed=0xFF", "fp8:amax=10,round=stochastic,seed=255"},
+       }) {
+    CHECK(Scheme(text).name() == canonical);
+  }
+}
+
+TEST_CASE("The canonical form of a random scheme parses back to the same keys") {
+  std::mt19937_64 random(1);
+  for (int i = 0; i < 2000; ++i) {
+    const Scheme scheme = draw_scheme(random);
+    const Scheme again(scheme.name());
+    REQUIRE(again.name() == scheme.name());
+    REQUIRE(all_keys(again) == all_keys(scheme));
+  }
+}
+
+TEST_CASE("A mistake is refused with its cause") {
+  using Case = std::pair<const char*, const char*>;
+  for (const auto& [text, cause] : {
+           Case{"nvpf4", "did you mean 'nvfp4'"},
+           {"", "the choices are nvfp4"},
+           {"nvfp4:blcok=8", "unknown key 'blcok'; did you mean 'block'"},
+           {"nvfp4:dialect=compressed", "did you mean 'compressed-tensors'"},
+           {"nvfp4:round=stocastic", "did you mean 'stochastic'"},
+           {"nvfp4:scale=e3m4", "did you mean 'ue3m4'"},
+           {"nvfp4,block=8", "a preset and a colon"},
+           {"nvfp4:block", "expected key=value"},
+           {"nvfp4:block=8,block=16", "given twice"},
+           {"nvfp4:block=0", "block=0 is not valid"},
+           {"nvfp4:block=16x", "block=16x is not valid"},
+           {"nvfp4:block=99999999999999999999", "is not valid"},
+           {"nvfp4:element=e4m4", "up to 8 bits"},
+           {"nvfp4:element=e8m0", "up to 8 bits"},
+           {"nvfp4:rht=24", "power of two"},
+           {"nvfp4:amax=nan", "positive number"},
+           {"nvfp4:amax=-1", "positive number"},
+           {"nvfp4:prescale=1/0", "fraction"},
+           {"nvfp4:seed=-1", "whole number"},
+           {"nvfp4:block={8,16}", "single scheme"},
+       }) {
+    CAPTURE(text);
+    CHECK_THROWS_AS(Scheme(text), SchemeError);
+    CHECK_THROWS_WITH(Scheme(text), contains(cause));
+  }
+}
+
+TEST_CASE("Keys without meaning together are both named") {
+  using Case = std::pair<const char*, const char*>;
+  for (const auto& [text, keys] : {
+           Case{"nvfp4:round=stochastic,rule=4over6-mae",
+                "rule=4over6-mae has no meaning with round=stochastic"},
+           {"nvfp4:block=16x16,global=row", "global=row has no meaning with block=16x16"},
+           {"nvfp4:dialect=ggml,global=tensor", "global=tensor has no meaning with dialect=ggml"},
+           {"mxfp4:global_max=256", "global_max=256 has no meaning with global=none"},
+           {"nvfp4:global_max=500", "global_max=500 has no meaning with scale=e4m3"},
+           {"mxfp4:amax=3", "amax=3 has no meaning with global=none"},
+           {"fp16:block=16", "block=16 has no meaning with scale=none"},
+           {"bf16:scale=e8m0", "element=bf16 has no meaning with scale=e8m0"},
+           {"nvfp4:rht=32,signs=te", "signs=te has no meaning with rht=32"},
+           {"nvfp4:signs=none", "signs=none has no meaning with rht=off"},
+       }) {
+    CHECK_THROWS_WITH(Scheme(text), contains(keys));
+    CHECK_THROWS_WITH(expand_sweep(text), contains(keys));
+  }
+}
+
+TEST_CASE("A sweep expands as in the shell, without repeats") {
+  using Names = std::vector<std::string>;
+  CHECK(names(expand_sweep("{nvfp4,mxfp4}:block={16,32}")) ==
+        Names{"nvfp4", "nvfp4:block=32", "mxfp4:block=16", "mxfp4"});
+  CHECK(names(expand_sweep("nvfp4:{block={8,1x16,16},rht=4}")) ==
+        Names{"nvfp4:block=8", "nvfp4", "nvfp4:rht=4"});
+  CHECK(names(expand_sweep("fp8:seed={2..0}")) == Names{"fp8:seed=2", "fp8:seed=1", "fp8"});
+  CHECK(names(expand_sweep("fp8{,-e5m2}")) == Names{"fp8", "fp8-e5m2"});
+}
+
+TEST_CASE("A sweep skips what has no meaning, but not what is misspelt") {
+  const Sweep sweep = expand_sweep("nvfp4:global=row,block={16x16,8}");
+  CHECK(names(sweep) == std::vector<std::string>{"nvfp4:block=8,global=row"});
+  REQUIRE(sweep.skipped.size() == 1);
+  CHECK_THAT(sweep.skipped[0], contains("block=16x16"));
+  CHECK_THROWS_WITH(expand_sweep("nvfp4:rule={up,bset}"), contains("did you mean 'best'"));
+  CHECK_THROWS_WITH(expand_sweep("fp16:block={8,16}"), contains("none of the sweep's 2"));
+  CHECK_THROWS_WITH(expand_sweep("nvfp4:block={8,16"), contains("never closed"));
+  CHECK_THROWS_WITH(expand_sweep("nvfp4:block=8}"), contains("has no '{'"));
+}
+
+TEST_CASE("A sweep past the limit is refused with its count") {
+  CHECK(expand_sweep("fp8:seed={1..100},stream={1..100}").schemes.size() == 10000);
+  CHECK_THROWS_WITH(expand_sweep("fp8:seed={1..73},stream={1..137}"), contains("10001 schemes"));
+  CHECK_THROWS_WITH(expand_sweep("fp8:seed={1..1000000},stream={1..1000000}"),
+                    contains("1000000000000 schemes"));
+  CHECK_THROWS_WITH(expand_sweep(std::string(100000, '{')), contains("64 pairs"));
+}
+
+}  // namespace
+}  // namespace fp4lab::test
