@@ -9,8 +9,12 @@ target_link_libraries(fp4lab_bench_harness
   PRIVATE benchmark::benchmark hwy::hwy ${CMAKE_DL_LIBS})
 
 # A suite is one file that defines make_suite().
-foreach(suite quantize schemes)
+foreach(suite quantize schemes gemm)
   add_executable(bench_${suite} ${suite}.cpp)
   fp4lab_compile_options(bench_${suite})
   target_link_libraries(bench_${suite} PRIVATE fp4lab_bench_harness)
 endforeach()
+
+find_package(OpenBLAS REQUIRED CONFIG)
+target_include_directories(bench_gemm SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+target_link_libraries(bench_gemm PRIVATE ${OpenBLAS_LIBRARIES})

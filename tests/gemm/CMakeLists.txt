@@ -1,0 +1,2 @@
+fp4lab_add_tests(gemm CONFORMANCE
+  SOURCES conformance_test.cpp routes.cpp)

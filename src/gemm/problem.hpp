@@ -1,0 +1,43 @@
+// A product whose arguments have been checked, with every choice resolved.
+#pragma once
+
+#include <string>
+
+#include "fp4lab/gemm.hpp"
+#include "gemm/alpha.hpp"
+#include "gemm/instruction.hpp"
+#include "gemm/operand.hpp"
+
+namespace fp4lab::detail {
+
+/// How K is cut. A part is a whole number of runs, and a run of steps.
+struct Schedule {
+  Index part_depth = 0;  // of split-K
+  Index run_depth = 0;   // between promotions; 0 if there are none
+};
+
+struct Problem {
+  Operand a;
+  Operand b;
+  Accumulation accumulation;
+  std::string note;
+  Instruction instruction;
+  Schedule schedule;
+  Alpha alpha;
+  Epilogue epilogue;
+  DType output;
+
+  [[nodiscard]] Extent result() const { return {a.rows(), b.rows()}; }
+  [[nodiscard]] Index depth() const { return a.cols(); }
+  /// Whether each run's sum is multiplied by its block scales.
+  [[nodiscard]] bool scales_runs() const;
+};
+
+/// Throws InputError, naming both operands. They must outlive the problem.
+Problem make_problem(const QuantizedTensor& a, const QuantizedTensor& b,
+                     const GemmSettings& settings, const Epilogue& epilogue);
+
+/// Part of a row of `c` or of the bias.
+void read_addend(const TensorView& addend, Index row, Range cols, float* values);
+
+}  // namespace fp4lab::detail

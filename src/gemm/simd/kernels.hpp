@@ -1,0 +1,101 @@
+// The vector kernels, and the layouts that they read. Each advances a block of running sums over
+// a stretch of K. docs/gemm.md proves when they give the plain model's bits.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "numeric/fused_add.hpp"
+#include "tensor/index.hpp"
+
+namespace fp4lab::detail::simd {
+
+/// The kernels work on whole multiples of these, so operands and sums are padded to them.
+inline constexpr Index kRowMultiple = 12;
+inline constexpr Index kColMultiple = 16;
+/// The rows of b lie side by side in panels, so that a vector holds one k of several outputs.
+inline constexpr Index kPanelWidth = 8;
+
+struct Position {
+  Index row = 0;
+  Index col = 0;
+};
+
+struct SumBlock {
+  float* sums = nullptr;
+  Index pitch = 0;
+  Extent extent{};  // padded
+  Index depth = 0;  // a whole number of steps
+  /// Receives the outputs that a kernel could not prove. It leaves their sums as they were.
+  std::vector<Position>* unproven = nullptr;
+};
+
+/// Adds the outputs of one vector whose bit in `proven` is clear.
+[[gnu::noinline]] inline void note_unproven(const SumBlock& block, Position first, Index lanes, std::uint8_t proven) {
+  for (Index lane = 0; lane < lanes; ++lane) {
+    if (((proven >> lane) & 1) == 0) block.unproven->push_back({first.row, first.col + lane});
+  }
+}
+
+// FP32
+
+/// `a` is row-major with the pitch `block.depth`; `b` is in panels of kColMultiple.
+void add_fp32_products(const float* a, const float* b, const SumBlock& block);
+
+// Packed FP4, with elements doubled to whole numbers and scales halved to match
+
+/// Added to the elements of b, since the 8-bit multiplier wants one unsigned factor.
+inline constexpr int kElementOffset = 12;
+
+struct RowGroup {
+  std::int8_t elements[numeric::kGroupSize];
+  double scale;
+  std::int16_t correction[2];  // adds up to what the offset in b puts too much into a sum
+};
+
+struct PanelGroup {
+  std::uint8_t elements[numeric::kGroupSize / 4][kPanelWidth][4];
+  double scales[kPanelWidth];
+};
+
+/// For each row over this stretch of K: at least its length as a vector and at least 2^e of each
+/// scale in use, or NaN if a scale is; and a power of two that divides all its values.
+struct RowBounds {
+  const double* lengths;
+  const double* units;
+};
+
+struct GroupOperands {
+  const RowGroup* a;    // row by row
+  const PanelGroup* b;  // panel by panel
+  RowBounds a_bounds;
+  RowBounds b_bounds;
+  bool pairs_share_scales;  // as in MXFP4
+};
+
+void add_group_terms(const GroupOperands& operands, const SumBlock& block);
+
+// Products
+
+/// Exponents that, added to any other, mark a dead term and a term that the kernel cannot take.
+inline constexpr std::int16_t kDeadExponent = -2048;
+inline constexpr std::int16_t kUnfitExponent = 8192;
+
+/// Elements times their scales, and the exponents that they are aligned by. Those of a are
+/// row-major. Those of b are in panels, with the exponents of two values of k side by side.
+struct Factors {
+  const float* values;
+  const std::int16_t* exponents;
+};
+
+struct ProductOperands {
+  Factors a;
+  Factors b;
+  numeric::Adder adder;
+  Index step_depth;
+  bool lowered;  // the values of each step are then in the order of numeric::lowered_place
+};
+
+void add_product_terms(const ProductOperands& operands, const SumBlock& block);
+
+}  // namespace fp4lab::detail::simd

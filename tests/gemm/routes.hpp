@@ -1,0 +1,23 @@
+// The plain model and the fast kernels, called apart.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "fp4lab/gemm.hpp"
+
+namespace fp4lab::test {
+
+/// A matrix from its stored bytes, without tensor scales.
+QuantizedTensor from_bytes(std::string_view scheme, const Shape& shape,
+                           std::span<const std::uint8_t> codes,
+                           std::span<const std::uint8_t> scales = {});
+
+Product plain_gemm(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
+                   const Epilogue& epilogue = {});
+
+/// The share of the multiply-adds that the fast kernels leave to the plain model.
+double plain_share(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
+                   const Epilogue& epilogue = {});
+
+}  // namespace fp4lab::test
