@@ -25,6 +25,8 @@ Index stored_bits(const Plan& plan) {
 }  // namespace
 
 void saturate_overflows(const float* values, Index count, float* decoded) {
+  // Below half a step of the largest value, no difference can overflow.
+  if (simd::largest_bits(decoded, count) < numeric::to_bits(0x1p103F)) return;
   for (Index i = 0; i < count; ++i) {
     if (numeric::is_finite(decoded[i] - values[i])) continue;
     decoded[i] = numeric::with_sign_of(numeric::kFloatMax, values[i]);

@@ -155,8 +155,7 @@ class TileDecoder {
   }
 
   static bool is_below(const float* values, Index count, float limit) {
-    float unused[simd::kMostLanes];
-    return simd::run_maxima(values, 1, count, unused) <= numeric::to_bits(limit);
+    return simd::largest_bits(values, count) <= numeric::to_bits(limit);
   }
 
   const Plan& plan_;

@@ -50,6 +50,52 @@ std::uint32_t largest_stored_bits(const simd::Lines& lines, DType dtype, const J
   return largest;
 }
 
+/// Under `axis=col` the runs go down the tensor's columns. A maximum needs no particular order,
+/// so they can be transformed where they lie, without transposing.
+std::uint32_t largest_bits_transformed_down(const TensorView& tensor,
+                                            const numeric::Hadamard& transform, Index row_step,
+                                            const Job& job) {
+  const Extent piece = {transform.size, std::max(4096 / transform.size, 128)};
+  const Index across = ceil_div(tensor.cols(), piece.cols);
+  const Index pieces = ceil_div(tensor.rows(), piece.rows) * across;
+  const Index bytes = dtype_bytes(tensor.dtype());
+  const auto lines_of = [&](Index index) -> simd::Lines {
+    if (index == pieces) return {};
+    const Index row = index / across * piece.rows;
+    const Index col = index % across * piece.cols;
+    return {tensor.memory().data() + (tensor.offset() + row * row_step + col) * bytes,
+            std::min(piece.rows, tensor.rows() - row),
+            std::min(piece.cols, tensor.cols() - col) * bytes, row_step * bytes};
+  };
+  std::atomic<std::uint32_t> largest{0};
+  job.run(pieces, piece.size(), [&](Items& items) {
+    Scratch<float> scratch;
+    float* values = scratch.fit(piece.size());
+    for (Index index = items.take(); index >= 0; index = items.take()) {
+      const simd::Lines lines = lines_of(index);
+      const Extent padded = {piece.rows, round_up(lines.bytes / bytes, simd::kMostLanes)};
+      simd::widen(lines, tensor.dtype(), values, padded.cols);
+      std::fill(values + lines.count * padded.cols, values + padded.size(), 0.0F);
+      simd::hadamard_down(transform, values, padded, {lines_of(index + 1), bytes});
+      raise_to(largest, simd::largest_bits(values, padded.size()));
+    }
+  });
+  return largest;
+}
+
+/// The tensor's maximum by a shortcut, if one applies. NaN and infinity win.
+std::optional<std::uint32_t> largest_bits_directly(const TensorView& tensor, const Plan& plan,
+                                                   const Job& job) {
+  if (plan.transform.size > 0) {
+    const std::optional<Index> row_step = row_stride(tensor);
+    if (!plan.spec().transposed || !row_step || col_stride(tensor) != 1) return std::nullopt;
+    return largest_bits_transformed_down(tensor, plan.transform, *row_step, job);
+  }
+  const std::optional<simd::Lines> lines = memory_lines(tensor);
+  if (!lines || tensor.dtype() == DType::f64) return std::nullopt;
+  return largest_stored_bits(*lines, tensor.dtype(), job);
+}
+
 }  // namespace
 
 std::uint32_t TileMaxima::scan(const Tile& tile, const float* values) {
@@ -120,13 +166,9 @@ std::vector<float> find_maxima(const TensorView& tensor, const Plan& plan, Exten
 
 float find_tensor_amax(const TensorView& tensor, const Plan& plan, const Job& job) {
   if (tensor.size() == 0) return 0;
-  const std::optional<simd::Lines> lines = memory_lines(tensor);
-  if (!lines || plan.transform.size > 0 || tensor.dtype() == DType::f64) {
-    return find_maxima(tensor, plan, plan.stored, job).front();
-  }
-  const float amax = numeric::from_bits(largest_stored_bits(*lines, tensor.dtype(), job));
-  return numeric::is_finite(amax) ? amax
-                                  : find_maxima(tensor, plan, plan.stored, job.part(1, 1)).front();
+  const std::optional<std::uint32_t> bits = largest_bits_directly(tensor, plan, job);
+  if (bits && *bits < numeric::kExponentMask) return numeric::from_bits(*bits);
+  return find_maxima(tensor, plan, plan.stored, bits ? job.part(1, 1) : job).front();
 }
 
 }  // namespace fp4lab::detail

@@ -49,34 +49,27 @@ void TileLoader::read_lines(const Rect& source, float* out, Index pitch) const {
   }
 }
 
-void TileLoader::read_transposed(const Tile& tile, bool transforms, float* out) {
-  const Rect source = source_rect(tile.rect);
-  const Index lines = plan_.reoriented(source).cols;
-  const Index pitch = round_up(tile.rect.rows, simd::kMostLanes);
-  float* untransposed = untransposed_.fit(round_up(tile.pitch, simd::kMostLanes) * pitch);
-  read_lines(source, untransposed, pitch);
-  std::fill(untransposed + lines * pitch, untransposed + tile.pitch * pitch, 0.0F);
-  if (transforms)
-    simd::hadamard_down(plan_.transform, untransposed, {tile.pitch, pitch}, take_prefetcher());
-  simd::transpose(untransposed, pitch, {tile.pitch, tile.rect.rows}, out, tile.pitch);
-}
-
 void TileLoader::load(const Tile& tile, const Rect& next) {
-  non_finite_.clear();
-  prefetcher_ = {};
-  if (line_stride_ && next.rows > 0) prefetcher_ = {lines_of(source_rect(next)), value_bytes_};
-
+  const Rect source = source_rect(tile.rect);
+  const Index rows = tile.rect.rows;
   const bool transposes = plan_.spec().transposed != by_columns_;
-  const bool transforms_first = plan_.transform.size > 0 && transposes && !copies_originals_;
-  float* values =
-      values_.fit(round_up(tile.rect.rows, transposes ? simd::kMostLanes : 1) * tile.pitch);
-  if (transposes) {
-    read_transposed(tile, transforms_first, values);
+  float* values = values_.fit(round_up(rows, transposes ? simd::kMostLanes : 1) * tile.pitch);
+  if (!transposes) {
+    read_lines(source, values, tile.pitch);
   } else {
-    read_lines(source_rect(tile.rect), values, tile.pitch);
+    const Index lines = plan_.reoriented(source).cols;
+    const Index line_pitch = round_up(rows, simd::kMostLanes);
+    float* untransposed = untransposed_.fit(round_up(tile.pitch, simd::kMostLanes) * line_pitch);
+    read_lines(source, untransposed, line_pitch);
+    std::fill(untransposed + lines * line_pitch, untransposed + tile.pitch * line_pitch, 0.0F);
+    simd::transpose(untransposed, line_pitch, {tile.pitch, rows}, values, tile.pitch);
   }
   std::fill(values + tile.size(), values + round_up(tile.size(), simd::kBatch), 0.0F);
-  if (plan_.transform.size > 0 && !transforms_first) {
+  non_finite_.clear();
+
+  prefetcher_ = {};
+  if (line_stride_ && next.rows > 0) prefetcher_ = {lines_of(source_rect(next)), value_bytes_};
+  if (plan_.transform.size > 0) {
     if (copies_originals_) std::copy_n(values, tile.size(), originals_.fit(tile.size()));
     simd::hadamard_forward(plan_.transform, values, tile.size(), take_prefetcher());
   }

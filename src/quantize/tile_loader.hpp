@@ -46,7 +46,6 @@ class TileLoader {
   [[nodiscard]] Rect source_rect(const Rect& rect) const;
   [[nodiscard]] simd::Lines lines_of(const Rect& source) const;
   void read_lines(const Rect& source, float* out, Index pitch) const;
-  void read_transposed(const Tile& tile, bool transforms, float* out);
 
   const TensorView& tensor_;
   const Plan& plan_;

@@ -35,7 +35,7 @@ const float* TileQuantizer::gather(const std::vector<float>& table, Scratch<floa
 
 const float* TileQuantizer::find_block_amax() {
   if (survey_.tiling.has_whole_blocks()) return maxima_.find(tile_, loader_);
-  if (simd::run_maxima(loader_.values(), 1, tile_.size(), amax_.fit(1)) >= numeric::kExponentMask) {
+  if (simd::largest_bits(loader_.values(), tile_.size()) >= numeric::kExponentMask) {
     loader_.remove_non_finite(tile_);
   }
   return gather(survey_.block_amax, amax_);

@@ -68,8 +68,10 @@ void check_large_cases(std::uint64_t first_seed, std::uint64_t count) {
     const Scheme scheme = expand_sweep(text).schemes.front();
 
     const Shape& shape = shapes[random() % shapes.size()];
-    std::int64_t size = 1;
-    for (const std::int64_t extent : shape) size *= extent;
+    // The scalar quantizer transforms a run anew for each block that meets it.
+    const detail::Plan plan = detail::make_plan(scheme, shape, DType::f32);
+    if (plan.stored.size() * (1 + plan.transform.size / plan.block.cols) > 1'000'000) continue;
+    const std::int64_t size = plan.values.size();
     std::vector<float> values = uneven_values(size, seed);
     if (random() % 4 == 0) {
       values[random() % size] = std::nanf("");
@@ -89,12 +91,12 @@ TEST_CASE("Every path gives the same bits for random schemes, shapes and strides
 }
 
 TEST_CASE("Every path gives the same bits for tensors of many tiles") {
-  check_large_cases(0, 80);
+  check_large_cases(0, 100);
 }
 
 TEST_CASE("Every path gives the same bits in many more cases", "[.long]") {
   check_random_cases(1000, 30000);
-  check_large_cases(80, 2000);
+  check_large_cases(100, 2000);
 }
 
 TEST_CASE("Every path reads backward, repeated and unaligned memory alike") {

@@ -146,6 +146,9 @@ void mix_rows(const numeric::Hadamard& transform, float* HWY_RESTRICT values, Ex
   const bool rounds = last && transform.rounds_to_bf16;
   const Lane gain = splat(last ? numeric::hadamard_gain(transform.size) : 1);
   const Index step = stride * extent.cols;
+  // Every pass takes its share of the prefetching.
+  const int passes = (numeric::top_bit(transform.size) + 1) / 2;
+  int until_prefetch = passes;
   for (Index group = 0; group < extent.rows / kRows; ++group) {
     const Index row = (group & -stride) * kRows + (group & (stride - 1));
     const auto place = static_cast<int>(row & (transform.size - 1));
@@ -153,7 +156,10 @@ void mix_rows(const numeric::Hadamard& transform, float* HWY_RESTRICT values, Ex
     Lane signs[kRows];
     for (Index v = 0; v < kRows; ++v) signs[v] = floats(splat_bits(minus >> v << 31));
     for (float *at = values + row * extent.cols, *end = at + extent.cols; at < end; at += kLanes) {
-      if (stride == 1) next.step();
+      if (--until_prefetch == 0) {
+        next.step();
+        until_prefetch = passes;
+      }
       Lane rows[kRows];
       for (Index v = 0; v < kRows; ++v) rows[v] = hn::Xor(load(at + v * step), signs[v]);
       mix_vectors<kRows, kRows>(rows);

@@ -87,6 +87,10 @@ void hadamard_down(const numeric::Hadamard& transform, float* values, Extent ext
 
 /// The maxima of exactly `count` adjacent runs of `width` values. Returns the largest one's bits.
 std::uint32_t run_maxima(const float* values, Index count, Index width, float* out);
+inline std::uint32_t largest_bits(const float* values, Index count) {
+  float unused[kMostLanes];
+  return run_maxima(values, 1, count, unused);
+}
 /// The maximum of each of `extent.cols` columns.
 void column_maxima(const float* values, Extent extent, float* out);
 /// Exactly `count` values, each `times` over.
