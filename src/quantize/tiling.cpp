@@ -44,30 +44,25 @@ Tiling::Tiling(const Plan& plan, Extent block, bool wants_whole_blocks)
   // A tile starts on a whole Hadamard run, a whole Philox run, and a whole byte of codes.
   const Index run = numeric::is_stochastic(plan.arithmetic.rounding) ? numeric::kRandomRun : 2;
   const Index base_unit = std::max<Index>(run, plan.transform.size);
-  const Index wide_unit = std::max(base_unit, simd::kMostLanes);
-  if (block_.cols >= area_.cols) block_.cols = round_up(block_.cols, wide_unit);
-
-  const Index least_rows = std::min(down_first_ ? kLeastTransposedRows : 1, area_.rows);
+  const Index vector_unit = std::max(base_unit, simd::kMostLanes);
+  if (block_.cols >= area_.cols) block_.cols = round_up(block_.cols, vector_unit);
   const Index block_unit = std::lcm(block_.cols, base_unit);
-  const auto cols_for = [&](Index rows, Index unit) {
-    const Index wanted = std::max(kTileValues / rows, kLeastTileCols);
-    return std::min(std::max(round_down(wanted, unit), unit),
-                    round_up(std::max<Index>(area_.cols, 1), unit));
-  };
-  Index rows = round_up(std::max<Index>(least_rows, 1), block_.rows);
-  whole_blocks_ = wants_whole_blocks && block_unit <= kMostTileValues / rows;
-  if (whole_blocks_) {
-    col_unit_ = block_unit;
-    tile_.cols = std::min(cols_for(rows, col_unit_), round_down(kMostTileValues / rows, col_unit_));
-    tile_.rows = std::max(round_down(kTileValues / tile_.cols, block_.rows), rows);
-  } else {
-    rows = std::max<Index>(least_rows, 1);
-    // Short blocks still line up with the tiles, so that their factors can be spread in vectors.
-    col_unit_ =
-        block_unit <= kTileValues / rows || block_unit <= kLeastTileCols ? block_unit : wide_unit;
-    tile_.cols = cols_for(rows, col_unit_);
-    tile_.rows = std::max(kTileValues / tile_.cols, rows);
-  }
+
+  const Index least_rows = std::clamp<Index>(area_.rows, 1, down_first_ ? kLeastTransposedRows : 1);
+  const Index most_rows = round_down(kMostTileValues / block_unit, block_.rows);
+  Index rows = round_up(least_rows, block_.rows);
+  // Blocks that span tiles need a table of their maxima, which small ones would make huge.
+  if (block_.size() < kTileValues && most_rows > 0) rows = std::min(rows, most_rows);
+  whole_blocks_ = wants_whole_blocks && rows <= most_rows;
+  if (!whole_blocks_) rows = least_rows;
+
+  // Short blocks line up with the tiles anyway, so that their factors can be spread in vectors.
+  Index cols = std::max(kTileValues / rows, std::min(kLeastTileCols, kMostTileValues / rows));
+  col_unit_ = whole_blocks_ || block_unit <= cols ? block_unit : vector_unit;
+  cols = std::min(round_down(cols, col_unit_), round_up(area_.cols, col_unit_));
+  tile_.cols = std::max(cols, col_unit_);
+  tile_.rows =
+      std::max(round_down(kTileValues / tile_.cols, whole_blocks_ ? block_.rows : 1), rows);
   strip_rows_ = tile_.rows;
   count_ = {ceil_div(area_.rows, tile_.rows), ceil_div(area_.cols, tile_.cols)};
 }

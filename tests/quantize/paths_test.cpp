@@ -5,6 +5,7 @@
 #include "fp4lab/analyze.hpp"
 #include "fp4lab/quantize.hpp"
 #include "quantize/reference.hpp"
+#include "quantize/tiling.hpp"
 #include "support/catch.hpp"
 #include "support/draws.hpp"
 #include "support/same_bits.hpp"
@@ -97,6 +98,17 @@ TEST_CASE("Every path gives the same bits for tensors of many tiles") {
 TEST_CASE("Every path gives the same bits in many more cases", "[.long]") {
   check_random_cases(1000, 30000);
   check_large_cases(100, 2000);
+}
+
+TEST_CASE("Small blocks never need a table of the whole tensor's maxima") {
+  for (const Scheme& scheme :
+       expand_sweep("nvfp4:block={1,9,255,3x9,16x16,33x7},rht={off,256},axis={row,col}").schemes) {
+    CAPTURE(scheme.name());
+    const auto tiling =
+        detail::Tiling::for_blocks(detail::make_plan(scheme, {1 << 20, 1 << 20}, DType::bf16));
+    CHECK(tiling.has_whole_blocks());
+    CHECK(tiling.tile_values() <= 1 << 16);
+  }
 }
 
 TEST_CASE("Every path reads backward, repeated and unaligned memory alike") {
