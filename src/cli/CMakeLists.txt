@@ -6,16 +6,23 @@ add_executable(fp4lab_cli
   explain.cpp
   flags.cpp
   formats.cpp
+  gemm.cpp
+  gemm_flags.cpp
+  gemm_inputs.cpp
   groups.cpp
   help.cpp
   inputs.cpp
   inspect.cpp
+  layer.cpp
   main.cpp
   name_filter.cpp
   outputs.cpp
   parser.cpp
+  plan.cpp
   progress.cpp
   quantize.cpp
+  recipes.cpp
+  recording.cpp
   rewrite.cpp
   schemes.cpp
   selection.cpp

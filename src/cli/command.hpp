@@ -39,7 +39,10 @@ struct Arguments {
   [[nodiscard]] const std::vector<std::string>& all(const Flag& flag) const {
     return values.at(flag.name);
   }
-  [[nodiscard]] bool has(const Flag& flag) const { return !all(flag).empty(); }
+  /// False also for a flag that the command does not take.
+  [[nodiscard]] bool has(const Flag& flag) const {
+    return values.contains(flag.name) && !all(flag).empty();
+  }
   [[nodiscard]] std::optional<std::string> one(const Flag& flag) const {
     return has(flag) ? std::optional(all(flag).front()) : std::nullopt;
   }
@@ -60,5 +63,8 @@ Command dequantize_command();
 Command inspect_command();
 Command formats_command();
 Command explain_command();
+Command gemm_command();
+Command layer_command();
+Command plan_command();
 
 }  // namespace fp4lab::cli

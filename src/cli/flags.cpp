@@ -1,12 +1,15 @@
 #include "cli/flags.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
 
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
+#include "scheme/suggest.hpp"
+#include "scheme/values.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -50,6 +53,16 @@ std::optional<std::int64_t> integer_value(const Arguments& arguments, const Flag
 int thread_count(const Arguments& arguments) {
   constexpr int kMostThreads = 1024;
   return static_cast<int>(integer_value(arguments, kThreads, 0, kMostThreads).value_or(0));
+}
+
+std::optional<std::size_t> choice_value(const Arguments& arguments, const Flag& flag,
+                                        std::initializer_list<std::string_view> choices) {
+  const std::optional<std::string> text = arguments.one(flag);
+  if (!text) return std::nullopt;
+  const auto* found = std::ranges::find(choices, detail::normalized(*text));
+  if (found != choices.end()) return found - choices.begin();
+  throw InputError(fmt::format("{}: '{}' is not one of {}{}", flag.name, *text,
+                               fmt::join(choices, ", "), detail::suggestion(*text, choices)));
 }
 
 std::optional<ScaleLayout> scale_layout(const Arguments& arguments) {

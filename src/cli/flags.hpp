@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -45,6 +46,9 @@ std::optional<std::vector<std::int64_t>> parse_integers(std::string_view text);
 std::optional<std::int64_t> integer_value(const Arguments& arguments, const Flag& flag,
                                           std::int64_t lowest, std::int64_t highest);
 int thread_count(const Arguments& arguments);
+/// The place of the flag's value among `choices`, in any letter case.
+std::optional<std::size_t> choice_value(const Arguments& arguments, const Flag& flag,
+                                        std::initializer_list<std::string_view> choices);
 std::optional<ScaleLayout> scale_layout(const Arguments& arguments);
 
 }  // namespace fp4lab::cli

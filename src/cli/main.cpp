@@ -28,9 +28,10 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {analyze_command(),    quantize_command(),
-                                         dequantize_command(), inspect_command(),
-                                         formats_command(),    explain_command()};
+  const std::vector<Command> commands = {
+      analyze_command(), quantize_command(), dequantize_command(),
+      inspect_command(), formats_command(),  explain_command(),
+      gemm_command(),    layer_command(),    plan_command()};
   if (words.empty()) {
     std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;

@@ -31,12 +31,11 @@ fs::path identity(const std::string& name) {
 void check_destinations(const Arguments& arguments, std::span<const fs::path> named_inputs) {
   std::vector<fs::path> inputs(named_inputs.begin(), named_inputs.end());
   for (const Flag& list : {kGroups, kValidRows}) {  // these may name files too
-    if (arguments.values.contains(list.name) && arguments.has(list))
-      inputs.emplace_back(*arguments.one(list));
+    if (arguments.has(list)) inputs.emplace_back(*arguments.one(list));
   }
   std::map<fs::path, std::string_view> taken;
   for (const Flag& flag : {kOutput, kJson, kCsv}) {
-    if (!arguments.values.contains(flag.name) || !arguments.has(flag)) continue;
+    if (!arguments.has(flag)) continue;
     const std::string name = *arguments.one(flag);
     if (flag.name == kOutput.name && is_standard_output(name)) {
       throw InputError("--output must be a file: safetensors cannot be written as a stream");

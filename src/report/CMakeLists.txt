@@ -6,8 +6,12 @@ target_sources(fp4lab PRIVATE
   conversion.cpp
   detail.cpp
   explanation.cpp
+  layers_records.cpp
+  layers_text.cpp
   measures.cpp
   numbers.cpp
+  plan.cpp
+  products.cpp
   ranking.cpp
   records.cpp
   table.cpp

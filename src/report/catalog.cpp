@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "recipe/presets.hpp"
 #include "report/numbers.hpp"
 #include "scheme/catalog.hpp"
 
@@ -55,6 +56,15 @@ std::uint32_t code_count(const numeric::Format& format, int widest) {
   return numeric::total_bits(format) <= widest ? 1U << numeric::total_bits(format) : 0;
 }
 
+Definitions operand_schemes(const Recipe& recipe) {
+  Definitions lines;
+  for (std::size_t i = 0; i < detail::kOperandCount; ++i) {
+    const auto operand = static_cast<Operand>(i);
+    lines.emplace_back(detail::operand_name(operand), recipe.scheme(operand).name());
+  }
+  return lines;
+}
+
 }  // namespace
 
 Records catalog_records() {
@@ -73,6 +83,7 @@ Records catalog_records() {
   add("preset", summaries(detail::presets()));
   add("key", pairs(detail::key_help()));
   add("dialect", summaries(numeric::kDialects));
+  add("recipe", summaries(detail::recipe_presets()));
   return records_of(std::move(results));
 }
 
@@ -81,7 +92,9 @@ std::string catalog_text(const Page& page) {
          render(format_table(detail::named_formats()), page) + "\nPresets\n" +
          render(summaries(detail::presets()), page) + "\nKeys, as in nvfp4:block=32,rht=16\n" +
          render(pairs(detail::key_help()), page) + "\nDialects\n" +
-         render(summaries(numeric::kDialects), page);
+         render(summaries(numeric::kDialects), page) + '\n' +
+         paragraph("Recipes, for --recipe; changed as in te_nvfp4:wgrad.rht=32,dgrad=bf16", page) +
+         render(summaries(detail::recipe_presets()), page);
 }
 
 Records format_records(const numeric::Format& format) {
@@ -129,6 +142,25 @@ std::string scheme_text(std::span<const Scheme> schemes, const Page& page) {
   for (const Scheme& scheme : schemes) {
     text += (text.empty() ? "" : "\n") + paragraph(scheme.name(), page) +
             render(pairs(detail::resolved_keys(scheme.spec())), page);
+  }
+  return text;
+}
+
+Records recipe_records(std::span<const Recipe> recipes) {
+  std::vector<io::JsonObject> results;
+  for (const Recipe& recipe : recipes) {
+    for (const auto& [operand, scheme] : operand_schemes(recipe)) {
+      results.push_back({{"recipe", recipe.name()}, {"operand", operand}, {"scheme", scheme}});
+    }
+  }
+  return records_of(std::move(results));
+}
+
+std::string recipe_text(std::span<const Recipe> recipes, const Page& page) {
+  std::string text;
+  for (const Recipe& recipe : recipes) {
+    text += (text.empty() ? "" : "\n") + paragraph(recipe.name(), page) +
+            render(operand_schemes(recipe), page);
   }
   return text;
 }

@@ -1,9 +1,10 @@
-// What the formats, presets, keys and dialects are.
+// What the formats, presets, keys, dialects and recipes are.
 #pragma once
 
 #include <span>
 #include <string>
 
+#include "fp4lab/recipe.hpp"
 #include "fp4lab/scheme.hpp"
 #include "numeric/format.hpp"
 #include "report/records.hpp"
@@ -21,5 +22,9 @@ std::string format_text(const numeric::Format& format, const Page& page);
 /// One result a scheme and key.
 Records scheme_records(std::span<const Scheme> schemes);
 std::string scheme_text(std::span<const Scheme> schemes, const Page& page);
+
+/// One result a recipe and operand.
+Records recipe_records(std::span<const Recipe> recipes);
+std::string recipe_text(std::span<const Recipe> recipes, const Page& page);
 
 }  // namespace fp4lab::report

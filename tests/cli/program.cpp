@@ -18,6 +18,12 @@ Outcome run(const Folder& folder, const std::string& script) {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, scratch.read("out"), scratch.read("err")};
 }
 
+std::string refusal(const Folder& folder, const std::string& script) {
+  const Outcome outcome = run(folder, script);
+  if (outcome.status == 2) return outcome.err;
+  throw std::runtime_error(fmt::format("{} ended with status {}", script, outcome.status));
+}
+
 const io::Json& at(const io::Json& object, const std::string& key) {
   for (const auto& [name, value] : std::get<io::JsonObject>(object.value)) {
     if (name == key) return value;

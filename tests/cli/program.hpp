@@ -18,6 +18,9 @@ struct Outcome {
 /// Runs a bash script in `folder`, with the binary on its PATH as `fp4lab`.
 Outcome run(const Folder& folder, const std::string& script);
 
+/// The message of a script that must end with status 2. Throws if it does not.
+std::string refusal(const Folder& folder, const std::string& script);
+
 /// Throws if the member is missing.
 const io::Json& at(const io::Json& object, const std::string& key);
 double number(const io::Json& object, const std::string& key);

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fp4lab/layer.hpp"
+#include "fp4lab/recipe.hpp"
+
+namespace fp4lab {
+
+/// A linear layer, or the like layers of all the experts of a block.
+struct LinearLayer {
+  std::string name{};
+  std::int64_t inputs = 0;
+  std::int64_t outputs = 0;
+  std::int64_t stored = 1;     ///< How many such matrices there are...
+  std::int64_t active = 1;     ///< ...and how many of them a token passes through.
+  bool selected = true;        ///< Whether the recipe may be applied to it.
+  double damage = kUndefined;  ///< Larger is worse.
+};
+
+/// The matrix products of a model. Work is counted in forward multiply-adds per token.
+struct ModelShape {
+  std::vector<LinearLayer> layers{};  ///< From the input to the output.
+  /// These stay in BF16 under every recipe, and in the FP8 baseline too.
+  double head_work = 0;       ///< The output head, and the routers of experts.
+  double attention_work = 0;  ///< The two causal attention products.
+  /// What had to be assumed or left out, a sentence each.
+  std::vector<std::string> assumptions{};
+};
+
+/// Sizes a decoder from a Hugging Face config.json. A `sequence` of 0 leaves out the attention
+/// products. Throws InputError, naming the file and what cannot be sized.
+[[nodiscard]] ModelShape read_model_config(const std::filesystem::path& path,
+                                           std::int64_t sequence = 0);
+
+/// Whether a name is one that models give to the layers of an MLP or of its experts.
+[[nodiscard]] bool is_mlp_layer(std::string_view name);
+
+enum class DamageMeasure {
+  products,  ///< The mean of the next three, or of those that the layer has.
+  y,         ///< The squared error of that product, over its sum of squares.
+  dx,
+  dw,
+  loss,  ///< `LayerError::loss_variance`
+};
+
+/// Infinite if an output is not finite, and 0 without error. Undefined if it needs a missing dy.
+[[nodiscard]] double layer_damage(const LayerError& error, DamageMeasure measure);
+
+/// Dense peak rates in PFLOP/s.
+struct Gpu {
+  std::string_view name{};
+  double fp4 = 0;
+  double fp8 = 0;
+  double bf16 = 0;
+};
+
+inline constexpr Gpu kGb200 = {"GB200", 10, 5, 2.5};
+inline constexpr Gpu kGb300 = {"GB300", 15, 5, 2.5};
+
+enum class Precision { recipe, fp8, bf16 };
+
+struct PlanSettings {
+  /// The share of the linear layers' work that may be kept in BF16, from 0 to 1.
+  double budget = 0.15;
+  Precision unselected = Precision::fp8;
+};
+
+struct PlannedLayer {
+  LinearLayer layer{};
+  double share = 0;  ///< Of the linear layers' work.
+  Precision precision = Precision::recipe;
+};
+
+/// Bytes with every linear layer in BF16, with every one in FP8, and under the plan.
+struct Footprint {
+  double bf16 = 0;
+  double fp8 = 0;
+  double planned = 0;
+};
+
+struct PrecisionPlan {
+  Recipe recipe;
+  /// The selected layers, worst first, and then the others.
+  std::vector<PlannedLayer> layers{};
+  double kept_share = 0;  ///< Of the linear layers' work, that of the selected ones kept in BF16.
+
+  /// The work of the whole model at each of the tensor cores' rates, as a mean over the three
+  /// products. A product runs at the rate of its wider operand.
+  double fp4_work = 0;
+  double fp8_work = 0;
+  double bf16_work = 0;
+  double fixed_work = 0;  ///< The part of `bf16_work` that the FP8 baseline does in BF16 too.
+
+  Footprint weights{};  ///< One copy of the linear layers' weights, as Fprop reads them.
+  Footprint inputs{};   ///< Per token, each layer's x as it is saved for Wgrad.
+};
+
+/// Goes down the layers by damage and keeps each that still fits the budget. If no layer has a
+/// damage, it keeps the last ones. Throws InputError for a budget or a size that is impossible.
+[[nodiscard]] PrecisionPlan plan_precision(const ModelShape& model, const Recipe& recipe,
+                                           const PlanSettings& settings = {});
+
+/// The speed-up over linear layers in FP8, if every product ran at its peak rate and nothing else
+/// took any time. Undefined for a model without work.
+[[nodiscard]] double speedup_ceiling(const PrecisionPlan& plan, const Gpu& gpu);
+
+}  // namespace fp4lab

@@ -1,0 +1,20 @@
+// The outputs of a product against their double-precision reference.
+#pragma once
+
+#include <span>
+
+#include "fp4lab/analyze.hpp"
+#include "fp4lab/gemm.hpp"
+#include "gemm/reference_product.hpp"
+
+namespace fp4lab::detail {
+
+/// A pair with a value that is not finite is counted and left out.
+ErrorStats output_error(std::span<const float> values, std::span<const double> reference);
+ErrorStats output_error(std::span<const double> values, std::span<const double> reference);
+
+/// Against a * transpose(b) + c + bias. `product` must have come from these operands.
+ErrorStats gemm_error(const Product& product, ReferenceOperand a, ReferenceOperand b,
+                      const Epilogue& epilogue, const Options& options);
+
+}  // namespace fp4lab::detail

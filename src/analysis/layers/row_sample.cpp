@@ -1,0 +1,38 @@
+#include "analysis/layers/row_sample.hpp"
+
+#include "numeric/philox.hpp"
+#include "tensor/access.hpp"
+
+namespace fp4lab::detail {
+
+std::vector<Index> sample_runs(Index rows, Index wanted, const Draw& draw) {
+  if (wanted >= rows || round_up(wanted, kRowRun) >= rows) return {};
+  const Index whole_runs = rows / kRowRun;
+  const Index needed = ceil_div(wanted, kRowRun);
+  // Selection sampling. It leaves out `draw.layer`, so that all layers see the same tokens.
+  constexpr std::uint64_t kStreamOfNoOperand = 7;
+  std::vector<Index> runs;
+  for (Index run = 0; std::ssize(runs) < needed; ++run) {
+    const auto [words] = numeric::philox(draw.seed, run, kStreamOfNoOperand);
+    const std::uint64_t random = std::uint64_t{words[1]} << 32 | words[0];
+    if (random % (whole_runs - run) < needed - runs.size()) runs.push_back(run);
+  }
+  return runs;
+}
+
+RowSample::RowSample(const TensorView& tensor, const std::vector<Index>& runs)
+    : dtype_(tensor.dtype()), shape_{std::ssize(runs) * kRowRun, tensor.cols()} {
+  const Index size = dtype_bytes(dtype_);
+  const Index stride = col_stride(tensor);
+  bytes_.resize(shape_[0] * shape_[1] * size);
+  if (bytes_.empty()) return;
+  std::byte* out = bytes_.data();
+  for (Index row = 0; row < shape_[0]; ++row) {
+    const Index start = row_offset(tensor, runs[row / kRowRun] * kRowRun + row % kRowRun);
+    for (Index col = 0; col < shape_[1]; ++col, out += size) {
+      std::memcpy(out, tensor.memory().data() + (start + col * stride) * size, size);
+    }
+  }
+}
+
+}  // namespace fp4lab::detail

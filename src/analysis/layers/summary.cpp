@@ -1,0 +1,98 @@
+#include "analysis/layers/summary.hpp"
+
+#include <cmath>
+#include <functional>
+
+namespace fp4lab::detail {
+namespace {
+
+/// Infinite only if every figure that is defined is, as when no layer has any error.
+template <class Items, class Figure>
+double finite_mean(const Items& items, const Figure& figure) {
+  double sum = 0;
+  double count = 0;
+  double otherwise = kUndefined;
+  for (const auto& item : items) {
+    const double value = std::invoke(figure, item);
+    if (std::isinf(value)) otherwise = value;
+    if (!std::isfinite(value)) continue;
+    sum += value;
+    ++count;
+  }
+  return count > 0 ? sum / count : otherwise;
+}
+
+using Products = std::vector<const ProductError*>;
+
+Products products_of(std::span<const LayerError> layers, std::size_t index) {
+  Products products;
+  for (const LayerError& layer : layers) {
+    if (const ProductError* product = product_of(layer, index)) products.push_back(product);
+  }
+  return products;
+}
+
+std::vector<double> mean_by_draw(const Products& products) {
+  std::vector<double> means(products.empty() ? 0 : products.front()->sqnr_db_by_draw.size());
+  for (std::size_t draw = 0; draw < means.size(); ++draw) {
+    means[draw] = finite_mean(products, [draw](auto* one) { return one->sqnr_db_by_draw[draw]; });
+  }
+  return means;
+}
+
+void add_gain(ProductSummary& summary, const Products& products, const Products& baseline) {
+  Products ours;
+  Products theirs;
+  for (std::size_t i = 0; i < products.size(); ++i) {
+    const Interval gain =
+        paired_interval(products[i]->sqnr_db_by_draw, baseline[i]->sqnr_db_by_draw);
+    if (std::isnan(gain.mean)) continue;
+    ours.push_back(products[i]);
+    theirs.push_back(baseline[i]);
+    summary.layers_better += gain.low > 0 ? 1 : 0;
+    summary.layers_worse += gain.high < 0 ? 1 : 0;
+  }
+  summary.gain_db = paired_interval(mean_by_draw(ours), mean_by_draw(theirs));
+}
+
+ProductSummary summarize_product(const Products& products, const Products& baseline) {
+  const auto source = [&](double ErrorSources::*share) {
+    return finite_mean(products, [share](auto* one) { return one->sources.*share; });
+  };
+  ProductSummary summary = {
+      .layers = std::ssize(products),
+      .sqnr_db = finite_mean(products, [](auto* one) { return one->stats.sqnr_db(); }),
+      .shrink = finite_mean(products, [](auto* one) { return one->stats.shrink(); }),
+      .systematic_share = finite_mean(products, &ProductError::systematic_share),
+      .sources = {source(&ErrorSources::left), source(&ErrorSources::right),
+                  source(&ErrorSources::accumulation), source(&ErrorSources::interaction)}};
+  add_gain(summary, products, baseline);
+  return summary;
+}
+
+}  // namespace
+
+const ProductError* product_of(const LayerError& layer, std::size_t index) {
+  if (index == 0) return &layer.y;
+  const std::optional<ProductError>& product = index == 1 ? layer.dx : layer.dw;
+  return product ? &*product : nullptr;
+}
+
+RecipeSummary summarize(std::span<const LayerError> layers, std::span<const LayerError> baseline) {
+  RecipeSummary summary;
+  for (std::size_t i = 0; i < summary.products.size(); ++i) {
+    summary.products[i] = summarize_product(products_of(layers, i), products_of(baseline, i));
+  }
+  summary.weight_mismatch = finite_mean(layers, &LayerError::weight_mismatch);
+  for (const LayerError& layer : layers) {
+    const double ratio = layer.gradient_to_noise;
+    if (std::isnan(ratio)) continue;
+    summary.layers_below_critical += ratio < kCriticalGradientToNoise ? 1 : 0;
+    if (ratio >= summary.lowest_gradient_to_noise) continue;
+    summary.lowest_gradient_to_noise = ratio;
+    summary.rows_of_lowest = layer.rows;
+  }
+  return summary;
+}
+
+}  // namespace fp4lab::detail

@@ -1,0 +1,73 @@
+#include "cli/flags.hpp"
+#include "cli/gemm_flags.hpp"
+#include "cli/inputs.hpp"
+#include "cli/outputs.hpp"
+#include "cli/recipes.hpp"
+#include "cli/recording.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+constexpr Flag kRecorded = {
+    "PATH", "", "A file or folder with LAYER.x, LAYER.w and perhaps LAYER.dy", Occurs::required};
+constexpr Flag kRecipes = recipe_flag(
+    "A recipe or a sweep; may be repeated, and later ones are compared with the first. By default "
+    "te_nvfp4, mxfp4 and fp8");
+constexpr Flag kSchemes = scheme_flag(
+    "In place of a recipe, the scheme of every operand, or a sweep. The next three may be sweeps "
+    "too, and alone they leave the other operands in BF16",
+    Occurs::repeated);
+constexpr Flag kLayers = {kTensors.name, "GLOB",
+                          "Only the layers whose names match; may be repeated", Occurs::repeated};
+constexpr Flag kExperts = {kGroups.name, "GROUPS",
+                           "Which rows of x and dy each expert of a w [groups, N, K] took: "
+                           "'stacked', row offsets, or the entry or file that holds them"};
+constexpr Flag kDetail = {"--detail", "",
+                          "Also show each layer's bias, sources of error and intervals"};
+
+void drop_unselected(Recording& recording, const Arguments& arguments) {
+  std::vector<std::string> names;
+  for (const RecordedLayer& layer : recording.layers) names.push_back(layer.outline.name);
+  const std::vector<bool> selected = selected_by_name(names, arguments);
+  std::vector<RecordedLayer> kept;
+  for (std::size_t i = 0; i < selected.size(); ++i) {
+    if (selected[i]) kept.push_back(recording.layers[i]);
+  }
+  recording.layers = std::move(kept);
+}
+
+int run(const Arguments& arguments) {
+  std::vector<Recipe> recipes = chosen_recipes(arguments);
+  if (recipes.empty()) recipes = {"te_nvfp4", "mxfp4", "fp8"};
+  const LayerSettings settings = layer_settings(arguments);
+  const int threads = thread_count(arguments);
+  const Inputs inputs = open_whole(arguments.operands.front());
+  Outputs outputs(arguments, inputs.files);
+  Recording recording = find_layers(inputs.checkpoints.front(), arguments);
+  drop_unselected(recording, arguments);
+
+  const report::LayerAnalysis analysis =
+      analyze_recording(recording, std::move(recipes), settings, threads);
+  outputs.write(
+      [&] { return report::layer_records(analysis); },
+      [&](const auto& page) { return report::layer_text(analysis, arguments.has(kDetail), page); });
+  return kSuccess;
+}
+
+}  // namespace
+
+Command layer_command() {
+  return {
+      "layer",
+      "Measure the error of recorded layers' y, dx and dW under training recipes",
+      kRecorded,
+      {kRecipes, kSchemes, kXScheme, kWScheme, kDyScheme, kLayers, kRows, kSeeds, kSeed, kDetail,
+       kAccumulate, kSplitK, kPromoteEvery, kOutputType, kExperts, kValidRows, kJson, kCsv,
+       kThreads},
+      {"layer run.safetensors", "layer run.safetensors --recipe te_nvfp4_no_rht te_nvfp4 --seeds 8",
+       "layer run.safetensors --recipe te_nvfp4 te_nvfp4:w.block=16 --detail",
+       "layer run.safetensors -s nvfp4 --w-scheme 'nvfp4:block={16,16x16}'"},
+      run};
+}
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "fp4lab/quantized.hpp"
+
+namespace fp4lab::detail {
+
+/// The groups of a tensor that was quantized whole, as a kernel's dump holds them. They share its
+/// tensor scale. Throws InputError if the groups do not fit, or would cut through a block.
+std::vector<QuantizedTensor> split_quantized(QuantizedTensor tensor, const Groups& groups);
+
+}  // namespace fp4lab::detail

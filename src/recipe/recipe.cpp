@@ -1,0 +1,149 @@
+// Reading a recipe string.
+#include "fp4lab/recipe.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "recipe/canonical.hpp"
+#include "recipe/products.hpp"
+#include "recipe/scheme_draft.hpp"
+#include "scheme/conflicts.hpp"
+#include "scheme/values.hpp"
+
+namespace fp4lab {
+namespace {
+
+using detail::kOperandCount;
+using detail::RecipePreset;
+using detail::SchemeConflict;
+using detail::SchemeDraft;
+using detail::Target;
+using Text = std::string_view;
+using Drafts = std::array<SchemeDraft, kOperandCount>;
+
+template <class Item>
+const Item& named(Text what, Text name, std::span<const Item> items) {
+  std::vector<Text> names;
+  for (const Item& item : items) names.push_back(item.name);
+  return items[detail::choose(what, name, names)];
+}
+
+template <class Item>
+bool has_name(std::span<const Item> items, Text name) {
+  return std::ranges::find(items, name, &Item::name) != items.end();
+}
+
+/// Takes the preset from the front of the text, if it has one.
+const RecipePreset& take_preset(Text& text) {
+  const Text name = text.substr(0, text.find(':'));
+  if (name.find('=') != Text::npos)
+    return named("", detail::kPlainRecipe, detail::recipe_presets());
+  if (has_name(detail::presets(), name) && !has_name(detail::recipe_presets(), name)) {
+    throw SchemeError(fmt::format(
+        "'{}' is a scheme; 'all={}' applies it to every operand, and 'te_nvfp4' is NVIDIA's recipe",
+        name, detail::shortened(text)));
+  }
+  text.remove_prefix(std::min(name.size() + 1, text.size()));
+  return named("preset", name, detail::recipe_presets());
+}
+
+std::pair<Text, Text> split_assignment(Text item) {
+  const std::size_t equals = item.find('=');
+  if (equals == Text::npos) {
+    throw SchemeError(
+        fmt::format("expected a change such as wgrad.rht=off or backward=bf16, not '{}'",
+                    detail::shortened(item)));
+  }
+  return {item.substr(0, equals), item.substr(equals + 1)};
+}
+
+void set_key(Drafts& drafts, const Target& target, Text key, Text value) {
+  if (named("key", key, detail::keys()).name == "axis") {
+    throw SchemeError(
+        "each product sets the axis itself; block=16x1 gives blocks across the summed dimension");
+  }
+  for (std::size_t i = 0; i < kOperandCount; ++i) {
+    if (target.covers(i)) drafts[i].set(key, value);
+  }
+}
+
+/// `open` is the target of a key that names none. Returns that for the next change.
+const Target* apply_change(Drafts& drafts, Text item, const Target* open) {
+  const auto [left, right] = split_assignment(item);
+  if (has_name(detail::keys(), left)) {
+    if (open == nullptr) {
+      throw SchemeError(fmt::format("'{0}' needs its operands, as in all.{0} or wgrad.{0}", left));
+    }
+    set_key(drafts, *open, left, right);
+    return open;
+  }
+  const std::size_t dot = left.rfind('.');
+  if (dot != Text::npos && !has_name(detail::targets(), left)) {
+    const Text last = left.substr(dot + 1);
+    if (has_name(detail::targets(), last)) named("operand", left, detail::targets());
+    set_key(drafts, named("operand", left.substr(0, dot), detail::targets()), last, right);
+    return nullptr;
+  }
+  const Target& target = named("operand", left, detail::targets());
+  const std::size_t colon = right.find(':');
+  for (std::size_t i = 0; i < kOperandCount; ++i) {
+    if (target.covers(i)) drafts[i] = {std::string(right.substr(0, colon))};
+  }
+  if (colon == Text::npos) return nullptr;
+  const auto [key, value] = split_assignment(right.substr(colon + 1));
+  set_key(drafts, target, key, value);
+  return &target;
+}
+
+/// Keeps the kind of the error, since a sweep skips a conflict and refuses a misspelling.
+template <class Work>
+void with_prefix(const std::string& prefix, const Work& work) {
+  try {
+    work();
+  } catch (const SchemeConflict& conflict) {
+    throw SchemeConflict(prefix + ": " + conflict.what());
+  } catch (const SchemeError& error) {
+    throw SchemeError(prefix + ": " + error.what());
+  }
+}
+
+void require_transforms_to_cancel(const Recipe& recipe) {
+  for (const detail::LayerProduct& product : detail::kProducts) {
+    const detail::SchemeSpec& left = recipe.scheme(product.left).spec();
+    const detail::SchemeSpec& right = recipe.scheme(product.right).spec();
+    if (left.rht == right.rht && (left.rht == 0 || left.signs == right.signs)) continue;
+    throw SchemeConflict(fmt::format(
+        "a Hadamard transform cancels only if both operands have the same one, but {} is {} and "
+        "{} is {}",
+        detail::operand_name(product.left), left.name, detail::operand_name(product.right),
+        right.name));
+  }
+}
+
+}  // namespace
+
+Recipe::Recipe(std::string_view text) {
+  const std::string plain = detail::normalized(text);
+  with_prefix(fmt::format("recipe '{}'", detail::shortened(plain)), [&] {
+    if (plain.find_first_of("{}") != Text::npos) {
+      throw SchemeError("braces make a sweep, and a single recipe is needed here");
+    }
+    Text changes = plain;
+    const RecipePreset& preset = take_preset(changes);
+    Drafts drafts;
+    std::ranges::transform(preset.schemes, drafts.begin(), detail::draft_of);
+    const Target* open = &detail::targets().front();
+    for (const Text item : detail::comma_separated(changes)) {
+      open = apply_change(drafts, item, open);
+    }
+    for (std::size_t i = 0; i < kOperandCount; ++i) {
+      with_prefix(std::string(detail::operand_name(static_cast<Operand>(i))),
+                  [&] { schemes_.push_back(drafts[i].parsed()); });
+    }
+    require_transforms_to_cancel(*this);
+    name_ = detail::canonical_recipe_name(preset, schemes_);
+  });
+}
+
+}  // namespace fp4lab

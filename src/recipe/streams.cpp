@@ -1,0 +1,42 @@
+// The random stream of each operand, layer and step.
+#include "fp4lab/recipe.hpp"
+#include "numeric/philox.hpp"
+#include "recipe/products.hpp"
+#include "recipe/scheme_draft.hpp"
+#include "scheme/spec.hpp"
+
+namespace fp4lab {
+namespace {
+
+constexpr int kOperandBits = 3;
+
+std::uint64_t joined(std::uint32_t low, std::uint32_t high) {
+  return std::uint64_t{high} << 32 | low;
+}
+
+}  // namespace
+
+std::uint64_t layer_number(std::string_view name) {
+  std::uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a
+  for (const char letter : name)
+    hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3U;
+  return hash;
+}
+
+Scheme operand_scheme(const Recipe& recipe, Operand operand, const Draw& draw) {
+  const Scheme& scheme = recipe.scheme(operand);
+  const bool random = numeric::is_stochastic(scheme.spec().rounding);
+  if (!random && !detail::is_transposed(operand)) return scheme;
+  detail::SchemeDraft draft = detail::draft_of(scheme.name());
+  if (detail::is_transposed(operand)) draft.set("axis", "col");
+  if (random) {
+    // Philox permutes its counter, so under one seed no two streams of a run can be the same.
+    const std::uint64_t place = draw.layer << kOperandBits | static_cast<std::uint64_t>(operand);
+    const auto [words] = numeric::philox(draw.seed, draw.step, place);
+    draft.set("seed", std::to_string(scheme.spec().seed ^ joined(words[0], words[1])));
+    draft.set("stream", std::to_string(scheme.spec().stream ^ joined(words[2], words[3])));
+  }
+  return draft.parsed();
+}
+
+}  // namespace fp4lab

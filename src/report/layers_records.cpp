@@ -1,0 +1,113 @@
+#include <cmath>
+
+#include "analysis/layers/summary.hpp"
+#include "report/layers.hpp"
+#include "report/products.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+using io::Json;
+using io::JsonObject;
+
+JsonObject sources_record(const ErrorSources& sources, const ProductNames& names) {
+  return {{std::string(names.left), sources.left},
+          {std::string(names.right), sources.right},
+          {"accumulation", sources.accumulation},
+          {"interaction", sources.interaction}};
+}
+
+JsonObject interval_record(const Interval& interval) {
+  return {{"mean", interval.mean}, {"low", interval.low}, {"high", interval.high}};
+}
+
+/// A missing product has the same keys, all null, so that CSV has the same columns in each row.
+JsonObject product_record(const ProductError* found, const ProductError* baseline,
+                          const ProductNames& names) {
+  const ProductError none;
+  const ProductError& product = found != nullptr ? *found : none;
+  const auto if_found = [found](const Json& value) { return found != nullptr ? value : Json(); };
+  const std::vector<double>& draws = product.sqnr_db_by_draw;
+  JsonObject record = output_error_record(product.stats);
+  record.insert(record.end(),
+                {{"systematic_share", product.systematic_share},
+                 {"sources", sources_record(product.sources, names)},
+                 {"gain_db", interval_record(found != nullptr
+                                                 ? paired_interval(draws, baseline->sqnr_db_by_draw)
+                                                 : Interval{})},
+                 {"sqnr_db_by_seed", io::JsonArray(draws.begin(), draws.end())},
+                 {"non_finite", if_found(product.stats.non_finite)},
+                 {"accumulate", if_found(accumulation_name(product.accumulation))}});
+  return record;
+}
+
+JsonObject layer_record(const LayerAnalysis& analysis, std::size_t layer, std::size_t recipe) {
+  const LayerOutline& outline = analysis.layers[layer];
+  const LayerError& error = analysis.errors[recipe][layer];
+  const double ratio = error.gradient_to_noise;
+  JsonObject record = {
+      {"source", analysis.source},
+      {"layer", outline.name},
+      {"recipe", analysis.recipes[recipe].name()},
+      {"rows", error.rows},
+      {"recorded_rows", outline.rows},
+      {"inputs", outline.inputs},
+      {"outputs", outline.outputs},
+      {"weight_mismatch", error.weight_mismatch},
+      {"gradient_to_noise", ratio},
+      {"below_threshold", std::isnan(ratio) ? Json() : Json(ratio < kCriticalGradientToNoise)},
+      {"loss_variance", error.loss_variance}};
+  for (std::size_t i = 0; i < kProductNames.size(); ++i) {
+    record.emplace_back(
+        kProductNames[i].key,
+        product_record(detail::product_of(error, i),
+                       detail::product_of(analysis.errors.front()[layer], i), kProductNames[i]));
+  }
+  return record;
+}
+
+JsonObject summary_record(const LayerAnalysis& analysis, std::size_t recipe) {
+  const detail::RecipeSummary summary =
+      detail::summarize(analysis.errors[recipe], analysis.errors.front());
+  JsonObject record = {{"recipe", analysis.recipes[recipe].name()},
+                       {"weight_mismatch", summary.weight_mismatch},
+                       {"lowest_gradient_to_noise", summary.lowest_gradient_to_noise},
+                       {"rows_of_lowest", summary.rows_of_lowest},
+                       {"layers_below_threshold", summary.layers_below_critical}};
+  for (std::size_t i = 0; i < kProductNames.size(); ++i) {
+    const detail::ProductSummary& product = summary.products[i];
+    record.emplace_back(kProductNames[i].key,
+                        JsonObject{{"layers", product.layers},
+                                   {"sqnr_db", product.sqnr_db},
+                                   {"shrink", product.shrink},
+                                   {"systematic_share", product.systematic_share},
+                                   {"sources", sources_record(product.sources, kProductNames[i])},
+                                   {"gain_db", interval_record(product.gain_db)},
+                                   {"layers_better", product.layers_better},
+                                   {"layers_worse", product.layers_worse}});
+  }
+  return record;
+}
+
+}  // namespace
+
+Records layer_records(const LayerAnalysis& analysis) {
+  const std::size_t recipes = analysis.recipes.size();
+  io::JsonArray summaries;
+  for (std::size_t i = 0; i < recipes; ++i) summaries.emplace_back(summary_record(analysis, i));
+  const PassSettings& pass = analysis.settings.pass;
+  return {analysis.layers.size() * recipes,
+          [&analysis, recipes](std::size_t i) {
+            return layer_record(analysis, i / recipes, i % recipes);
+          },
+          {{"summary", std::move(summaries)},
+           {"baseline", analysis.recipes.front().name()},
+           {"seed", static_cast<std::int64_t>(pass.draw.seed)},
+           {"seeds", analysis.settings.draws},
+           {"split_k", pass.gemm.split_k},
+           {"promote_every", pass.gemm.promote_every},
+           {"output_type", dtype_name(pass.gemm.output)},
+           {"threshold", kCriticalGradientToNoise}}};
+}
+
+}  // namespace fp4lab::report

@@ -1,0 +1,208 @@
+#include "report/plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "report/numbers.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+constexpr std::array kGpus = {kGb200, kGb300};
+
+bool is_kept(const PlannedLayer& planned) {
+  return planned.layer.selected && planned.precision == Precision::bf16;
+}
+
+std::string precision_name(Precision precision, const Recipe& recipe) {
+  if (precision == Precision::recipe) return recipe.name();
+  return precision == Precision::fp8 ? "fp8" : "bf16";
+}
+
+double total_work(const PrecisionPlan& plan) {
+  return plan.fp4_work + plan.fp8_work + plan.bf16_work;
+}
+
+io::JsonObject footprint_record(const Footprint& bytes) {
+  return {{"bf16", bytes.bf16}, {"fp8", bytes.fp8}, {"planned", bytes.planned}};
+}
+
+std::string damage_caption(DamageMeasure measure) {
+  constexpr std::array<std::string_view, 5> kCaptions = {
+      "the mean relative squared error of their products", "the relative squared error of y",
+      "the relative squared error of dx", "the relative squared error of dW",
+      "the variance that Fprop adds to the loss"};
+  return std::string(kCaptions.at(static_cast<std::size_t>(measure)));
+}
+
+std::string ranking_text(const PrecisionPlan& plan, DamageMeasure measure, const Page& page) {
+  Table table = {Keys::names,
+                 {{"layer", Align::left}, {"shape"}, {"damage"}, {"work"}, {"", Align::left}}};
+  for (const PlannedLayer& planned : plan.layers) {
+    const LinearLayer& layer = planned.layer;
+    if (!layer.selected) continue;
+    table.rows.push_back({layer.name, fmt::format("{}x{}", layer.outputs, layer.inputs),
+                          scientific(layer.damage), percent(planned.share),
+                          is_kept(planned) ? "keep in BF16" : ""});
+  }
+  return paragraph(fmt::format("Layers under {}, worst first by {}", plan.recipe.name(),
+                               damage_caption(measure)),
+                   page) +
+         render(std::move(table), page) + '\n';
+}
+
+/// A config's layers are alike in every block, so each kind gets one row.
+std::string kinds_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
+  const auto kind_of = [](const LinearLayer& layer) {
+    return layer.name.substr(layer.name.find('.', layer.name.find('.') + 1) + 1);
+  };
+  Table table = {
+      Keys::whole,
+      {{"layer", Align::left}, {"shape"}, {"blocks"}, {"work"}, {"recipe"}, {"FP8"}, {"BF16"}}};
+  for (const LinearLayer& layer : context.model.layers) {
+    const std::string kind = kind_of(layer);
+    if (std::ranges::any_of(table.rows, [&](const Row& row) { return row[0] == kind; })) continue;
+    std::array<std::int64_t, 3> counts = {};
+    double share = 0;
+    for (const PlannedLayer& planned : plan.layers) {
+      if (kind_of(planned.layer) != kind) continue;
+      ++counts.at(static_cast<std::size_t>(planned.precision));
+      share += planned.share;
+    }
+    const std::string experts =
+        layer.stored > 1 ? fmt::format("{}/{} of ", layer.active, layer.stored) : "";
+    Row row = {kind, fmt::format("{}{}x{}", experts, layer.outputs, layer.inputs),
+               std::to_string(counts[0] + counts[1] + counts[2]), percent(share)};
+    for (const std::int64_t count : counts) row.push_back(std::to_string(count));
+    table.rows.push_back(std::move(row));
+  }
+  return paragraph(
+             fmt::format("Linear layers, and how many run in {}, FP8 and BF16", plan.recipe.name()),
+             page) +
+         render(std::move(table), page) + '\n';
+}
+
+std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
+  const std::int64_t kept = std::ranges::count_if(plan.layers, is_kept);
+  const std::string budget = percent(context.settings.budget);
+  if (kept == 0) {
+    const PlannedLayer& first = plan.layers.front();
+    if (context.settings.budget == 0) return "With a budget of 0%, no layer is kept in BF16.";
+    if (first.layer.damage == 0) return "No layer is damaged, so none is kept in BF16.";
+    return fmt::format(
+        "No layer is kept in BF16: the first choice takes {} of the work, and --budget is {}.",
+        percent(first.share), budget);
+  }
+  const std::string share = fmt::format("{} of the linear layers' work, within a budget of {}",
+                                        percent(plan.kept_share), budget);
+  if (context.measure) return fmt::format("Keep {} in BF16: {}.", counted(kept, "layer"), share);
+  return fmt::format(
+      "Keep the last {} in BF16, from {} on: {}. A config shows no damage, so this follows "
+      "NVIDIA's advice to keep the end of the model.",
+      counted(kept, "selected layer"), plan.layers[kept - 1].layer.name, share);
+}
+
+std::string unselected_text(const PrecisionPlan& plan, const PlanContext& context) {
+  const std::int64_t count = std::ranges::count_if(
+      plan.layers, [](const PlannedLayer& planned) { return !planned.layer.selected; });
+  if (count == 0) return "";
+  return fmt::format(" Outside the selection, {} will run in {}.", counted(count, "layer"),
+                     context.settings.unselected == Precision::fp8 ? "FP8" : "BF16");
+}
+
+std::string memory_text(const PrecisionPlan& plan, const Page& page) {
+  constexpr double kMostBytes = 9e18;
+  Table table = {
+      Keys::whole,
+      {{"memory", Align::left}, {"BF16"}, {"FP8"}, {"plan"}, {"saved vs BF16"}, {"vs FP8"}}};
+  for (const auto& [name, bytes] : {std::pair("weights, one copy", plan.weights),
+                                    std::pair("x kept for Wgrad, a token", plan.inputs)}) {
+    Row& row = table.rows.emplace_back(Row{name});
+    for (const double size : {bytes.bf16, bytes.fp8, bytes.planned}) {
+      row.push_back(byte_size(std::llround(std::min(size, kMostBytes))));
+    }
+    for (const double other : {bytes.bf16, bytes.fp8}) {
+      row.push_back(percent(1 - bytes.planned / other));
+    }
+  }
+  return render(std::move(table), page);
+}
+
+std::string ceiling_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
+  const double total = total_work(plan);
+  const std::string counted_work =
+      !context.measure && context.sequence > 0
+          ? fmt::format("It counts the linear layers, the head, and attention over {} tokens",
+                        with_commas(context.sequence))
+      : !context.measure ? "It counts the linear layers and the head (--sequence adds attention)"
+                         : "It counts the recorded layers alone";
+  const auto ceiling_on = [&plan](const Gpu& gpu) {
+    const double ceiling = speedup_ceiling(plan, gpu);
+    return fmt::format("{}{} on {}", fixed(ceiling), std::isnan(ceiling) ? "" : "x", gpu.name);
+  };
+  return paragraph(fmt::format("Ceiling on the speed-up over FP8: {}, {}", ceiling_on(kGb200),
+                               ceiling_on(kGb300)),
+                   page) +
+         paragraph(fmt::format("{}: {} of the multiply-adds in FP4, {} in FP8 and {} in BF16, all "
+                               "at peak rates, with no time for anything else.",
+                               counted_work, percent(plan.fp4_work / total),
+                               percent(plan.fp8_work / total), percent(plan.bf16_work / total)),
+                   page);
+}
+
+}  // namespace
+
+Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
+  std::vector<io::JsonObject> results;
+  io::JsonArray kept;
+  for (const PlannedLayer& planned : plan.layers) {
+    const LinearLayer& layer = planned.layer;
+    if (is_kept(planned)) kept.emplace_back(layer.name);
+    results.push_back({{"source", context.source},
+                       {"layer", layer.name},
+                       {"rank", layer.selected ? io::Json(std::ssize(results) + 1) : io::Json()},
+                       {"inputs", layer.inputs},
+                       {"outputs", layer.outputs},
+                       {"stored", layer.stored},
+                       {"active", layer.active},
+                       {"share", planned.share},
+                       {"damage", layer.damage},
+                       {"selected", layer.selected},
+                       {"kept", is_kept(planned)},
+                       {"recipe", precision_name(planned.precision, plan.recipe)}});
+  }
+  io::JsonObject ceilings;
+  for (const Gpu& gpu : kGpus) ceilings.emplace_back(gpu.name, speedup_ceiling(plan, gpu));
+  const std::vector<std::string>& assumptions = context.model.assumptions;
+  return records_of(
+      std::move(results),
+      {{"recipe", plan.recipe.name()},
+       {"damage", context.measure ? io::Json(context.measure_name) : io::Json()},
+       {"budget", context.settings.budget},
+       {"kept_share", plan.kept_share},
+       {"keep_in_bf16", std::move(kept)},
+       {"sequence", context.sequence},
+       {"multiply_adds_per_token", io::JsonObject{{"fp4", plan.fp4_work},
+                                                  {"fp8", plan.fp8_work},
+                                                  {"bf16", plan.bf16_work},
+                                                  {"head", context.model.head_work},
+                                                  {"attention", context.model.attention_work}}},
+       {"weight_bytes", footprint_record(plan.weights)},
+       {"input_bytes_per_token", footprint_record(plan.inputs)},
+       {"speedup_ceiling", std::move(ceilings)},
+       {"assumptions", io::JsonArray(assumptions.begin(), assumptions.end())}});
+}
+
+std::string plan_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
+  std::string text = context.measure ? ranking_text(plan, *context.measure, page)
+                                     : kinds_text(plan, context, page);
+  for (const std::string& assumption : context.model.assumptions)
+    text += paragraph(assumption, page);
+  return text + paragraph(choice_text(plan, context) + unselected_text(plan, context), page) +
+         '\n' + memory_text(plan, page) + '\n' + ceiling_text(plan, context, page);
+}
+
+}  // namespace fp4lab::report

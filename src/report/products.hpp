@@ -1,0 +1,40 @@
+// What `gemm` computed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fp4lab/analyze.hpp"
+#include "fp4lab/gemm.hpp"
+#include "report/records.hpp"
+#include "report/table.hpp"
+
+namespace fp4lab::report {
+
+struct ProductResult {
+  std::string name;
+  Shape shape;
+  std::int64_t terms = 0;  // of each sum
+  Scheme a_scheme;
+  Scheme b_scheme;
+  Accumulation accumulation = Accumulation::blackwell;
+  std::string note{};
+  std::int64_t non_finite = 0;
+  std::optional<ErrorStats> error{};  // only if the file has both operands as floats
+};
+
+struct Products {
+  std::string source;
+  std::optional<std::string> output;
+  GemmSettings settings;
+  std::vector<ProductResult> results{};  // one a group; never empty
+};
+
+/// The measures that apply to the outputs of a product.
+io::JsonObject output_error_record(const ErrorStats& stats);
+
+Records product_records(const Products& products);
+std::string product_text(const Products& products, const Page& page);
+
+}  // namespace fp4lab::report
