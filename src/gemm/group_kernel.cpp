@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "gemm/kernel.hpp"
+#include "tensor/access.hpp"
 
 namespace fp4lab::detail {
 namespace {
@@ -53,6 +54,17 @@ struct Line {
       scales.fill(0);
     }
   }
+
+  [[nodiscard]] simd::GroupAlignment alignment(Index group, const numeric::Format& format) const {
+    // The order of the bits does not matter, as long as both operands have the same.
+    const auto word = read_unaligned<std::uint64_t>(&codes[group * kGroupBytes]);
+    const std::uint64_t spread = (word | word >> 1 | word >> 2) & 0x1111111111111111U;
+    const std::uint64_t non_zeros = spread | spread >> 15 | spread >> 30 | spread >> 45;
+    const int exponent =
+        std::max(static_cast<int>(numeric::to_bits(scales[group]) >> 23) - 127, format.min_exponent);
+    return {static_cast<std::uint16_t>(scales[group] == 0 ? 0 : non_zeros),
+            static_cast<std::int16_t>(exponent + simd::kExponentOffset)};
+  }
 };
 
 struct Bounds {
@@ -89,7 +101,7 @@ struct Bounds {
 
 class GroupKernel final : public Kernel {
  public:
-  explicit GroupKernel(const Problem& problem) : problem_(problem) {}
+  explicit GroupKernel(const Problem& problem) : problem_(problem), scale_format_(problem.instruction.scale_format) {}
 
   [[nodiscard]] Index best_depth() const override { return kDepth; }
 
@@ -112,8 +124,9 @@ class GroupKernel final : public Kernel {
         out.scale = 0.5 * line.scales[group];
         out.correction[0] = static_cast<std::int16_t>(-kElementOffset * (sums >> 16));
         out.correction[1] = 0;
+        out.alignment = line.alignment(group, scale_format_);
       }
-      a_bounds_.measure(row, line, groups, problem_.instruction.scale_format);
+      a_bounds_.measure(row, line, groups, scale_format_);
     }
   }
 
@@ -130,13 +143,14 @@ class GroupKernel final : public Kernel {
         std::int32_t sums = 0;
         for (Index i = 0; i < kGroupBytes; ++i) {
           const CodePair& pair = kCodePairs[line.codes[group * kGroupBytes + i]];
-          std::memcpy(&out.elements[i / 2][lane][i % 2 * 2], pair.offset_elements.data(), 2);
+          std::memcpy(&out.elements[i / 2][4 * lane + i % 2 * 2], pair.offset_elements.data(), 2);
           sums += pair.sums;
         }
         line.sums[group] = sums;
         out.scales[lane] = 0.5 * line.scales[group];
+        out.alignments[lane] = line.alignment(group, scale_format_);
       }
-      b_bounds_.measure(row, line, groups, problem_.instruction.scale_format);
+      b_bounds_.measure(row, line, groups, scale_format_);
     }
   }
 
@@ -149,6 +163,7 @@ class GroupKernel final : public Kernel {
 
  private:
   const Problem& problem_;
+  numeric::Format scale_format_;
   Buffer<simd::RowGroup> a_;
   Buffer<simd::PanelGroup> b_;
   Bounds a_bounds_;

@@ -1,6 +1,7 @@
 // Packing for the kernel whose terms are single products.
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "gemm/kernel.hpp"
 #include "gemm/plain_steps.hpp"
@@ -14,7 +15,7 @@ constexpr Index kDepth = 256;
 constexpr Index kLeastStep = 16;
 
 int exponent_field(float value) {
-  return static_cast<int>((numeric::to_bits(value) & numeric::kExponentMask) >> 23);
+  return static_cast<int>((std::bit_cast<std::uint32_t>(value) & numeric::kExponentMask) >> 23);
 }
 
 void lower(Index step_depth, float* elements) {
@@ -31,13 +32,13 @@ void make_factors(float scale, int min_exponent, Index count, float* values,
   for (Index k = 0; k < count; ++k) {
     const float value = values[k] * scale;
     const int own = std::max(exponent_field(values[k]) - 127, min_exponent) + scale_exponent;
-    const bool dead = (numeric::to_bits(values[k]) & numeric::kMagnitudeMask) == 0;
-    int exponent = own < -126 ? simd::kUnfitExponent : own;
-    exponent = dead ? simd::kDeadExponent : exponent;
-    exponent = exponent_field(value) == 255 ? simd::kUnfitExponent : exponent;
-    const std::uint32_t kept = exponent == simd::kUnfitExponent ? 0 : ~0U;
-    values[k] = numeric::from_bits(numeric::to_bits(value) & kept);
-    exponents[k] = static_cast<std::int16_t>(exponent);
+    // Masks in place of branches let the compiler vectorise this.
+    const int dead = -static_cast<int>(values[k] == 0);
+    const int unfit = -static_cast<int>(exponent_field(value) == 255) |
+                      (-static_cast<int>(own < -126) & ~dead);
+    const int exponent = (own & ~dead) | (simd::kDeadExponent & dead);
+    values[k] = std::bit_cast<float>(std::bit_cast<int>(value) & ~unfit);
+    exponents[k] = static_cast<std::int16_t>((exponent & ~unfit) | (simd::kUnfitExponent & unfit));
   }
 }
 

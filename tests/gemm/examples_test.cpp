@@ -100,6 +100,11 @@ TEST_CASE("a group of FP4 is aligned by its scales, even if it cancels") {
   const QuantizedTensor tiny = groups_of("nvfp4", {0xA2}, {0x81, 0, 0, 0});
   const QuantizedTensor ones = groups_of("nvfp4", {0x22}, {0x38, 0, 0, 0});
   CHECK_THAT(misses(0x1p-41F, tiny, ones, {blackwell}, 0x1.8p-41F), is_none());
+
+  const std::vector<std::uint8_t> minus_ones(4, 0x0A);
+  CHECK_THAT(misses(0, groups_of("nvfp4", minus_ones, {0, 0, 0, 0}),
+                    groups_of("nvfp4", {2, 2, 2, 2}, {1, 1, 1, 1}), {blackwell}, -0.0F),
+             is_none());
 }
 
 TEST_CASE("Hopper's FP8 keeps 13 bits, and promotion and split-K win them back") {

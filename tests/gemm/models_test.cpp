@@ -204,7 +204,7 @@ void check_kernels(int first_seed, int seeds) {
 }
 
 TEST_CASE("the fast kernels equal the plain model on hostile operands") {
-  check_kernels(0, 60);
+  check_kernels(0, 100);
 }
 
 TEST_CASE("the fast kernels equal the plain model on many more", "[.][long]") {
@@ -233,6 +233,8 @@ TEST_CASE("ordinary operands never need the plain model") {
   std::vector<float> values = normal_values(24 * 1024, 3);
   for (float& value : values) value = value * value * value;
   std::fill_n(values.begin(), 1500, 0.0F);
+  // Outlier channels, which make the alignment cut terms.
+  for (std::size_t i = 12 * 1024; i < values.size(); i += 256) values[i] *= 0x1p20F;
   for (const char* scheme : {"nvfp4", "mxfp4", "mxfp8", "fp8-e5m2", "bf16"}) {
     CAPTURE(scheme);
     const QuantizedTensor a = quantize(TensorView(values, {24, 1024}), scheme);

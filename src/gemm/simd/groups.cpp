@@ -1,5 +1,6 @@
 // Packed FP4: each group's dot product in 8-bit integers, a step's sum in doubles, and a mask for
-// the final cut. That leaves out the alignment, so it holds only where alignment cuts nothing.
+// the final cut. Aligning the terms would double the time, so it is left out where it provably
+// cuts nothing.
 #include "quantize/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,73 +15,163 @@ namespace {
 
 constexpr Index kRows = 4;
 constexpr Index kGroupsPerStep = 4;
-constexpr double kGrain = 1.0 / (std::int64_t{1} << numeric::kGroupAdder.fraction_bits);
+constexpr numeric::Adder kAdder = numeric::kGroupAdder;
+constexpr double kGrain = 1.0 / (std::int64_t{1} << kAdder.fraction_bits);
 
 // No running sum and no term's 2^e exceeds `bound`, so no step aligns more coarsely than `grain`.
 // If c and every term are multiples of that, so is every running sum, and no step cuts a term.
 // The limits keep each sum a normal FP32 value. Every comparison fails on NaN.
-HWY_INLINE std::uint8_t cuts_nothing(Wide c, Wide lengths, Wide units) {
+HWY_INLINE WideCondition cuts_nothing(Wide c, Wide lengths, Wide units) {
   const Wide bound = hn::Abs(c) + lengths;
   const Wide grain = hn::Max(hn::And(bound, fraction_mask(0)) * hn::Set(kWide, kGrain),
                              hn::Set(kWide, 0x1p-126));
   const Wide rounder = grain * hn::Set(kWide, 0x1.8p52);
   const auto in_range = hn::And(bound < hn::Set(kWide, 0x1p128), grain <= units);
-  return mask_bits(kWide, hn::And(in_range, (c + rounder) - rounder == c));
+  return hn::And(in_range, (c + rounder) - rounder == c);
 }
 
-HWY_INLINE std::uint8_t prove(const GroupOperands& operands, Position at, WideLane c) {
-  const Wide length = hn::Set(kWide, operands.a_bounds.lengths[at.row]);
-  const Wide unit = hn::Set(kWide, operands.a_bounds.units[at.row]);
+HWY_INLINE bool needs_no_alignment(const GroupOperands& operands, const SumBlock& block,
+                                   Position at) {
   const WideLane lengths = load_wide(operands.b_bounds.lengths + at.col);
   const WideLane units = load_wide(operands.b_bounds.units + at.col);
-  return static_cast<std::uint8_t>(
-      cuts_nothing(c.lower, length * lengths.lower, unit * units.lower) |
-      cuts_nothing(c.upper, length * lengths.upper, unit * units.upper) << (kLanes / 2));
+  for (Index row = at.row; row < at.row + kRows; ++row) {
+    const WideLane c = widen(load(sums_at(block, {row, at.col})));
+    const Wide length = hn::Set(kWide, operands.a_bounds.lengths[row]);
+    const Wide unit = hn::Set(kWide, operands.a_bounds.units[row]);
+    const auto both = hn::And(cuts_nothing(c.lower, length * lengths.lower, unit * units.lower),
+                              cuts_nothing(c.upper, length * lengths.upper, unit * units.upper));
+    if (!hn::AllTrue(kWide, both)) return false;
+  }
+  return true;
 }
 
-/// Adds kGroups groups that share their scales. Each product and each sum is exact.
+HWY_INLINE Lane without_negative_zero(Lane value) {
+  return value + splat(0);
+}
+
+/// The groups of kRows rows and one vector of columns.
+struct Strip {
+  const RowGroup* a;
+  const PanelGroup* b;
+  Index groups;
+  Index lane;
+
+  [[nodiscard]] HWY_INLINE const RowGroup& of_a(Index row, Index group) const {
+    return a[row * groups + group];
+  }
+};
+
+/// The sum of kGroups groups' products, before the scales.
 template <Index kGroups>
-HWY_INLINE void add_groups(const RowGroup* a, const PanelGroup* b, Index lane, WideLane& sum) {
+HWY_INLINE WideLane dot(const Strip& strip, Index row, Index first) {
   Shorts pairs = hn::Zero(kI16);
-  FP4LAB_UNROLLED for (Index group = 0; group < kGroups; ++group) {
-    pairs = pairs + splat_word(a[group].correction);
+  FP4LAB_UNROLLED for (Index group = first; group < first + kGroups; ++group) {
+    const RowGroup& a = strip.of_a(row, group);
+    pairs = pairs + splat_word(a.correction);
     FP4LAB_UNROLLED for (Index word = 0; word < numeric::kGroupSize / 4; ++word) {
-      const std::uint8_t* columns = &b[group].elements[word][0][0] + 4 * lane;
-      pairs = pairs + multiply_byte_pairs(load_bytes(kI16, columns),
-                                          splat_word(&a[group].elements[4 * word]));
+      const std::uint8_t* columns = &strip.b[group].elements[word][4 * strip.lane];
+      pairs = pairs + multiply_byte_pairs(load_bytes(kI16, columns), splat_word(&a.elements[4 * word]));
     }
   }
-  const WideLane dot = widen(add_halves(pairs));
-  const Wide a_scale = hn::Set(kWide, a->scale);
-  const WideLane b_scales = load_wide(b->scales + lane);
-  sum.lower = hn::MulAdd(dot.lower, a_scale * b_scales.lower, sum.lower);
-  sum.upper = hn::MulAdd(dot.upper, a_scale * b_scales.upper, sum.upper);
+  return widen(add_halves(pairs));
 }
 
-template <Index kGroups>
-HWY_INLINE void advance(const GroupOperands& operands, const SumBlock& block, Position at) {
-  const Index groups = block.depth / numeric::kGroupSize;
-  const RowGroup* a = operands.a + at.row * groups;
-  const PanelGroup* b = operands.b + at.col / kPanelWidth * groups;
-  const Index lane = kLanes == kPanelWidth ? 0 : at.col % kPanelWidth;
-  const Wide mask = fraction_mask(numeric::kGroupAdder.result_bits);
+HWY_INLINE WideLane scales(const Strip& strip, Index row, Index group) {
+  const Wide a_scale = hn::Set(kWide, strip.of_a(row, group).scale);
+  return WideLane{a_scale, a_scale} * load_wide(strip.b[group].scales + strip.lane);
+}
 
+/// Every product and sum here is exact. kGroups groups in a row share their scales.
+template <Index kGroups>
+HWY_INLINE void advance_unaligned(const Strip& strip, const SumBlock& block, Position at) {
+  const Wide mask = fraction_mask(kAdder.result_bits);
   WideLane sums[kRows];
-  std::uint8_t proven[kRows];
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-    sums[row] = widen(load(sums_at(block, {at.row + row, at.col})));
-    proven[row] = prove(operands, {at.row + row, at.col}, sums[row]);
+    sums[row] = widen(without_negative_zero(load(sums_at(block, {at.row + row, at.col}))));
   }
-  for (Index step = 0; step < groups; step += kGroupsPerStep) {
+  for (Index step = 0; step < strip.groups; step += kGroupsPerStep) {
     FP4LAB_ROLLED for (Index group = step; group < step + kGroupsPerStep; group += kGroups) {
       FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-        add_groups<kGroups>(a + row * groups + group, b + group, lane, sums[row]);
+        const WideLane products = dot<kGroups>(strip, row, group);
+        const WideLane factors = scales(strip, row, group);
+        sums[row] = {hn::MulAdd(products.lower, factors.lower, sums[row].lower),
+                     hn::MulAdd(products.upper, factors.upper, sums[row].upper)};
       }
     }
     FP4LAB_UNROLLED for (WideLane& sum : sums) sum = cut(sum, mask);
   }
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-    store_proven(narrow(sums[row]), proven[row], block, {at.row + row, at.col});
+    store(narrow(sums[row]), sums_at(block, {at.row + row, at.col}));
+  }
+}
+
+/// E of the step that starts at group `first`.
+HWY_INLINE Ints largest_exponent(const Strip& strip, Index row, Index first, Lane c) {
+  Ints largest = hn::Zero(kI32);
+  FP4LAB_UNROLLED for (Index group = first; group < first + kGroupsPerStep; ++group) {
+    const Shorts a = splat_word(&strip.of_a(row, group).alignment);
+    const Shorts b = load_bytes(kI16, &strip.b[group].alignments[strip.lane]);
+    const auto dead = hn::ShiftLeft<16>(hn::BitCast(kI32, hn::And(a, b))) == hn::Zero(kI32);
+    // The exponents are the upper halves, so the lower ones cannot change which is the largest.
+    largest = hn::Max(largest, hn::IfThenZeroElse(dead, hn::BitCast(kI32, a + b)));
+  }
+  largest = hn::Max(hn::ShiftRight<16>(largest) - hn::Set(kI32, 2 * kExponentOffset),
+                    hn::Set(kI32, kAdder.lowest_exponent));
+  return with_exponent_of(c, largest);
+}
+
+HWY_INLINE WideLane wide_two_to(Ints exponent) {
+  const hn::Half<hn::RebindToSigned<Floats>> half;
+  const hn::Repartition<std::int64_t, Floats> longs;
+  const Ints field = exponent + hn::Set(kI32, 1023);
+  return {hn::BitCast(kWide, hn::ShiftLeft<52>(hn::PromoteTo(longs, hn::LowerHalf(half, field)))),
+          hn::BitCast(kWide, hn::ShiftLeft<52>(hn::PromoteTo(longs, hn::UpperHalf(half, field))))};
+}
+
+HWY_INLINE WideLane whole_part(WideLane value) {
+  return {hn::Trunc(value.lower), hn::Trunc(value.upper)};
+}
+
+/// The fused add in full. Doubles have the range for any scales, so it fails only where a result
+/// is not an FP32 value as it stands: NaN, an overflow, or a subnormal that needs a deeper cut.
+HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Position at) {
+  const Wide mask = fraction_mask(kAdder.result_bits);
+  Lane sums[kRows];
+  std::uint8_t proven[kRows];
+  for (Index row = 0; row < kRows; ++row) {
+    sums[row] = load(sums_at(block, {at.row + row, at.col}));
+    proven[row] = kAllLanes;
+  }
+  for (Index step = 0; step < strip.groups; step += kGroupsPerStep) {
+    FP4LAB_ROLLED for (Index row = 0; row < kRows; ++row) {
+      const Ints unit =
+          largest_exponent(strip, row, step, sums[row]) - hn::Set(kI32, kAdder.fraction_bits);
+      const WideLane aligner = wide_two_to(hn::Neg(unit));
+      WideLane total = whole_part(widen(sums[row]) * aligner);
+      FP4LAB_UNROLLED for (Index group = step; group < step + kGroupsPerStep; ++group) {
+        total = total + whole_part(dot<1>(strip, row, group) * scales(strip, row, group) * aligner);
+      }
+      const WideLane result = cut(total, mask) * wide_two_to(unit);
+      sums[row] = without_negative_zero(narrow(result));
+      const WideLane held = widen(sums[row]);
+      proven[row] &= static_cast<std::uint8_t>(mask_bits(kWide, held.lower == result.lower) |
+ mask_bits(kWide, held.upper == result.upper) << (kLanes / 2));
+    }
+  }
+  for (Index row = 0; row < kRows; ++row) {
+    store_proven(sums[row], proven[row], block, {at.row + row, at.col});
+  }
+}
+
+template <Index kGroups>
+HWY_INLINE void advance(const GroupOperands& operands, const SumBlock& block, Position at) {
+  const Index groups = block.depth / numeric::kGroupSize;
+  const Strip strip{operands.a + at.row * groups, operands.b + at.col / kPanelWidth * groups, groups,
+                    kLanes == kPanelWidth ? 0 : at.col % kPanelWidth};
+  if (needs_no_alignment(operands, block, at)) {
+    advance_unaligned<kGroups>(strip, block, at);
+  } else {
+    advance_aligned(strip, block, at);
   }
 }
 

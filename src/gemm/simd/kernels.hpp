@@ -47,15 +47,26 @@ void add_fp32_products(const float* a, const float* b, const SumBlock& block);
 /// Added to the elements of b, since the 8-bit multiplier wants one unsigned factor.
 inline constexpr int kElementOffset = 12;
 
+/// Added to the exponent of a scale, so that the sum of two is positive.
+inline constexpr int kExponentOffset = 128;
+
+/// What decides the exponent of a group's term, and whether it is live.
+struct GroupAlignment {
+  std::uint16_t non_zeros;  // a bit for each element; none if the scale is zero
+  std::int16_t exponent;
+};
+
 struct RowGroup {
   std::int8_t elements[numeric::kGroupSize];
   double scale;
   std::int16_t correction[2];  // adds up to what the offset in b puts too much into a sum
+  GroupAlignment alignment;
 };
 
 struct PanelGroup {
-  std::uint8_t elements[numeric::kGroupSize / 4][kPanelWidth][4];
+  std::uint8_t elements[numeric::kGroupSize / 4][kPanelWidth * 4];  // four of each row in turn
   double scales[kPanelWidth];
+  GroupAlignment alignments[kPanelWidth];
 };
 
 /// For each row over this stretch of K: at least its length as a vector and at least 2^e of each

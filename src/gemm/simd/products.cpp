@@ -61,10 +61,7 @@ HWY_INLINE void step(Cursor& at, Index depth, const numeric::Adder& adder, Lane*
   Ints batch[kRows];
   WideLane totals[kRows];
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-    const Ints size = magnitude_bits(sums[row]);
-    const Ints own = hn::IfThenElse(size == hn::Zero(kI32), exponents[row],
-                                    hn::ShiftRight<23>(size) - hn::Set(kI32, 127));
-    const Ints largest = hn::Max(exponents[row], own);
+    const Ints largest = with_exponent_of(sums[row], exponents[row]);
     exponents[row] = hn::Min(hn::Max(largest, hn::Set(kI32, kLowestExponent)),
                              hn::Set(kI32, kHighestExponent));
     // If every term is dead, any E gives the zero that is wanted.
@@ -83,8 +80,7 @@ HWY_INLINE void step(Cursor& at, Index depth, const numeric::Adder& adder, Lane*
       }
     }
     FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-      const WideLane part = widen(batch[row]);
-      totals[row] = {totals[row].lower + part.lower, totals[row].upper + part.upper};
+      totals[row] = totals[row] + widen(batch[row]);
     }
     at.move(kBatchDepth);
   }

@@ -26,12 +26,23 @@ namespace fp4lab::detail::simd::HWY_NAMESPACE {
 
 inline constexpr hn::Repartition<double, Floats> kWide;
 using Wide = hn::Vec<hn::Repartition<double, Floats>>;
+using WideCondition = hn::Mask<hn::Repartition<double, Floats>>;
+
+inline constexpr std::uint8_t kAllLanes = (1 << kLanes) - 1;
 
 /// One double for each lane.
 struct WideLane {
   Wide lower;
   Wide upper;
 };
+
+HWY_INLINE WideLane operator+(WideLane a, WideLane b) {
+  return {a.lower + b.lower, a.upper + b.upper};
+}
+
+HWY_INLINE WideLane operator*(WideLane a, WideLane b) {
+  return {a.lower * b.lower, a.upper * b.upper};
+}
 
 template <class Narrow>
 HWY_INLINE WideLane widen(Narrow value) {
@@ -58,6 +69,13 @@ HWY_INLINE WideLane cut(WideLane value, Wide mask) {
   return {hn::And(value.lower, mask), hn::And(value.upper, mask)};
 }
 
+/// The larger of `exponent` and that of c, unless c is dead.
+HWY_INLINE Ints with_exponent_of(Lane c, Ints exponent) {
+  const Ints size = magnitude_bits(c);
+  const Ints own = hn::Max(hn::ShiftRight<23>(size), hn::Set(kI32, 1)) - hn::Set(kI32, 127);
+  return hn::IfThenElse(size == hn::Zero(kI32), exponent, hn::Max(exponent, own));
+}
+
 /// Four bytes, repeated in every lane.
 HWY_INLINE Shorts splat_word(const void* from) {
   std::int32_t word = 0;
@@ -78,7 +96,7 @@ HWY_INLINE float* sums_at(const SumBlock& block, Position at) {
 
 /// Stores the sums whose bit in `proven` is set, and leaves the others to the plain model.
 HWY_INLINE void store_proven(Lane sums, std::uint8_t proven, const SumBlock& block, Position at) {
-  if (HWY_UNLIKELY(proven != (1 << kLanes) - 1)) {
+  if (HWY_UNLIKELY(proven != kAllLanes)) {
     const std::uint8_t bytes[8] = {proven};
     sums = pick(hn::LoadMaskBits(kF32, bytes), sums, load(sums_at(block, at)));
     note_unproven(block, at, kLanes, proven);
