@@ -29,7 +29,14 @@ std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint& c
 
 }  // namespace
 
+void check_group_flags(const Arguments& arguments) {
+  if (arguments.has(kValidRows) && !arguments.has(kGroups)) {
+    throw InputError("--valid-rows needs --groups");
+  }
+}
+
 std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint) {
+  check_group_flags(arguments);
   if (!arguments.has(kGroups)) return std::nullopt;
   const auto list_of = [&](const Flag& flag) {
     return io::with_context(flag.name, [&] {

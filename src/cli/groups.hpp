@@ -8,6 +8,9 @@
 
 namespace fp4lab::cli {
 
+/// Throws InputError for --valid-rows without --groups.
+void check_group_flags(const Arguments& arguments);
+
 /// Nothing without --groups. Lists may be entries of `checkpoint`. Throws InputError.
 std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint);
 

@@ -25,6 +25,9 @@ constexpr Flag kExperts = {kGroups.name, "GROUPS",
 constexpr Flag kDetail = {"--detail", "",
                           "Also show each layer's bias, sources of error and intervals"};
 
+constexpr Flag kNoSources = {"--no-sources", "",
+                             "Skip the sources of error, which take most of the time"};
+
 void drop_unselected(Recording& recording, const Arguments& arguments) {
   std::vector<std::string> names;
   for (const RecordedLayer& layer : recording.layers) names.push_back(layer.outline.name);
@@ -39,7 +42,8 @@ void drop_unselected(Recording& recording, const Arguments& arguments) {
 int run(const Arguments& arguments) {
   std::vector<Recipe> recipes = chosen_recipes(arguments);
   if (recipes.empty()) recipes = {"te_nvfp4", "mxfp4", "fp8"};
-  const LayerSettings settings = layer_settings(arguments);
+  LayerSettings settings = layer_settings(arguments);
+  settings.sources = !arguments.has(kNoSources);
   const int threads = thread_count(arguments);
   const Inputs inputs = open_whole(arguments.operands.front());
   Outputs outputs(arguments, inputs.files);
@@ -61,9 +65,9 @@ Command layer_command() {
       "layer",
       "Measure the error of recorded layers' y, dx and dW under training recipes",
       kRecorded,
-      {kRecipes, kSchemes, kXScheme, kWScheme, kDyScheme, kLayers, kRows, kSeeds, kSeed, kDetail,
-       kAccumulate, kSplitK, kPromoteEvery, kOutputType, kExperts, kValidRows, kJson, kCsv,
-       kThreads},
+      {kRecipes,    kSchemes, kXScheme,   kWScheme,   kDyScheme,   kLayers, kRows,
+       kSeeds,      kSeed,    kDetail,    kNoSources, kAccumulate, kSplitK, kPromoteEvery,
+       kOutputType, kExperts, kValidRows, kJson,      kCsv,        kThreads},
       {"layer run.safetensors", "layer run.safetensors --recipe te_nvfp4_no_rht te_nvfp4 --seeds 8",
        "layer run.safetensors --recipe te_nvfp4 te_nvfp4:w.block=16 --detail",
        "layer run.safetensors -s nvfp4 --w-scheme 'nvfp4:block={16,16x16}'"},

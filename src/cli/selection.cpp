@@ -123,8 +123,7 @@ void require_matches(const NameFilter& filter, const Inputs& inputs) {
 }
 
 Selection select_tensors(Inputs& inputs, const Arguments& arguments) {
-  if (arguments.has(kValidRows) && !arguments.has(kGroups))
-    throw InputError("--valid-rows needs --groups");
+  check_group_flags(arguments);
   NameFilter filter(arguments.all(kTensors));
   Selection all;
   for (const Checkpoint& checkpoint : inputs.checkpoints) {

@@ -205,7 +205,9 @@ std::string layer_text(const LayerAnalysis& analysis, bool detailed, const Page&
                                 gradients ? ", and the lowest dW/noise" : ""),
                     page) +
           render(error_table(lines, Keys::whole), page) + '\n' +
-          paragraph("Bias, and where the squared error comes from", page) +
+          paragraph(fmt::format("Bias, and where the squared error comes from{}",
+                                detailed ? "" : " (--detail has each layer)"),
+                    page) +
           render(sources_table(lines, Keys::whole), page) + '\n';
   if (intervals) {
     text += paragraph(fmt::format("Against {}, paired over {} on these tensors",

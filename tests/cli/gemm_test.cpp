@@ -90,6 +90,7 @@ TEST_CASE_METHOD(Operands, "gemm refuses what does not fit, and writes nothing")
   CHECK_THAT(error("f -s nvfp4 --accumulate hopper"), contains("'fp32'"));
   CHECK_THAT(error("f -s nvfp4 --accumulate ampere"), contains("--accumulate"));
   CHECK_THAT(error("f -s nvfp4 --output-type f16"), contains("f32, bf16"));
+  CHECK_THAT(error("f -s fp8 --valid-rows 1"), contains("needs --groups"));
   CHECK_THAT(error("f"), contains("--a-scheme"));
   CHECK_THAT(error("half -s fp8"), contains("neither 'b' nor 'b.codes'"));
   CHECK_THAT(error("moe -s fp8"), contains("--groups"));

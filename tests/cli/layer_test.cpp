@@ -54,6 +54,10 @@ TEST_CASE_METHOD(Recorded, "layer reports the errors worked out by hand") {
   CHECK(number(records[0], "rows") == 1);
   CHECK(at(at(records[1], "dw"), "mse").as<std::monostate>() != nullptr);
 
+  const io::Json quick = at(results(*this, "fp4lab layer r -s mxfp4 --no-sources").at(0), "y");
+  CHECK(number(quick, "bias") == -1);
+  CHECK(at(at(quick, "sources"), "x").as<std::monostate>() != nullptr);
+
   const Outcome csv = run(*this, "fp4lab layer r --csv - | awk -F, '{print NF}' | uniq | wc -l");
   CHECK(std::stoi(csv.out) == 1);
   CHECK_THAT(csv.err, contains("skipped 'lost.x': there is no 'lost.w'"));

@@ -1,11 +1,13 @@
 #include "fp4lab/recipe.hpp"
 
+#include <algorithm>
 #include <random>
 #include <set>
 
 #include "fp4lab/error.hpp"
 #include "recipe/matrix.hpp"
 #include "recipe/presets.hpp"
+#include "recipe/quantized_groups.hpp"
 #include "scheme/spec.hpp"
 #include "support/catch.hpp"
 
@@ -225,6 +227,26 @@ TEST_CASE_METHOD(SampleLayer, "errors of a pass name both operands") {
   CHECK_THROWS_WITH(
       forward(x.view(), w.view(), "te_nvfp4", {.gemm = {Accumulation::hopper}}),
       contains("fprop.x in nvfp4 by fprop.w in nvfp4:block=16x16") && contains("fp32"));
+}
+
+TEST_CASE("groups that are cut from codes decode to their rows of the whole") {
+  const Matrix whole = {40, 35, uneven_values(40 * 35, 8)};
+  const Groups groups = {{0, 16, 16, 32, 40, 40}, {16, 0, 5, 8, 0}};
+  for (const Scheme scheme : {"nvfp4", "nvfp4:block=16x16,rht=16", "nvfp4:global=row", "fp8",
+                              "fp8:block=row", "fp16:global=row", "mxfp8", "bf16"}) {
+    INFO(scheme.name());
+    const std::vector<float> values = whole.rounded(scheme).values;
+    const auto parts = detail::split_quantized(quantize(whole.view(), scheme), groups);
+    REQUIRE(parts.size() == 5);
+    for (std::size_t g = 0; g < parts.size(); ++g) {
+      const auto rows =
+          std::span(values).subspan(groups.offsets[g] * 35, groups.valid_rows[g] * 35);
+      CHECK(std::ranges::equal(dequantize(parts[g]), rows));
+    }
+  }
+  CHECK_THROWS_WITH(
+      detail::split_quantized(quantize(whole.view(), "nvfp4:block=16x16"), {{0, 8, 40}}),
+      contains("inside a block"));
 }
 
 }  // namespace
