@@ -18,3 +18,7 @@ endforeach()
 find_package(OpenBLAS REQUIRED CONFIG)
 target_include_directories(bench_gemm SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(bench_gemm PRIVATE ${OpenBLAS_LIBRARIES})
+
+add_executable(bench_gemm_memory gemm_memory.cpp)
+fp4lab_compile_options(bench_gemm_memory)
+target_link_libraries(bench_gemm_memory PRIVATE fp4lab fmt::fmt)

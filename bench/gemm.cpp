@@ -66,8 +66,8 @@ Work gemm_work(const Subject& subject, const std::string& data, int threads) {
 }
 
 void add_case(Suite& suite, const Subject& subject, const std::string& data, int threads) {
-  const std::string name = fmt::format("{}/{}/{}/x{}", accumulation_name(subject.model),
-                                       subject.scheme, data, threads);
+  const std::string name =
+      fmt::format("{}/{}/{}/x{}", accumulation_name(subject.model), subject.scheme, data, threads);
   suite.cases.push_back({name, [=] { return gemm_work(subject, data, threads); }});
   suite.tables.back().rows.push_back({name, fmt::format("sgemm/x{}", threads), subject.target});
 }
@@ -76,9 +76,9 @@ void add_case(Suite& suite, const Subject& subject, const std::string& data, int
 
 Suite make_suite() {
   using enum Accumulation;
-  const std::vector<Subject> main_subjects = {
-      {blackwell, "nvfp4", 0.5}, {blackwell, "mxfp4", 0.5}, {fp32, "nvfp4", 0.5},
-      {blackwell, "fp8", 0.1},   {blackwell, "mxfp8", 0.1}, {blackwell, "bf16", 0.1}};
+  const std::vector<Subject> main_subjects = {{blackwell, "nvfp4", 0.5}, {blackwell, "mxfp4", 0.5},
+                                              {fp32, "nvfp4", 0.5},      {blackwell, "fp8", 0.1},
+                                              {blackwell, "mxfp8", 0.1}, {blackwell, "bf16", 0.1}};
   const std::vector<Subject> other_subjects = {
       {blackwell_mma_sync, "fp8"}, {hopper, "fp8"}, {hopper, "fp8:block=128"}, {exact, "nvfp4"}};
 

@@ -60,8 +60,8 @@ struct Line {
     const auto word = read_unaligned<std::uint64_t>(&codes[group * kGroupBytes]);
     const std::uint64_t spread = (word | word >> 1 | word >> 2) & 0x1111111111111111U;
     const std::uint64_t non_zeros = spread | spread >> 15 | spread >> 30 | spread >> 45;
-    const int exponent =
-        std::max(static_cast<int>(numeric::to_bits(scales[group]) >> 23) - 127, format.min_exponent);
+    const int exponent = std::max(static_cast<int>(numeric::to_bits(scales[group]) >> 23) - 127,
+                                  format.min_exponent);
     return {static_cast<std::uint16_t>(scales[group] == 0 ? 0 : non_zeros),
             static_cast<std::int16_t>(exponent + simd::kExponentOffset)};
   }
@@ -101,7 +101,8 @@ struct Bounds {
 
 class GroupKernel final : public Kernel {
  public:
-  explicit GroupKernel(const Problem& problem) : problem_(problem), scale_format_(problem.instruction.scale_format) {}
+  explicit GroupKernel(const Problem& problem)
+      : problem_(problem), scale_format_(problem.instruction.scale_format) {}
 
   [[nodiscard]] Index best_depth() const override { return kDepth; }
 

@@ -62,7 +62,8 @@ float product_step(const Problem& problem, Index row, Index col, Range ks, float
   const ElementStep b(instruction, problem.b, col, ks);
   const auto count = static_cast<int>(ks.size);
   std::array<Term, kMostProducts> terms;
-  for (int k = 0; k < count; ++k) terms[lowered ? numeric::lowered_place(k) : k] = a.at(k) * b.at(k);
+  for (int k = 0; k < count; ++k)
+    terms[lowered ? numeric::lowered_place(k) : k] = a.at(k) * b.at(k);
   if (!lowered) return numeric::fused_add(instruction.adder, terms.data(), count, c);
 
   const int half = count / 2;

@@ -43,7 +43,8 @@ void check_transforms(const Operand& a, const Operand& b) {
   if ((left.size == 0) != (right.size == 0)) {
     cause = fmt::format("only {} has a Hadamard transform", left.size != 0 ? "a" : "b");
   } else if (left.size != right.size) {
-    cause = fmt::format("their Hadamard transforms have the sizes {} and {}", left.size, right.size);
+    cause =
+        fmt::format("their Hadamard transforms have the sizes {} and {}", left.size, right.size);
   } else if (!same_signs(left, right)) {
     cause = "their Hadamard transforms have different signs";
   } else {
@@ -74,14 +75,15 @@ void check_shapes(const Operand& a, const Operand& b, const Epilogue& epilogue) 
 
 void check_settings(const GemmSettings& settings) {
   if (settings.output != DType::f32 && settings.output != DType::bf16) {
-    throw InputError(fmt::format("the output of a product is F32 or BF16, not {}",
-                                 dtype_name(settings.output)));
+    throw InputError(
+        fmt::format("the output of a product is F32 or BF16, not {}", dtype_name(settings.output)));
   }
   if (settings.split_k < 1) {
     throw InputError(fmt::format("K cannot be split into {} parts", settings.split_k));
   }
   if (settings.promote_every < 0) {
-    throw InputError(fmt::format("sums cannot be promoted every {} values", settings.promote_every));
+    throw InputError(
+        fmt::format("sums cannot be promoted every {} values", settings.promote_every));
   }
 }
 
@@ -167,7 +169,8 @@ void read_addend(const TensorView& addend, Index row, Range cols, float* values)
   const Index bytes = dtype_bytes(dtype);
   const Index step = col_stride(addend) * bytes;
   const std::byte* line = addend.memory().data() + row_offset(addend, row) * bytes;
-  for (Index i = 0; i < cols.size; ++i) values[i] = read_value(line + (cols.first + i) * step, dtype);
+  for (Index i = 0; i < cols.size; ++i)
+    values[i] = read_value(line + (cols.first + i) * step, dtype);
 }
 
 }  // namespace fp4lab::detail

@@ -24,8 +24,8 @@ void lower(Index step_depth, float* elements) {
   for (int k = 0; k < step_depth; ++k) elements[numeric::lowered_place(k)] = original[k];
 }
 
-/// Folds a power of two into the elements. One that is then not finite, or may have lost a bit to
-/// underflow, is marked unfit.
+/// Folds a power of two into the elements, and marks those that are then not finite. None loses a
+/// bit: the smallest, 2^-16 times 2^-127, is still an FP32 value.
 void make_factors(float scale, int min_exponent, Index count, float* values,
                   std::int16_t* exponents) {
   const int scale_exponent = exponent_field(scale) - 127;
@@ -34,8 +34,7 @@ void make_factors(float scale, int min_exponent, Index count, float* values,
     const int own = std::max(exponent_field(values[k]) - 127, min_exponent) + scale_exponent;
     // Masks in place of branches let the compiler vectorise this.
     const int dead = -static_cast<int>(values[k] == 0);
-    const int unfit = -static_cast<int>(exponent_field(value) == 255) |
-                      (-static_cast<int>(own < -126) & ~dead);
+    const int unfit = -static_cast<int>(exponent_field(value) == 255);
     const int exponent = (own & ~dead) | (simd::kDeadExponent & dead);
     values[k] = std::bit_cast<float>(std::bit_cast<int>(value) & ~unfit);
     exponents[k] = static_cast<std::int16_t>((exponent & ~unfit) | (simd::kUnfitExponent & unfit));

@@ -39,7 +39,8 @@ FP4LAB_HD inline Term term_of(const Format& format, float value) {
   const std::uint32_t bits = to_bits(value) & kMagnitudeMask;
   const int sign = is_negative(value) ? -1 : 1;
   if (bits == 0) return {};
-  if (!is_finite(value)) return {sign, 0, 0, is_nan(value) ? Term::Kind::nan : Term::Kind::infinite};
+  if (!is_finite(value))
+    return {sign, 0, 0, is_nan(value) ? Term::Kind::nan : Term::Kind::infinite};
 
   const int field = static_cast<int>(bits >> 23);
   const std::uint32_t significand = (bits & kMantissaMask) | (field > 0 ? 1U << 23 : 0);
@@ -101,13 +102,14 @@ FP4LAB_HD inline float cut_result(std::int64_t sum, int unit, int result_bits) {
   const auto kept = static_cast<std::uint32_t>(dropped > 0 ? size >> dropped : size << -dropped);
   if (kept == 0) return 0;
   // A normal significand's leading bit carries into the exponent field.
-  return from_bits(sign | ((static_cast<std::uint32_t>(exponent + 126) << 23) +
-                           (kept << (23 - result_bits))));
+  return from_bits(
+      sign | ((static_cast<std::uint32_t>(exponent + 126) << 23) + (kept << (23 - result_bits))));
 }
 
 /// One step: c plus `count` terms.
 FP4LAB_HD inline float fused_add(const Adder& adder, const Term* terms, int count, float c) {
-  const Term addend = term_of(kFP32, c);
+  constexpr Format kAccumulator = kFP32;  // Device code cannot refer to the host's constant.
+  const Term addend = term_of(kAccumulator, c);
   int largest = adder.lowest_exponent;
   bool positive_infinity = false;
   bool negative_infinity = false;

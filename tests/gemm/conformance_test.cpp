@@ -111,7 +111,8 @@ TEST_CASE("every recording is matched by the plain model and on every target", "
       CHECK_THAT(difference(replay(file, recording, fast), expected), is_none());
     });
   }
-  CHECK(unread == std::set<std::string>{});
+  CAPTURE(unread);
+  CHECK(unread.empty());
 }
 
 }  // namespace

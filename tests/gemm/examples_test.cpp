@@ -100,6 +100,21 @@ TEST_CASE("a group of FP4 is aligned by its scales, even if it cancels") {
   const QuantizedTensor tiny = groups_of("nvfp4", {0xA2}, {0x81, 0, 0, 0});
   const QuantizedTensor ones = groups_of("nvfp4", {0x22}, {0x38, 0, 0, 0});
   CHECK_THAT(misses(0x1p-41F, tiny, ones, {blackwell}, 0x1.8p-41F), is_none());
+  // A group with a zero scale is dead, so E is the -12 of the one that cancels, and not 2.
+  CHECK_THAT(misses(0x1p-40F, groups_of("nvfp4", {0xA2, 0x22}, {1, 0, 0, 0}),
+                    groups_of("nvfp4", {0x22, 0x22}, {1, 0x7E, 0, 0}), {blackwell}, 0x1.004p-40F),
+             is_none());
+}
+
+TEST_CASE("FP4 sums at the bottom of FP32's range") {
+  const QuantizedTensor b = groups_of("mxfp4", {0x02, 0, 0x02}, {127 - 74, 127 - 74});
+  const auto a = [](std::uint8_t first, std::uint8_t second, std::uint8_t scale) {
+    return groups_of("mxfp4", {first, 0, second}, {127 - 75, scale});
+  };
+  CHECK_THAT(misses(0x1p-149F, a(0x03, 0, 0), b, {blackwell}), is_none());  // 1.5 is cut.
+  // Z keeps terms down to 2^-174, and the slightest one takes the sum below the last subnormal.
+  CHECK_THAT(misses(0, a(0x02, 0x0A, 127 - 100), b, {blackwell}), is_none());
+  CHECK_THAT(misses(0x1p-149F, a(0x02, 0x0A, 127 - 101), b, {blackwell}), is_none());
 
   const std::vector<std::uint8_t> minus_ones(4, 0x0A);
   CHECK_THAT(misses(0, groups_of("nvfp4", minus_ones, {0, 0, 0, 0}),
@@ -121,10 +136,13 @@ TEST_CASE("Hopper's FP8 keeps 13 bits, and promotion and split-K win them back")
 
 TEST_CASE("lowered FP8 takes k in two halves and adds c to nearest") {
   const Scheme e5m2 = "fp8-e5m2:scale=none";
-  const auto cancel_beside = [](int k) { return Sparse{{0, 0x1p15F}, {1, -0x1p15F}, {k, 0x1p-14F}}; };
+  const auto cancel_beside = [](int k) {
+    return Sparse{{0, 0x1p15F}, {1, -0x1p15F}, {k, 0x1p-14F}};
+  };
   CHECK_THAT(misses(0x1p-14F, e5m2, cancel_beside(2), kOnes, {blackwell_mma_sync}), is_none());
   CHECK_THAT(misses(0, e5m2, cancel_beside(4), kOnes, {blackwell_mma_sync}), is_none());
-  CHECK_THAT(misses(0x1p24F + 2, e5m2, {{0, 1.5F}}, kOnes, {blackwell_mma_sync}, 0x1p24F), is_none());
+  CHECK_THAT(misses(0x1p24F + 2, e5m2, {{0, 1.5F}}, kOnes, {blackwell_mma_sync}, 0x1p24F),
+             is_none());
   CHECK_THAT(misses(0x1p24F, e5m2, {{0, 1.5F}}, kOnes, {blackwell}, 0x1p24F), is_none());
 }
 
@@ -132,7 +150,8 @@ TEST_CASE("fp32 fuses each multiply-add, in ascending order") {
   CHECK_THAT(misses(0, "bf16", {{0, 0x1p24F}, {1, 1}, {2, -0x1p24F}}, kOnes, {fp32}), is_none());
   CHECK_THAT(misses(1, "bf16", {{0, 0x1p24F}, {1, -0x1p24F}, {2, 1}}, kOnes, {fp32}), is_none());
   // Rounded before it is added, this product would be infinite.
-  CHECK_THAT(misses(0x1p127F, "bf16", {{0, 0x1p64F}}, {{0, 0x1p64F}}, {fp32}, -0x1p127F), is_none());
+  CHECK_THAT(misses(0x1p127F, "bf16", {{0, 0x1p64F}}, {{0, 0x1p64F}}, {fp32}, -0x1p127F),
+             is_none());
 }
 
 TEST_CASE("exact rounds once") {

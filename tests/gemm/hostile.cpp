@@ -48,8 +48,8 @@ struct Magnitudes {
       return one_in(random, 2) ? largest + 1 : numeric::magnitude_mask(format);
     }
     const int top = static_cast<int>(largest >> format.mantissa_bits);
-    const int field = between(random, std::clamp(centre - spread, 0, top),
-                              std::clamp(centre + spread, 0, top));
+    const int field =
+        between(random, std::clamp(centre - spread, 0, top), std::clamp(centre + spread, 0, top));
     const int fraction = between(random, 0, (1 << format.mantissa_bits) - 1);
     return std::min(static_cast<std::uint32_t>(field << format.mantissa_bits | fraction), largest);
   }
@@ -143,8 +143,8 @@ HostileProduct draw_hostile(std::mt19937_64& random, const std::string& a_scheme
   for (Index at = 0; at < m * n; ++at) {
     double sum = 0;
     for (Index i = at / n * k, j = at % n * k, left = k; left > 0; ++i, ++j, --left) {
-      sum += product.a.elements[i] * product.a.scales[i] * product.b.elements[j] *
-             product.b.scales[j];
+      sum +=
+          product.a.elements[i] * product.a.scales[i] * product.b.elements[j] * product.b.scales[j];
     }
     product.c[at] = draw_addend(random, sum);
   }

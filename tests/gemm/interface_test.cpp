@@ -159,12 +159,13 @@ TEST_CASE("empty products") {
 }
 
 TEST_CASE("each group is a product of its own") {
-  const std::vector a = {sample("nvfp4", 7, 64, 1), sample("nvfp4", 0, 64), sample("nvfp4", 2, 96, 2)};
+  const std::vector a = {sample("nvfp4", 7, 64, 1), sample("nvfp4", 0, 64),
+                         sample("nvfp4", 2, 96, 2)};
   std::vector b = {sample("nvfp4", 5, 64, 3), sample("nvfp4", 5, 64, 4), sample("nvfp4", 5, 96, 5)};
   const std::vector<Epilogue> epilogues = {{.alpha = 2}, {}, {}};
   std::vector<double> shares;
-  const std::vector<Product> products =
-      grouped_gemm(a, b, {}, epilogues, {.progress = [&](double share) { shares.push_back(share); }});
+  const std::vector<Product> products = grouped_gemm(
+      a, b, {}, epilogues, {.progress = [&](double share) { shares.push_back(share); }});
   REQUIRE(products.size() == 3);
   for (int group = 0; group < 3; ++group) {
     CHECK_THAT(difference(products[group].values,
@@ -172,7 +173,8 @@ TEST_CASE("each group is a product of its own") {
                is_none());
   }
   CHECK((std::ranges::is_sorted(shares) && shares.back() == 1));
-  CHECK_THROWS_WITH(grouped_gemm(a, std::span(b).first(2)), contains("a has 3 groups, and b has 2"));
+  CHECK_THROWS_WITH(grouped_gemm(a, std::span(b).first(2)),
+                    contains("a has 3 groups, and b has 2"));
   CHECK_THROWS_WITH(grouped_gemm(a, b, {}, std::span(epilogues).first(1)), contains("1 epilogues"));
   std::swap(b[1], b[2]);
   CHECK_THROWS_WITH(grouped_gemm(a, b), contains("group 1: cannot multiply"));

@@ -173,7 +173,8 @@ TEST_CASE("the plain model follows the written rules") {
                               at % product.n * product.k};
         expected.push_back(witness.output(settings, product.c[at]));
       }
-      const Product d = plain_gemm(product.a.tensor, product.b.tensor, settings, product.epilogue());
+      const Product d =
+          plain_gemm(product.a.tensor, product.b.tensor, settings, product.epilogue());
       REQUIRE_THAT(difference(d.values, expected), is_none());
     }
   }

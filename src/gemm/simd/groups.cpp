@@ -23,8 +23,8 @@ constexpr double kGrain = 1.0 / (std::int64_t{1} << kAdder.fraction_bits);
 // The limits keep each sum a normal FP32 value. Every comparison fails on NaN.
 HWY_INLINE WideCondition cuts_nothing(Wide c, Wide lengths, Wide units) {
   const Wide bound = hn::Abs(c) + lengths;
-  const Wide grain = hn::Max(hn::And(bound, fraction_mask(0)) * hn::Set(kWide, kGrain),
-                             hn::Set(kWide, 0x1p-126));
+  const Wide grain =
+      hn::Max(hn::And(bound, fraction_mask(0)) * hn::Set(kWide, kGrain), hn::Set(kWide, 0x1p-126));
   const Wide rounder = grain * hn::Set(kWide, 0x1.8p52);
   const auto in_range = hn::And(bound < hn::Set(kWide, 0x1p128), grain <= units);
   return hn::And(in_range, (c + rounder) - rounder == c);
@@ -70,7 +70,8 @@ HWY_INLINE WideLane dot(const Strip& strip, Index row, Index first) {
     pairs = pairs + splat_word(a.correction);
     FP4LAB_UNROLLED for (Index word = 0; word < numeric::kGroupSize / 4; ++word) {
       const std::uint8_t* columns = &strip.b[group].elements[word][4 * strip.lane];
-      pairs = pairs + multiply_byte_pairs(load_bytes(kI16, columns), splat_word(&a.elements[4 * word]));
+      pairs =
+          pairs + multiply_byte_pairs(load_bytes(kI16, columns), splat_word(&a.elements[4 * word]));
     }
   }
   return widen(add_halves(pairs));
@@ -154,8 +155,9 @@ HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Pos
       const WideLane result = cut(total, mask) * wide_two_to(unit);
       sums[row] = without_negative_zero(narrow(result));
       const WideLane held = widen(sums[row]);
-      proven[row] &= static_cast<std::uint8_t>(mask_bits(kWide, held.lower == result.lower) |
- mask_bits(kWide, held.upper == result.upper) << (kLanes / 2));
+      proven[row] &=
+          static_cast<std::uint8_t>(mask_bits(kWide, held.lower == result.lower) |
+                                    mask_bits(kWide, held.upper == result.upper) << (kLanes / 2));
     }
   }
   for (Index row = 0; row < kRows; ++row) {
@@ -166,8 +168,8 @@ HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Pos
 template <Index kGroups>
 HWY_INLINE void advance(const GroupOperands& operands, const SumBlock& block, Position at) {
   const Index groups = block.depth / numeric::kGroupSize;
-  const Strip strip{operands.a + at.row * groups, operands.b + at.col / kPanelWidth * groups, groups,
-                    kLanes == kPanelWidth ? 0 : at.col % kPanelWidth};
+  const Strip strip{operands.a + at.row * groups, operands.b + at.col / kPanelWidth * groups,
+                    groups, kLanes == kPanelWidth ? 0 : at.col % kPanelWidth};
   if (needs_no_alignment(operands, block, at)) {
     advance_unaligned<kGroups>(strip, block, at);
   } else {

@@ -31,7 +31,8 @@ struct SumBlock {
 };
 
 /// Adds the outputs of one vector whose bit in `proven` is clear.
-[[gnu::noinline]] inline void note_unproven(const SumBlock& block, Position first, Index lanes, std::uint8_t proven) {
+[[gnu::noinline]] inline void note_unproven(const SumBlock& block, Position first, Index lanes,
+                                            std::uint8_t proven) {
   for (Index lane = 0; lane < lanes; ++lane) {
     if (((proven >> lane) & 1) == 0) block.unproven->push_back({first.row, first.col + lane});
   }

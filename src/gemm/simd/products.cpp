@@ -62,8 +62,8 @@ HWY_INLINE void step(Cursor& at, Index depth, const numeric::Adder& adder, Lane*
   WideLane totals[kRows];
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
     const Ints largest = with_exponent_of(sums[row], exponents[row]);
-    exponents[row] = hn::Min(hn::Max(largest, hn::Set(kI32, kLowestExponent)),
-                             hn::Set(kI32, kHighestExponent));
+    exponents[row] =
+        hn::Min(hn::Max(largest, hn::Set(kI32, kLowestExponent)), hn::Set(kI32, kHighestExponent));
     // If every term is dead, any E gives the zero that is wanted.
     const auto any_live = largest > hn::Set(kI32, kDeadExponent / 2);
     unfit[row] = hn::Or(unfit[row], hn::IfThenElseZero(any_live, hn::Xor(largest, exponents[row])));
@@ -86,8 +86,8 @@ HWY_INLINE void step(Cursor& at, Index depth, const numeric::Adder& adder, Lane*
   }
   const Wide mask = fraction_mask(adder.result_bits);
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-    sums[row] =
-        narrow(cut(totals[row], mask)) * two_to(exponents[row] - hn::Set(kI32, adder.fraction_bits));
+    sums[row] = narrow(cut(totals[row], mask)) *
+                two_to(exponents[row] - hn::Set(kI32, adder.fraction_bits));
   }
 }
 
