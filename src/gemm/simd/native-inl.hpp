@@ -57,7 +57,8 @@ HWY_INLINE Ints truncate(Lane value) {
 
 /// a * b + c with one rounding, also on targets where Highway's MulAdd has two.
 HWY_INLINE Lane fused_multiply_add(Lane a, Lane b, Lane c) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_EMU128)
   return hn::MulAdd(a, b, c);
 #else
   float lanes[3][kLanes];
