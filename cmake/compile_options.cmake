@@ -17,6 +17,21 @@ function(fp4lab_compile_options target)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_compile_options(${target} PRIVATE ${sanitizers} -fno-omit-frame-pointer)
     target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+      # Instrumented kernels take long to compile, Highway's emulated target most of all. With
+      # SSE4 as the baseline, two targets remain: one of four lanes and one of eight.
+      target_compile_options(${target} PRIVATE -msse4.2 -maes -mpclmul)
+      target_compile_definitions(${target} PRIVATE FP4LAB_WITHOUT_AVX512)
+    endif()
     target_link_options(${target} PUBLIC ${sanitizers})
+  endif()
+endfunction()
+
+# Most of a small file's compile time goes into the headers that nearly all of them include.
+function(fp4lab_precompile target)
+  if(PROJECT_IS_TOP_LEVEL)
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <optional> <span>
+      <string> <vector> <fmt/format.h> ${ARGN})
   endif()
 endfunction()

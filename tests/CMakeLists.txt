@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # Tests spend their time in the library, and Catch2's macros take long to optimise.
-add_compile_options(-O1)
+add_compile_options($<$<CONFIG:Release>:-O1>)
 
 # Catch2's main is slow to compile in version 2, so every test program shares one copy.
 add_library(fp4lab_test_support STATIC
@@ -12,6 +12,11 @@ fp4lab_compile_options(fp4lab_test_support)
 target_include_directories(fp4lab_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fp4lab_test_support PUBLIC fp4lab Catch2::Catch2 fmt::fmt
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
+
+add_library(fp4lab_test_headers OBJECT support/headers.cpp)
+fp4lab_compile_options(fp4lab_test_headers)
+fp4lab_precompile(fp4lab_test_headers support/catch.hpp)
+target_link_libraries(fp4lab_test_headers PRIVATE Catch2::Catch2 fmt::fmt)
 
 # Random schemes and tensors, whose values the oracle rounds.
 add_library(fp4lab_test_draws STATIC support/draws.cpp)
@@ -24,6 +29,9 @@ function(fp4lab_add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "CONFORMANCE" "" "SOURCES;LIBRARIES")
   add_executable(test_${name} ${arg_SOURCES})
   fp4lab_compile_options(test_${name})
+  if(PROJECT_IS_TOP_LEVEL)
+    target_precompile_headers(test_${name} REUSE_FROM fp4lab_test_headers)
+  endif()
   target_link_libraries(test_${name} PRIVATE fp4lab_test_support ${arg_LIBRARIES})
   add_test(NAME ${name} COMMAND test_${name} "~[conformance]~[.]")
   if(arg_CONFORMANCE)

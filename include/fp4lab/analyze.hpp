@@ -82,7 +82,9 @@ struct CodeUse {
 struct ErrorDetail {
   ErrorStats stats{};
 
-  /// Shares of the squared error, which add up to 1; NaN when there is no error.
+  /// Summed over all blocks. Only a transform's padding sets it apart from that of `stats`.
+  double block_squared_error = 0;
+  /// Shares of it, which add up to 1; NaN when there is no error.
   double clipping_share = 0;
   double flushing_share = 0;
   double rounding_share = 0;

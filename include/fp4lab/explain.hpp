@@ -15,9 +15,9 @@ namespace fp4lab {
 struct ExplainedValue {
   std::int64_t row = 0;
   std::int64_t col = 0;
-  float original = 0;  ///< As the tensor holds it.
-  float input = 0;     ///< After the Hadamard transform, if there is one.
-  float scaled = 0;    ///< What is rounded.
+  float original = 0;                     ///< As the tensor holds it.
+  float input = 0;                        ///< After the Hadamard transform, if there is one.
+  float scaled = 0;                       ///< What is rounded.
   std::optional<std::uint32_t> random{};  ///< The bits that stochastic rounding spent on it.
   std::uint32_t code = 0;
   float element = 0;  ///< The value of `code`.
@@ -63,7 +63,7 @@ struct BlockExplanation {
 };
 
 /// Follows the block that holds (row, col) through the scalar quantizer.
-/// Throws InputError if the position is outside the tensor.
+/// Throws InputError if the position is outside the tensor and its transform's padding.
 [[nodiscard]] BlockExplanation explain(const TensorView& tensor, const Scheme& scheme,
                                        std::int64_t row, std::int64_t col,
                                        const Options& options = {});

@@ -10,6 +10,8 @@ configure_preset() {
   provide_highway
   if has_command ccache; then
     export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
+    # Without these, ccache passes over every file that uses a precompiled header.
+    export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
   fi
   cmake --preset "$@" --log-level=WARNING --no-warn-unused-cli >/dev/null
 } >&2

@@ -83,6 +83,7 @@ void DetailTally::fill(const Plan& plan, ErrorDetail& detail) const {
   const auto share = [&](const ExactSum& part) {
     return total > 0 ? part.value() / total : std::nan("");
   };
+  detail.block_squared_error = total;
   detail.clipping_share = share(clipping_error);
   detail.flushing_share = share(flushing_error);
   detail.rounding_share = share(rounding_error);

@@ -136,11 +136,14 @@ BlockExplanation explain_block(const TensorView& tensor, const Plan& plan, const
 BlockExplanation explain(const TensorView& tensor, const Scheme& scheme, std::int64_t row,
                          std::int64_t col, const Options& options) {
   const numeric::DefaultFloatMode float_mode;
-  static_cast<void>(tensor.at(row, col));  // throws if the position is outside
+
   const detail::Job job(options);
   const detail::Plan plan = detail::make_plan(scheme, tensor.shape(), tensor.dtype());
-  BlockExplanation result =
-      detail::explain_block(tensor, plan, plan.reoriented({row, col, 1, 1}), job);
+  const detail::Rect at = plan.reoriented({row, col, 1, 1});
+  // A transform's padding has blocks too. Beyond that, the view words the error.
+  if (row < 0 || col < 0 || at.row >= plan.stored.rows || at.col >= plan.stored.cols)
+    static_cast<void>(tensor.at(row, col));
+  BlockExplanation result = detail::explain_block(tensor, plan, at, job);
   job.finish();
   return result;
 }

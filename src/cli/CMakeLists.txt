@@ -29,6 +29,9 @@ add_executable(fp4lab_cli
   signals.cpp
   terminal.cpp)
 fp4lab_compile_options(fp4lab_cli)
+fp4lab_precompile(fp4lab_cli)
+# The commands do no arithmetic, so more optimisation would only cost compile time.
+target_compile_options(fp4lab_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(fp4lab_cli PROPERTIES
   OUTPUT_NAME fp4lab
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -7,6 +7,7 @@
 #include "cli/progress.hpp"
 #include "cli/rewrite.hpp"
 #include "cli/schemes.hpp"
+#include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "io/quantized_format.hpp"
@@ -33,6 +34,16 @@ DumpFormat dump_format(const Arguments& arguments) {
   return dump;
 }
 
+/// Swizzled scales are flat, and when they need no padding their size is that of linear ones.
+bool may_be_swizzled(const Checkpoint& source, const std::string& name,
+                     const QuantizedTensor& tensor) {
+  const Storage linear = storage_of(tensor.scheme, tensor.shape);
+  return linear.scale_bits == 8 && linear.scale_bytes > 0 && !io::read_record(source, name) &&
+         source.entry(name + io::kScalesSuffix).shape.size() == 1 &&
+         storage_of(tensor.scheme, tensor.shape, ScaleLayout::swizzled_8x4).scale_bytes ==
+             linear.scale_bytes;
+}
+
 Rewrite plan_output(const Checkpoint& source, const Arguments& arguments, const DumpFormat& dump) {
   const std::vector<std::string> names = quantized_names(source);
   if (names.empty()) {
@@ -41,14 +52,21 @@ Rewrite plan_output(const Checkpoint& source, const Arguments& arguments, const 
   }
   NameFilter filter(arguments.all(kTensors));
   Rewrite rewrite = {.conversion = {"dequantized", "", ""}};
+  std::vector<std::string> notes;
   for (const std::string& name : names) {
     if (!filter.selects(name)) continue;
     const QuantizedTensor tensor = io::describe_quantized(source, name, dump);
+    if (!dump.scale_layout && may_be_swizzled(source, name, tensor)) {
+      notes.push_back(
+          "the scales of '" + name +
+          "' are flat, and are read as linear; if a kernel swizzled them, give --scale-layout");
+    }
     for (const std::string& part : io::part_names(source, name)) rewrite.replaced.insert(part);
     rewrite.plan.entries.push_back({name, "F32", tensor.shape});
     rewrite.conversion.tensors.push_back({name, tensor.shape, tensor.scheme});
   }
   filter.require_every_pattern_used(std::vector<std::string_view>(names.begin(), names.end()));
+  print_notes(notes, "tensors have flat scales");
   return rewrite;
 }
 

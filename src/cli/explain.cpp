@@ -18,6 +18,7 @@ constexpr Flag kAt = {"--at", "ROW,COL", "A position in the block, counted from 
 std::vector<std::int64_t> position(const Arguments& arguments) {
   const std::string text = arguments.one(kAt).value_or("0,0");
   const auto numbers = parse_integers(text);
+  if (numbers && numbers->size() == 1) return {0, numbers->front()};
   if (!numbers || numbers->size() != 2) {
     throw InputError(fmt::format("--at takes ROW,COL, as in 3,17, not '{}'", text));
   }

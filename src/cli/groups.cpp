@@ -12,6 +12,7 @@ namespace fp4lab::cli {
 namespace {
 
 constexpr std::string_view kStacked = "stacked";
+constexpr std::string_view kEnds = "ends:";
 
 std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint& checkpoint) {
   if (auto numbers = parse_integers(text)) return *std::move(numbers);
@@ -29,6 +30,10 @@ std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint& c
 
 }  // namespace
 
+std::string list_name(const std::string& value) {
+  return value.starts_with(kEnds) ? value.substr(kEnds.size()) : value;
+}
+
 void check_group_flags(const Arguments& arguments) {
   if (arguments.has(kValidRows) && !arguments.has(kGroups)) {
     throw InputError("--valid-rows needs --groups");
@@ -38,22 +43,29 @@ void check_group_flags(const Arguments& arguments) {
 std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint) {
   check_group_flags(arguments);
   if (!arguments.has(kGroups)) return std::nullopt;
-  const auto list_of = [&](const Flag& flag) {
+  const auto list_of = [&](const Flag& flag, const std::string& text) {
     return io::with_context(flag.name, [&] {
-      std::vector<std::int64_t> list = read_list(*arguments.one(flag), checkpoint);
+      std::vector<std::int64_t> list = read_list(text, checkpoint);
       if (list.empty()) throw InputError("the list is empty");
       return list;
     });
   };
   Groups groups;
-  if (arguments.one(kGroups) != kStacked) {
-    groups.offsets = list_of(kGroups);
+  if (const std::string text = *arguments.one(kGroups); text.starts_with(kEnds)) {
+    groups.offsets = list_of(kGroups, list_name(text));
+    groups.offsets.insert(groups.offsets.begin(), 0);
+  } else if (text != kStacked) {
+    groups.offsets = list_of(kGroups, text);
     if (groups.offsets.front() > 0) {
-      print_note("the offsets do not start at 0, so they are taken as the end of each group");
+      print_note(
+          "the offsets do not start at 0, so they are taken as the end of each group; write "
+          "--groups ends:" +
+          text + " to have that hold when the first group is empty");
       groups.offsets.insert(groups.offsets.begin(), 0);
     }
   }
-  if (arguments.has(kValidRows)) groups.valid_rows = list_of(kValidRows);
+  if (arguments.has(kValidRows))
+    groups.valid_rows = list_of(kValidRows, *arguments.one(kValidRows));
   return groups;
 }
 

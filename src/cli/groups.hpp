@@ -8,6 +8,9 @@
 
 namespace fp4lab::cli {
 
+/// The numbers, entry or file in a value of --groups or --valid-rows.
+std::string list_name(const std::string& value);
+
 /// Throws InputError for --valid-rows without --groups.
 void check_group_flags(const Arguments& arguments);
 

@@ -2,12 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 
 #include "cli/flags.hpp"
+#include "cli/groups.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
 #include "io/readers.hpp"
+#include "scheme/values.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -18,6 +22,12 @@ constexpr std::size_t kChunkBytes = 1 << 16;
 
 bool is_standard_output(const std::string& name) {
   return name == "-" || name == "/dev/stdout";
+}
+
+bool names_another_format(const fs::path& name) {
+  const std::string extension = detail::normalized(name.extension().string());
+  return std::ranges::any_of(std::array{".npy", ".npz", ".pt", ".pth", ".gguf"},
+                             [&](const char* other) { return extension == other; });
 }
 
 /// The same for every spelling of one destination.
@@ -31,7 +41,7 @@ fs::path identity(const std::string& name) {
 void check_destinations(const Arguments& arguments, std::span<const fs::path> named_inputs) {
   std::vector<fs::path> inputs(named_inputs.begin(), named_inputs.end());
   for (const Flag& list : {kGroups, kValidRows}) {  // these may name files too
-    if (arguments.has(list)) inputs.emplace_back(*arguments.one(list));
+    if (arguments.has(list)) inputs.emplace_back(list_name(*arguments.one(list)));
   }
   std::map<fs::path, std::string_view> taken;
   for (const Flag& flag : {kOutput, kJson, kCsv}) {
@@ -40,12 +50,16 @@ void check_destinations(const Arguments& arguments, std::span<const fs::path> na
     if (flag.name == kOutput.name && is_standard_output(name)) {
       throw InputError("--output must be a file: safetensors cannot be written as a stream");
     }
+
     if (const auto [other, is_new] = taken.emplace(identity(name), flag.name); !is_new) {
       throw InputError(fmt::format("{} and {} both name '{}'", other->second, flag.name, name));
     }
     for (const fs::path& input : inputs) {
       if (std::error_code ignored; !fs::equivalent(name, input, ignored)) continue;
       throw InputError(fmt::format("{}: {} would overwrite this input", name, flag.name));
+    }
+    if (flag.name == kOutput.name && names_another_format(name)) {
+      throw InputError(name + ": the output is a safetensors file, so its name would mislead");
     }
   }
 }

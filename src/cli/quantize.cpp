@@ -13,6 +13,7 @@
 #include "io/quantized_writer.hpp"
 #include "io/stored_type.hpp"
 #include "report/numbers.hpp"
+#include "scheme/spec.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -28,7 +29,8 @@ struct Settings {
 Rewrite plan_output(const Selection& selection, const Settings& settings) {
   Rewrite rewrite = {.conversion = {"quantized", "", ""}};
   for (const SelectedEntry& selected : selection.entries) {
-    rewrite.replaced.insert(selected.entry->name);
+    // While any of its groups is left unquantized, an entry is still one of the others.
+    if (selected.groups_passed_over == 0) rewrite.replaced.insert(selected.entry->name);
     for (const Piece& piece : selected.pieces) {
       io::plan_quantized(rewrite.plan, piece.name,
                          {.scheme = settings.scheme,
@@ -57,8 +59,9 @@ std::vector<std::string> write_selection(const Selection& selection, const Setti
       set_scale_layout(tensor, settings.layout);
       io::write_quantized(writer, piece.name, tensor);
       if (tensor.non_finite == 0) continue;
-      notes.push_back(fmt::format("'{}' has {}", piece.name,
-                                  report::counted(tensor.non_finite, "NaN or infinite value")));
+      notes.push_back(fmt::format(
+          "'{}' has {}{}", piece.name, report::counted(tensor.non_finite, "NaN or infinite value"),
+          settings.scheme.spec().rht == 0 ? "" : " after the Hadamard transform"));
     }
   }
   return notes;

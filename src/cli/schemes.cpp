@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -102,6 +103,14 @@ std::vector<Scheme> expand_schemes(const std::vector<std::string>& values) {
     for (const Scheme& scheme : sweep.schemes) {
       if (seen.insert(scheme.name()).second) schemes.push_back(scheme);
     }
+  }
+  const auto idle = std::ranges::find_if(schemes, [](const Scheme& scheme) {
+    const detail::SchemeSpec& spec = scheme.spec();
+    return (spec.seed != 0 || spec.stream != 0) && !numeric::is_stochastic(spec.rounding);
+  });
+  if (idle != schemes.end()) {
+    print_note("seed and stream drive stochastic rounding only, so they change nothing in " +
+               idle->name() + "; a Hadamard transform takes its seed from signs=");
   }
   print_notes(skipped, "combinations without meaning were skipped");
   return schemes;

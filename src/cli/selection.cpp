@@ -53,6 +53,7 @@ void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::st
     selected.pieces.push_back({name, views[g].shape(), g});
     rows += views[g].rows();
   }
+  selected.groups_passed_over = views.size() - selected.pieces.size();
   if (const std::int64_t all = stored.view().rows(); rows < all && !selected.pieces.empty()) {
     notes.push_back(fmt::format("{} of the {} rows of '{}' are in no group taken, and are left out",
                                 all - rows, all, entry.name));
@@ -100,8 +101,12 @@ void note_skipped(const Selection& selection, const Inputs& inputs) {
 std::vector<TensorView> SelectedEntry::views(const StoredTensor& stored) const {
   const TensorView whole = stored.view();
   if (!groups) return {whole};
-  return io::with_context(io::tensor_context(entry->file, entry->name),
-                          [&] { return split_groups(whole, *groups); });
+  try {
+    return split_groups(whole, *groups);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}; --tensors chooses which tensors are grouped",
+                                 io::tensor_context(entry->file, entry->name), error.what()));
+  }
 }
 
 double Selection::value_count() const {

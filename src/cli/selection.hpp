@@ -24,6 +24,7 @@ struct SelectedEntry {
   const Entry* entry;
   std::shared_ptr<const Groups> groups;  // null if it is taken whole
   std::vector<Piece> pieces{};
+  std::size_t groups_passed_over = 0;  // by --tensors
 
   /// The values of every group, to be indexed by `Piece::group`.
   [[nodiscard]] std::vector<TensorView> views(const StoredTensor& stored) const;

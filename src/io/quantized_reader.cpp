@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
-#include "scheme/spec.hpp"
+#include "scheme/catalog.hpp"
+#include "scheme/values.hpp"
 
 namespace fp4lab {
 namespace io {
@@ -61,8 +63,26 @@ struct PartChecker {
   }
 };
 
+/// An entry of plain bytes may hold any format, but a small float type names its own.
+void check_named_format(const PartChecker& parts, const Entry& entry,
+                        const numeric::Format& format) {
+  if (stored_type(entry.type).kind != TypeKind::small_float) return;
+  const std::string name = detail::format_name(format);
+  const std::string type = detail::normalized(entry.type == "F4" ? "F4_E2M1" : entry.type);
+  parts.expect(type.substr(type.find('_') + 1) == name, entry, name + " codes");
+}
+
+/// Whether the axes can be those of the grid: flat, or with its columns last.
+bool is_shaped_like(const Shape& shape, const Storage& storage) {
+  const auto long_axes = std::ranges::count_if(shape, [](std::int64_t size) { return size != 1; });
+  if (long_axes <= 1 || storage.scale_rows <= 1 || storage.scale_cols <= 1) return true;
+  return *std::find_if(shape.rbegin(), shape.rend(), [](std::int64_t size) { return size != 1; }) ==
+         storage.scale_cols;
+}
+
 void check_scales(const PartChecker& parts, const Storage& storage) {
   const Entry& scales = parts.required(kScalesSuffix);
+  check_named_format(parts, scales, *parts.tensor.scheme.spec().scale);
   const StoredType& type = stored_type(scales.type);
   const bool bytes = storage.scale_bits == 8;
   const bool fits = (bytes ? type.bits == 8 : type.dtype == DType::f32) &&
@@ -73,13 +93,33 @@ void check_scales(const PartChecker& parts, const Storage& storage) {
                              layout_name(parts.tensor.scale_layout)));
     return;
   }
-  // A transposed grid has the right size too, and would decode to nonsense.
-  const bool crossed = scales.shape == Shape{storage.scale_cols, storage.scale_rows} &&
-                       storage.scale_rows != storage.scale_cols && storage.scale_rows > 1 &&
-                       storage.scale_cols > 1;
+  // Another grid of the same size, such as the transposed one, would decode to nonsense.
   parts.expect(
-      fits && !crossed, scales,
+      fits && is_shaped_like(scales.shape, storage), scales,
       fmt::format("{}x{} {}", storage.scale_rows, storage.scale_cols, bytes ? "U8" : "F32"));
+}
+
+/// Ignoring a dump's scales would silently give values of the wrong size.
+void check_no_scale_ignored(const PartChecker& parts) {
+  const Scheme& scheme = parts.tensor.scheme;
+  if (!scheme.spec().scale && parts.checkpoint.contains(parts.name + kScalesSuffix)) {
+    parts.expect(false, parts.required(kScalesSuffix), "no block scales");
+  }
+  const SecondLevelPart* ignored = nullptr;
+  for (const SecondLevelPart& part : kSecondLevelParts) {
+    if (!parts.checkpoint.contains(parts.name + part.suffix)) continue;
+    if (scheme_has_part(scheme, part)) return;
+    // A kernel may well dump the maximum beside a scheme that has one level only.
+    const bool harmless =
+        part.values == &QuantizedTensor::amax && storage_of(scheme, {1}).tensor_scales == 0;
+    if (ignored == nullptr && !harmless) ignored = &part;
+  }
+  if (ignored == nullptr) return;
+  parts.expect(false, parts.required(ignored->suffix),
+               storage_of(scheme, {1}).tensor_scales == 0
+                   ? "no tensor scale"
+                   : "a .tensor_scale (dialect=te reads .amax; compressed-tensors and vllm read "
+                     ".global_scale)");
 }
 
 void check_parts(const PartChecker& parts) {
@@ -88,17 +128,14 @@ void check_parts(const PartChecker& parts) {
   const Entry& codes = parts.required(kCodesSuffix);
   parts.expect(byte_count(codes) == storage.rows * storage.code_row_bytes, codes,
                fmt::format("{}x{} U8", storage.rows, storage.code_row_bytes));
+  check_named_format(parts, codes, tensor.scheme.spec().element);
   if (storage.scale_bits != 0) check_scales(parts, storage);
+  if (parts.is_dump) check_no_scale_ignored(parts);
 
   for (const SecondLevelPart& part : kSecondLevelParts) {
     const bool is_tensor_scale = part.values == &QuantizedTensor::tensor_scale;
     const bool present = parts.checkpoint.contains(parts.name + part.suffix);
-    if (!scheme_has_part(tensor.scheme, part)) {
-      // Ignoring a dump's tensor scale would silently give values of the wrong size.
-      if (present && is_tensor_scale && parts.is_dump) {
-        parts.expect(false, parts.required(part.suffix), "no tensor scale");
-      }
-    } else if (present || (is_tensor_scale && !parts.is_dump)) {
+    if (scheme_has_part(tensor.scheme, part) && (present || (is_tensor_scale && !parts.is_dump))) {
       const Entry& entry = parts.required(part.suffix);
       parts.expect(
           stored_type(entry.type).dtype && value_count(entry.shape) == storage.tensor_scales, entry,
@@ -116,6 +153,19 @@ Buffer<std::uint8_t> read_bytes(const Checkpoint& checkpoint, const std::string&
   Buffer<std::uint8_t> bytes(stored.bytes().size());
   if (!bytes.empty()) std::memcpy(bytes.data(), stored.bytes().data(), bytes.size());
   return bytes;
+}
+
+/// Bits above a narrow element's mean that the codes are of a wider one.
+void check_code_width(const QuantizedTensor& tensor) {
+  const numeric::Format& element = tensor.scheme.spec().element;
+  const int bits = numeric::total_bits(element);
+  const std::int64_t room = storage_of(tensor.scheme, {1}).code_bits;
+  if (bits == room) return;
+  const unsigned allowed = ((1U << bits) - 1) * (room == 4 ? 0x11 : 1);
+  if (std::ranges::all_of(tensor.codes, [&](std::uint8_t byte) { return (byte & ~allowed) == 0; }))
+    return;
+  throw InputError(fmt::format("some codes have more than the {} bits of {}; check the scheme",
+                               bits, detail::format_name(element)));
 }
 
 std::vector<float> read_floats(const Checkpoint& checkpoint, const std::string& name) {
@@ -150,6 +200,8 @@ QuantizedTensor load_quantized(const Checkpoint& checkpoint, std::string_view na
   const std::string base(name);
   QuantizedTensor tensor = io::describe_quantized(checkpoint, base, dump);
   tensor.codes = io::read_bytes(checkpoint, base + io::kCodesSuffix);
+  io::with_context(io::tensor_context(checkpoint.entry(base + io::kCodesSuffix).file, base),
+                   [&] { io::check_code_width(tensor); });
   if (tensor.scheme.spec().scale) {
     tensor.scales = io::read_bytes(checkpoint, base + io::kScalesSuffix);
   }

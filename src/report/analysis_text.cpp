@@ -252,6 +252,17 @@ std::string worst_section(const Sheet& sheet) {
   return section(sheet, caption, std::move(table));
 }
 
+/// Schemes differ only by their transforms, which spread such a value over its run.
+std::string non_finite_counts(const std::vector<ErrorStats>& stats) {
+  const auto [least, most] = std::ranges::minmax(stats, {}, &ErrorStats::non_finite);
+  if (most.non_finite == 0) return "";
+  const std::string spread =
+      least.non_finite == most.non_finite
+          ? ""
+          : fmt::format("; up to {} after a Hadamard transform", with_commas(most.non_finite));
+  return fmt::format(" ({}{})", counted(least.non_finite, "value"), spread);
+}
+
 /// Names the tensors that pass `test` under some scheme, if any do.
 std::string note(const Sheet& sheet, std::string_view what, bool (*test)(const ErrorStats&)) {
   std::vector<std::string> names;
@@ -260,9 +271,7 @@ std::string note(const Sheet& sheet, std::string_view what, bool (*test)(const E
     const std::vector<ErrorStats>& stats = sheet.analysis.tensors[i].stats;
     const auto found = std::find_if(stats.begin(), stats.end(), test);
     if (found == stats.end() || ++count > kNamesInNote) continue;
-    const std::int64_t bad = found->non_finite;
-    names.push_back(sheet.tensor_labels[i] +
-                    (bad > 0 ? fmt::format(" ({})", counted(bad, "value")) : ""));
+    names.push_back(sheet.tensor_labels[i] + non_finite_counts(stats));
   }
   if (count == 0) return "";
   const std::string more =

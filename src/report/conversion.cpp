@@ -26,9 +26,10 @@ std::string conversion_text(const Conversion& conversion, const Page& page) {
     return names.empty() ? "" : fmt::format(", {} {}", with_commas(std::ssize(names)), fate);
   };
   return paragraph(
-      fmt::format("Wrote {} ({}): {} {}{}{}", conversion.output, byte_size(conversion.bytes),
-                  counted(std::ssize(conversion.tensors), "tensor"), conversion.action,
-                  also(conversion.copied, "copied unchanged"), also(conversion.dropped, "dropped")),
+      fmt::format("Wrote {} ({} of data): {} {}{}{}", conversion.output,
+                  byte_size(conversion.bytes), counted(std::ssize(conversion.tensors), "tensor"),
+                  conversion.action, also(conversion.copied, "copied unchanged"),
+                  also(conversion.dropped, "dropped")),
       page);
 }
 

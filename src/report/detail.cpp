@@ -80,11 +80,11 @@ std::string code_use_text(const std::vector<CodeUse>& codes) {
   return fmt::format("{}", fmt::join(parts, " "));
 }
 
-std::string regions_text(const std::vector<Region>& regions, const ErrorStats& stats,
+std::string regions_text(const std::vector<Region>& regions, double squared_error,
                          std::string (*position)(const Region&)) {
   std::vector<std::string> parts;
   for (std::size_t i = 0; i < std::min(regions.size(), kRegionsShown); ++i) {
-    const double share = regions[i].squared_error / stats.squared_error;
+    const double share = regions[i].squared_error / squared_error;
     parts.push_back(fmt::format("[{}]={}", position(regions[i]), percent(share)));
   }
   return parts.empty() ? "-" : fmt::format("{} of the error", fmt::join(parts, " "));
@@ -109,6 +109,7 @@ io::JsonObject detail_record(const ErrorDetail& detail) {
   return {{"clipping_share", detail.clipping_share},
           {"flushing_share", detail.flushing_share},
           {"rounding_share", detail.rounding_share},
+          {"block_squared_error", detail.block_squared_error},
           {"unrounded_scale_mse", detail.unrounded_scale_mse},
           {"scale_cost_db", detail.scale_cost_db},
           {"blocks", detail.blocks},
@@ -141,9 +142,9 @@ std::string detail_text(const ErrorDetail& detail, const Page& page) {
           {"crest factor", distribution_text(detail.crest_factor, fixed)},
           {"block error", distribution_text(detail.block_error, percent)},
           {"use by |code|", code_use_text(detail.code_use)},
-          {"worst blocks", regions_text(detail.worst_blocks, detail.stats, corner)},
-          {"worst rows", regions_text(detail.worst_rows, detail.stats, row)},
-          {"worst columns", regions_text(detail.worst_cols, detail.stats, col)},
+          {"worst blocks", regions_text(detail.worst_blocks, detail.block_squared_error, corner)},
+          {"worst rows", regions_text(detail.worst_rows, detail.stats.squared_error, row)},
+          {"worst columns", regions_text(detail.worst_cols, detail.stats.squared_error, col)},
       },
       page);
 }

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "report/numbers.hpp"
 #include "scheme/catalog.hpp"
 
@@ -18,8 +20,9 @@ std::string with_bits(float value) {
 }
 
 std::string scale_text(const BlockExplanation& block, const numeric::Format& format) {
-  if (!block.scale_code || numeric::total_bits(format) > 8) return with_bits(block.scale);
-  return fmt::format("{}: {} code 0x{:02x}, bits {}", exact(block.scale),
+  const std::string marked = numeric::is_nan(block.decode_factor) ? ", stored as NaN" : "";
+  if (!block.scale_code || numeric::total_bits(format) > 8) return with_bits(block.scale) + marked;
+  return fmt::format("{}{}: {} code 0x{:02x}, bits {}", exact(block.scale), marked,
                      detail::format_name(format), *block.scale_code,
                      bit_fields(format, *block.scale_code));
 }
@@ -81,7 +84,8 @@ Table encoding_table(const Explanation& explanation) {
 
 Table error_table(const Explanation& explanation) {
   const std::vector<ExplainedValue>& values = explanation.block.values;
-  const bool random = !values.empty() && values.front().random.has_value();
+  const bool random =
+      std::ranges::any_of(values, [](const auto& value) { return value.random.has_value(); });
   Table table = {
       Keys::whole,
       {{"  at", Align::left}, {"decoded"}, {"error"}, {"boundary"}, {"distance"}, {"ulps"}}};

@@ -43,6 +43,10 @@ SchemeSpec read_spec(std::string_view text, GivenKeys& given) {
   if (preset.find('=') != std::string_view::npos) {
     throw SchemeError("a scheme starts with a preset and a colon, as in nvfp4:block=32");
   }
+  if (preset.find(',') != std::string_view::npos) {
+    throw SchemeError(
+        fmt::format("for several presets, write '{{{}}}'", detail::shortened(preset)));
+  }
   SchemeSpec spec = detail::preset_spec(preset);
   for (std::size_t start = colon + 1; start < text.size();) {
     const auto end = std::min(text.find(',', start), text.size());

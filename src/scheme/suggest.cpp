@@ -8,6 +8,10 @@
 namespace fp4lab::detail {
 namespace {
 
+std::string phrase(std::string_view name) {
+  return "; did you mean '" + std::string(name) + "'?";
+}
+
 bool same_letter(char a, char b) {
   return std::tolower(static_cast<unsigned char>(a)) == std::tolower(static_cast<unsigned char>(b));
 }
@@ -38,6 +42,9 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 std::string suggestion(std::string_view typed, std::span<const std::string_view> choices) {
   constexpr std::size_t kLongestName = 256;
   if (typed.empty() || typed.size() > kLongestName) return "";
+  const auto longer =
+      std::ranges::find_if(choices, [&](auto choice) { return choice.starts_with(typed); });
+  if (typed.size() >= 3 && longer != choices.end()) return phrase(*longer);
   std::size_t too_far = std::min<std::size_t>(typed.size() / 3, 5) + 2;
   std::string_view nearest;
   for (const std::string_view choice : choices) {
@@ -48,12 +55,7 @@ std::string suggestion(std::string_view typed, std::span<const std::string_view>
       nearest = choice;
     }
   }
-  if (nearest.empty() && typed.size() >= 3) {
-    const auto longer =
-        std::ranges::find_if(choices, [&](auto choice) { return choice.starts_with(typed); });
-    if (longer != choices.end()) nearest = *longer;
-  }
-  return nearest.empty() ? "" : "; did you mean '" + std::string(nearest) + "'?";
+  return nearest.empty() ? "" : phrase(nearest);
 }
 
 }  // namespace fp4lab::detail

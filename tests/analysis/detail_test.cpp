@@ -51,6 +51,15 @@ TEST_CASE("The detail of a small example") {
   CHECK_THAT(detail.scale_cost_db, WithinRel(10 * std::log10(total / unrounded), 1e-5));
 }
 
+TEST_CASE("Under a transform that pads, the blocks' errors add up to their own total") {
+  const std::vector<float> values = normal_values(40, 1);
+  const ErrorDetail detail = analyze_detail({values, {2, 20}}, "nvfp4:rht=64");
+  double sum = 0;
+  for (const Region& block : detail.worst_blocks) sum += block.squared_error;
+  CHECK_THAT(sum, WithinRel(detail.block_squared_error, 1e-12));
+  CHECK(detail.stats.squared_error < sum);
+}
+
 TEST_CASE("Scales that underflow or saturate are counted") {
   const std::vector<float> values = {6 * 449, 6 * 448, 6 * 0x1p-6F, 5 * 0x1p-6F, 1e-9F, 0};
   const ErrorDetail detail = analyze_detail({values, {6}}, "nvfp4:block=1,global=none");

@@ -33,6 +33,7 @@ TEST_CASE("A block is explained from its maximum to each boundary") {
   CHECK(block.values[3].boundary_distance == -0.125);
 
   CHECK_THROWS_WITH(explain({values, {2, 4}}, "mxfp4", 2, 0), contains("outside"));
+  CHECK(explain({values, {2, 4}}, "nvfp4:rht=32", 1, 16).col == 16);
 }
 
 TEST_CASE("4over6 shows both of its trials") {

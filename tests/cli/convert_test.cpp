@@ -1,3 +1,4 @@
+#include <cmath>
 #include <csignal>
 
 #include "cli/program.hpp"
@@ -62,6 +63,51 @@ TEST_CASE_METHOD(Model, "each scheme stores the parts that its decoder needs") {
   CHECK(parts("nvfp4:prescale=3/4") == Names{"w.codes", "w.scales", "w.tensor_scale"});
   CHECK(parts("fp8") == Names{"w.codes", "w.scales"});
   CHECK(parts("bf16") == Names{"w.codes"});
+}
+
+TEST_CASE_METHOD(Model, "a dump that contradicts its scheme is refused") {
+  const RawEntry codes = {"w.codes", "U8", "4,16", std::string(64, '\x77')};
+  const RawEntry scales = {"w.scales", "U8", "4,2", std::string(8, '\x38')};
+  const auto refused = [&](const std::vector<RawEntry>& parts, const std::string& scheme) {
+    write("dump", safetensors(parts));
+    return refusal(*this, "fp4lab dequantize dump -o d -s " + scheme);
+  };
+  CHECK_THAT(refused({codes, scales, {"w.global_scale", "F32", "1", floats({9})}}, "nvfp4"),
+             contains("vllm read .global_scale"));
+  CHECK_THAT(
+      refused({codes, scales, {"w.amax", "F32", "1", floats({9})}}, "nvfp4:dialect=modelopt"),
+      contains("te reads .amax"));
+  CHECK_THAT(refused({codes, {"w.scales", "F8_E8M0", "4,2", scales.data}}, "nvfp4"),
+             contains("need e4m3 codes"));
+  CHECK_THAT(refused({{"w.codes", "F8_E5M2", "4,16", codes.data}, scales}, "mxfp8:block=8"),
+             contains("need e4m3 codes"));
+  CHECK_THAT(refused({codes, scales}, "mxfp6-e2m3:block=8"), contains("more than the 6 bits"));
+  CHECK_THAT(refused({codes, scales}, "fp8:scale=none"), contains("no block scales"));
+  CHECK_THAT(refused({codes, scales}, "nvfp4:block=2x8"), contains("need 2x4 U8"));
+}
+
+TEST_CASE_METHOD(Model, "flat scales that could be swizzled get a note") {
+  write("dump", safetensors({{"w.codes", "U8", "8,32", std::string(256, '\x11')},
+                             {"w.scales", "U8", "32", std::string(32, '\x38')}}));
+  CHECK_THAT(run(*this, "fp4lab dequantize dump -s nvfp4 -o d").err, contains("--scale-layout"));
+  CHECK(run(*this, "fp4lab dequantize dump -s nvfp4 --scale-layout linear -o d").err.empty());
+}
+
+TEST_CASE_METHOD(Model, "groups that are not chosen are not lost, and ends may start with 0") {
+  succeed("fp4lab quantize m -s mxfp4 --groups ends:0,1,2 --tensors 'w[2]' -o q");
+  CHECK(bytes("q", "w[2].scales") == "\x80");
+  CHECK(bytes("q", "w") == bytes("m", "w"));
+}
+
+TEST_CASE_METHOD(Model, "what would mislead is pointed out") {
+  CHECK_THAT(refusal(*this, "fp4lab quantize m -s mxfp4 -o q.npy"), contains("safetensors"));
+  CHECK_THAT(run(*this, "fp4lab analyze m -s 'nvfp4:rht=2,seed={0,1}'").err, contains("signs="));
+  write("n", safetensors({{"x", "F32", "4", floats({std::nanf(""), 1, 2, 3})}}));
+  CHECK_THAT(run(*this, "COLUMNS=200 fp4lab analyze n -s nvfp4:rht=4 nvfp4").out,
+             contains("1 value; up to 4 after"));
+  const std::string block = run(*this, "fp4lab explain n -s nvfp4:round=stochastic --at 1").out;
+  CHECK_THAT(block, contains("stored as NaN"));
+  CHECK_THAT(block, contains("  random"));
 }
 
 TEST_CASE_METHOD(Model, "swizzled scales are padded, and decode to the same values") {

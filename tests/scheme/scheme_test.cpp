@@ -78,6 +78,8 @@ TEST_CASE("A mistake is refused with its cause") {
            {"nvfp4:round=stocastic", "did you mean 'stochastic'"},
            {"nvfp4:scale=e3m4", "did you mean 'ue3m4'"},
            {"nvfp4,block=8", "a preset and a colon"},
+           {"nvfp4,mxfp4", "write '{nvfp4,mxfp4}'"},
+           {"mxfp6", "did you mean 'mxfp6-e2m3'"},
            {"nvfp4:block", "expected key=value"},
            {"nvfp4:block=8,block=16", "given twice"},
            {"nvfp4:block=0", "block=0 is not valid"},

@@ -6,7 +6,11 @@
 #define HWY_BROKEN_EMU128 0
 
 // The kernels need vectors of a fixed size, and further targets would add only compile time.
+#ifdef FP4LAB_WITHOUT_AVX512
+#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_SSE4 | HWY_EMU128))
+#else
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128))
+#endif
 
 #include <hwy/detect_targets.h>
 
