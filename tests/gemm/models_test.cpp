@@ -208,7 +208,7 @@ TEST_CASE("the fast kernels equal the plain model on hostile operands") {
   check_kernels(0, 100);
 }
 
-TEST_CASE("the fast kernels equal the plain model on many more", "[.][long]") {
+TEST_CASE("the fast kernels equal the plain model on many more", "[.long]") {
   check_kernels(1000, 3000);
 }
 
