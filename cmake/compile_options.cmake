@@ -7,8 +7,10 @@ function(fp4lab_compile_options target)
   target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-    # GCC 12 reports impossible copies in ordinary std::string code (its bug 105329).
-    target_compile_options(${target} PRIVATE -Wno-restrict -Wno-stringop-overflow)
+    # GCC 12 reports impossible copies in ordinary std::string code (its bug 105329), under one
+    # warning or another.
+    target_compile_options(${target} PRIVATE -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds
+      -Wno-stringop-overread)
   endif()
   if(FP4LAB_WARNINGS_AS_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)

@@ -1,2 +1,1 @@
 // CMake precompiles headers only for a target with a source file. The test programs share these.
-#include "support/catch.hpp"
