@@ -2,9 +2,19 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
 target_sources(fp4lab PRIVATE
-  alpha.cpp exact.cpp fp32_kernel.cpp gemm.cpp group_kernel.cpp instruction.cpp multiply.cpp
-  operand.cpp plain_steps.cpp problem.cpp product_kernel.cpp reference_product.cpp tile.cpp
+  alpha.cpp eigen_product.cpp exact.cpp fp32_kernel.cpp gemm.cpp group_kernel.cpp instruction.cpp
+  multiply.cpp operand.cpp plain_steps.cpp problem.cpp product_kernel.cpp reference_product.cpp
+  tile.cpp
   simd/fp32.cpp simd/groups.cpp simd/products.cpp)
 # Both are only headers, which users of the installed library then do not need.
 target_link_libraries(fp4lab PRIVATE
   $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:Eigen3::Eigen>)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(fp4lab PRIVATE eigen_product_avx2.cpp)
+  # Always optimised: an inline function left out of line could be linked into portable code.
+  set_source_files_properties(eigen_product_avx2.cpp TARGET_DIRECTORY fp4lab PROPERTIES
+    COMPILE_OPTIONS "-O2;-mavx2;-mfma" SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(reference_product.cpp TARGET_DIRECTORY fp4lab PROPERTIES
+    COMPILE_DEFINITIONS FP4LAB_HAS_EIGEN_AVX2)
+endif()
