@@ -18,8 +18,8 @@ constexpr Flag kAt = {"--at", "ROW,COL", "A position in the block, counted from 
 std::vector<std::int64_t> position(const Arguments& arguments) {
   const std::string text = arguments.one(kAt).value_or("0,0");
   const auto numbers = parse_integers(text);
-  if (numbers && numbers->size() == 1) return {0, numbers->front()};
-  if (!numbers || numbers->size() != 2) {
+
+  if (!numbers || numbers->empty() || numbers->size() > 2) {
     throw InputError(fmt::format("--at takes ROW,COL, as in 3,17, not '{}'", text));
   }
   return *numbers;
@@ -37,7 +37,7 @@ void require_one_tensor(const Selection& selection) {
 
 int run(const Arguments& arguments) {
   const Scheme scheme = single_scheme(arguments.one(kScheme).value_or("nvfp4"));
-  const std::vector<std::int64_t> at = position(arguments);
+  std::vector<std::int64_t> at = position(arguments);
   const Options options = {thread_count(arguments)};
   Inputs inputs = open_whole(arguments.operands.front());
   Outputs outputs(arguments, inputs.files);
@@ -49,6 +49,10 @@ int run(const Arguments& arguments) {
   const Piece& piece = selected.pieces.front();
   const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
   const TensorView view = selected.views(stored)[piece.group];
+  if (at.size() == 1) {
+    if (view.shape().size() > 1) throw InputError("--at takes ROW,COL, except for a vector");
+    at.insert(at.begin(), 0);
+  }
   report::Explanation result = {arguments.operands.front(), piece.name, scheme, at[0], at[1]};
   result.block = io::with_context(io::tensor_context(result.source, piece.name),
                                   [&] { return explain(view, scheme, at[0], at[1], options); });
