@@ -40,8 +40,8 @@ struct ProductError {
   ErrorStats stats{};
   std::vector<double> sqnr_db_by_draw{};
   bool random = false;  ///< Whether an operand is rounded stochastically, so that draws differ.
-  /// The share of the squared error that every draw has in common, which no averaging over steps
-  /// removes: 1 without stochastic rounding, and with it an estimate that needs two draws.
+  /// The share of the squared error that every draw has in common on these tensors:
+  /// 1 without stochastic rounding, and with it an estimate that needs two draws.
   double systematic_share = kUndefined;
   ErrorSources sources{};
   Accumulation accumulation = Accumulation::blackwell;  ///< The model that was used.

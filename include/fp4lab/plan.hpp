@@ -17,7 +17,7 @@ struct LinearLayer {
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;
   std::int64_t stored = 1;     ///< How many such matrices there are...
-  std::int64_t active = 1;     ///< ...and how many of them a token passes through.
+  double active = 1;           ///< ...and how many of them a token passes through, on average.
   bool selected = true;        ///< Whether the recipe may be applied to it.
   double damage = kUndefined;  ///< Larger is worse.
 };

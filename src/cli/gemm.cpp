@@ -22,7 +22,7 @@ namespace {
 
 constexpr Flag kOperands = {
     "FILE", "",
-    "Holds a [M, K] and b [N, K], as floats or quantized, and perhaps c [M, N] and bias [N]",
+    "Holds a [M, K] and b [N, K], as floats or quantized, and perhaps c [M, N], bias [N] and alpha",
     Occurs::required};
 constexpr Flag kScheme = scheme_flag("The scheme of both operands", Occurs::optional);
 constexpr Flag kResult = {kOutput.name, "OUT", "The safetensors file to write d to",
@@ -43,13 +43,19 @@ Shape result_shape(const QuantizedTensor& a, const QuantizedTensor& b) {
   return shape;
 }
 
+/// Without the padding of a Hadamard transform.
+std::int64_t terms_of(const QuantizedTensor& a) {
+  const Storage plain = storage_of("bf16", a.shape);
+  return a.scheme.spec().transposed ? plain.rows : plain.cols;
+}
+
 std::vector<report::ProductResult> outline_results(const GemmInputs& inputs) {
   std::vector<report::ProductResult> results;
   for (std::size_t g = 0; g < inputs.epilogues.size(); ++g) {
     const QuantizedTensor& a = inputs.a.quantized[g];
     const QuantizedTensor& b = inputs.b.quantized[g];
-    results.push_back({group_name(inputs, "d", g), result_shape(a, b),
-                       storage_of(a.scheme, a.shape).cols, a.scheme, b.scheme});
+    results.push_back({group_name(inputs, "d", g), result_shape(a, b), terms_of(a), a.scheme,
+                       b.scheme, inputs.epilogues[g]});
   }
   return results;
 }

@@ -6,7 +6,9 @@
 
 #include "cli/flags.hpp"
 #include "cli/groups.hpp"
+#include "cli/inputs.hpp"
 #include "cli/schemes.hpp"
+#include "cli/terminal.hpp"
 #include "fp4lab/quantize.hpp"
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
@@ -30,7 +32,10 @@ class GemmReader {
 
   GemmInputs read() && {
     inputs_.grouped = groups_ || is_split("a", "") || is_split("a", io::kCodesSuffix);
-    inputs_.a = operand("a", kAScheme, [this](const Shape&) { return groups_; });
+    inputs_.a = operand("a", kAScheme, [this](const Shape& shape) {
+      whole_a_ = shape;
+      return groups_;
+    });
     // Experts' weights are stacked, but in Wgrad both operands have a row for each token.
     const bool sums_rows = inputs_.a.quantized.front().scheme.spec().transposed;
     inputs_.b = operand("b", kBScheme, [&](const Shape& shape) -> std::optional<Groups> {
@@ -42,18 +47,22 @@ class GemmReader {
     });
     const std::size_t count = inputs_.a.quantized.size();
     require_count("b", inputs_.b.quantized.size());
+    note_rows_left_out();
 
     const auto c = floats("c", [&](const Shape&) {
       return sums_rows || !groups_ ? stacked_if(inputs_.grouped) : groups_;
     });
     const auto bias = floats("bias", [&](const Shape& shape) { return one_row_each(shape); });
     if (!c.empty()) require_count("c", c.size());
-    if (bias.size() > 1) require_count("bias", bias.size());
+    if (bias.size() > 1 || is_split("bias", "")) require_count("bias", bias.size());
+    const std::vector<float> alphas = read_alphas();
     inputs_.epilogues.resize(count);
     for (std::size_t g = 0; g < count; ++g) {
       if (!c.empty()) inputs_.epilogues[g].c = c[g];
       if (!bias.empty()) inputs_.epilogues[g].bias = bias[std::min(g, bias.size() - 1)];
+      if (!alphas.empty()) inputs_.epilogues[g].alpha = alphas[std::min(g, alphas.size() - 1)];
     }
+    note_unused_entries();
     return std::move(inputs_);
   }
 
@@ -77,6 +86,36 @@ class GemmReader {
                     inputs_.a.quantized.size(), count));
   }
 
+  std::vector<float> read_alphas() {
+    std::vector<float> alphas;
+    for (const TensorView& view : floats("alpha", [](const Shape&) { return std::nullopt; })) {
+      for (std::int64_t i = 0; i < view.size(); ++i) {
+        alphas.push_back(view.at(i / view.cols(), i % view.cols()));
+      }
+    }
+    if (alphas.size() > 1 || is_split("alpha", "")) require_count("alpha", alphas.size());
+    return alphas;
+  }
+
+  void note_rows_left_out() const {
+    if (!groups_ || !whole_a_) return;
+    if (const auto note = rows_left_out(*groups_, *whole_a_, "a")) print_note(*note);
+  }
+
+  void note_unused_entries() const {
+    std::vector<std::string> used = {"a", "b", "c", "d", "bias", "alpha"};
+    for (const Flag& flag : {kGroups, kValidRows}) {
+      if (arguments_.has(flag)) used.push_back(list_name(*arguments_.one(flag)));
+    }
+    std::vector<std::string> notes;
+    for (const Entry& entry : checkpoint_.entries()) {
+      const std::string stem = entry.name.substr(0, entry.name.find_first_of(".["));
+      if (std::ranges::count(used, stem) + std::ranges::count(used, entry.name) > 0) continue;
+      notes.push_back(fmt::format("'{}' has no part in the product", entry.name));
+    }
+    print_notes(notes, "entries have none");
+  }
+
   /// Whether the file has NAME[0], NAME[1] and so on in place of NAME.
   [[nodiscard]] bool is_split(const std::string& name, const char* suffix) const {
     return !checkpoint_.contains(name + suffix) && checkpoint_.contains(name + "[0]" + suffix);
@@ -95,10 +134,18 @@ class GemmReader {
          piece = fmt::format("{}[{}]", name, found.size())) {
       found.push_back(load(piece));
     }
+    const auto is_piece = [&](const Entry& entry) {
+      return entry.name.starts_with(name + '[') && entry.name.ends_with(std::string("]") + suffix);
+    };
+    if (std::ranges::count_if(checkpoint_.entries(), is_piece) > std::ssize(found)) {
+      throw InputError(fmt::format("{}: '{}[{}]{}' is missing, though later groups are there",
+                                   checkpoint_.path().string(), name, found.size(), suffix));
+    }
     return found;
   }
 
   std::vector<TensorView> floats(const std::string& name, const Cut& cut) {
+    if (name != "a" && name != "b") require_floats(checkpoint_, name);
     const auto load = [this](const std::string& entry) {
       return inputs_.mappings.emplace_back(checkpoint_.read(entry)).view();
     };
@@ -149,6 +196,7 @@ class GemmReader {
   const Checkpoint& checkpoint_;
   const Arguments& arguments_;
   std::optional<Groups> groups_;
+  std::optional<Shape> whole_a_;
   GemmInputs inputs_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "cli/flags.hpp"
 #include "cli/terminal.hpp"
 #include "io/context.hpp"
@@ -67,6 +69,20 @@ std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& 
   if (arguments.has(kValidRows))
     groups.valid_rows = list_of(kValidRows, *arguments.one(kValidRows));
   return groups;
+}
+
+std::optional<std::string> rows_left_out(const Groups& groups, const Shape& shape,
+                                         const std::string& name) {
+  const std::int64_t all = shape.empty() ? 1
+                                         : std::reduce(shape.begin(), shape.end() - 1,
+                                                       std::int64_t{1}, std::multiplies());
+  const std::int64_t taken =
+      !groups.valid_rows.empty() ? std::reduce(groups.valid_rows.begin(), groups.valid_rows.end())
+      : groups.offsets.empty()   ? all
+                                 : groups.offsets.back() - groups.offsets.front();
+  if (taken == all) return std::nullopt;
+  return fmt::format("{} of the {} rows of '{}' are in no group, and are left out", all - taken,
+                     all, name);
 }
 
 }  // namespace fp4lab::cli

@@ -17,4 +17,8 @@ void check_group_flags(const Arguments& arguments);
 /// Nothing without --groups. Lists may be entries of `checkpoint`. Throws InputError.
 std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint);
 
+/// A note, if the groups leave out rows of a tensor of this shape. They must fit it.
+std::optional<std::string> rows_left_out(const Groups& groups, const Shape& shape,
+                                         const std::string& name);
+
 }  // namespace fp4lab::cli

@@ -1,11 +1,14 @@
 #include "cli/inputs.hpp"
 
+#include <fmt/format.h>
+
 #include <set>
 
 #include "cli/command.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
 #include "io/folder.hpp"
+#include "io/quantized_format.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -80,6 +83,16 @@ Inputs open_whole(const std::string& path) {
   add_checkpoint(path, inputs, files_read);
   note_unread(scan, files_read);
   return inputs;
+}
+
+void require_floats(const Checkpoint& checkpoint, const std::string& name) {
+  for (const std::string& entry : {name, name + "[0]"}) {
+    if (checkpoint.contains(entry) || !checkpoint.contains(entry + io::kCodesSuffix)) continue;
+    throw InputError(
+        fmt::format("{}: '{}' is quantized, and is needed as floats; 'quantize --tensors' chooses "
+                    "what to quantize",
+                    checkpoint.path().string(), entry));
+  }
 }
 
 }  // namespace fp4lab::cli

@@ -27,4 +27,7 @@ Inputs open_each(const std::vector<std::string>& paths);
 /// One checkpoint, even for a folder. Throws InputError.
 Inputs open_whole(const std::string& path);
 
+/// Throws InputError if the checkpoint has `name`, or groups of it, only as codes.
+void require_floats(const Checkpoint& checkpoint, const std::string& name);
+
 }  // namespace fp4lab::cli

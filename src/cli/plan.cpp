@@ -101,15 +101,30 @@ void select_layers(ModelShape& model, const Arguments& arguments) {
   }
 }
 
+/// A layer with fewer rows than others, such as an expert, does that much less work per token.
+ModelShape recorded_shape(const Recording& recording) {
+  std::int64_t tokens = 1;
+  for (const RecordedLayer& layer : recording.layers) tokens = std::max(tokens, layer.outline.rows);
+  ModelShape model;
+  for (const RecordedLayer& layer : recording.layers) {
+    const auto& [name, rows, inputs, outputs] = layer.outline;
+    model.layers.push_back(
+        {name, inputs, outputs, 1, static_cast<double>(rows) / static_cast<double>(tokens)});
+  }
+  if (std::ranges::any_of(model.layers,
+                          [](const LinearLayer& layer) { return layer.active < 1; })) {
+    model.assumptions.push_back(fmt::format(
+        "The layers have different numbers of rows, so work is weighted by rows, of {} tokens.",
+        tokens));
+  }
+  return model;
+}
+
 ModelShape measured_model(Recording recording, const Recipe& recipe, const Arguments& arguments,
                           report::PlanContext& context) {
   const std::initializer_list<std::string_view> names = {"products", "y", "dx", "dw", "loss"};
-  const auto measure =
-      static_cast<DamageMeasure>(choice_value(arguments, kDamage, names).value_or(0));
-  ModelShape model;
-  for (const RecordedLayer& layer : recording.layers) {
-    model.layers.push_back({layer.outline.name, layer.outline.inputs, layer.outline.outputs});
-  }
+  auto measure = static_cast<DamageMeasure>(choice_value(arguments, kDamage, names).value_or(0));
+  ModelShape model = recorded_shape(recording);
   select_layers(model, arguments);
   std::vector<RecordedLayer> selected;
   for (std::size_t i = 0; i < model.layers.size(); ++i) {
@@ -118,6 +133,11 @@ ModelShape measured_model(Recording recording, const Recipe& recipe, const Argum
     if (layer.has_dy || measure == DamageMeasure::products || measure == DamageMeasure::y) continue;
     throw InputError(fmt::format("--damage {} needs '{}dy', which was not recorded",
                                  *arguments.one(kDamage), layer.prefix));
+  }
+  const auto with_dy = std::ranges::count_if(selected, &RecordedLayer::has_dy);
+  if (measure == DamageMeasure::products && with_dy > 0 && with_dy < std::ssize(selected)) {
+    measure = DamageMeasure::y;
+    model.assumptions.emplace_back("Some layers have no dy, so all are ranked by y alone.");
   }
   recording.layers = std::move(selected);
   LayerSettings settings = layer_settings(arguments);
@@ -137,6 +157,10 @@ int run(const Arguments& arguments) {
   constexpr std::int64_t kLongestSequence = 1 << 30;
   const Recipe recipe = one_recipe(arguments);
   const bool others_in_bf16 = choice_value(arguments, kOthers, {"fp8", "bf16"}) == 1;
+  if (!arguments.has(kMlpOnly) && !arguments.has(kLayers)) {
+    refuse_flags(arguments, {kOthers},
+                 "needs --mlp-only or --tensors, which leave some layers out");
+  }
   const std::string& path = arguments.operands.front();
   report::PlanContext context = {
       .source = path,

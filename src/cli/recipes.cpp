@@ -7,6 +7,8 @@
 #include "cli/flags.hpp"
 #include "cli/schemes.hpp"
 #include "cli/terminal.hpp"
+#include "recipe/presets.hpp"
+#include "recipe/products.hpp"
 #include "scheme/braces.hpp"
 #include "scheme/conflicts.hpp"
 #include "scheme/values.hpp"
@@ -61,16 +63,46 @@ Texts with_changes(const Texts& recipes, const Texts& changes) {
   return texts;
 }
 
-/// The operand `partner`, if there is one, takes the same Hadamard transform.
-Texts assignments(std::string_view target, const Texts& values, std::string_view partner) {
-  Texts changes;
-  for (const Scheme& scheme : expand_schemes(values)) {
-    changes.push_back(fmt::format("{}={}", target, scheme.name()));
-    if (partner.empty() || scheme.spec().rht == 0) continue;
-    changes.back() += fmt::format(",{0}.rht={1},{0}.signs={2}", partner, scheme.spec().rht,
-                                  detail::write_signs(scheme.spec().signs));
+std::string transform_of(const detail::SchemeSpec& spec, std::string_view operand) {
+  return fmt::format(",{0}.rht={1},{0}.signs={2}", operand, spec.rht,
+                     detail::write_signs(spec.signs));
+}
+
+/// Changes that give the recipe's Hadamard transforms back to the operands that a scheme without
+/// one has replaced. Otherwise no scheme could stand in for one side of a transformed product.
+std::string kept_transforms(const Recipe& recipe, std::string_view tensor) {
+  std::string changes;
+  for (std::size_t i = 0; i < detail::kOperandCount; ++i) {
+    const auto operand = static_cast<Operand>(i);
+    const std::string_view name = detail::operand_name(operand);
+    const detail::SchemeSpec& spec = recipe.scheme(operand).spec();
+    if (spec.rht > 0 && name.substr(name.find('.') + 1) == tensor)
+      changes += transform_of(spec, name);
   }
   return changes;
+}
+
+/// The recipe string `base` with each combination of the flags that replace schemes.
+Texts combinations(const std::string& base, const Arguments& arguments) {
+  // A dy that nobody chose stays in BF16, and must not stop a transform of x and w.
+  const bool dy_follows = base.empty() && !arguments.has(kAnyScheme) && !arguments.has(kDyScheme);
+  Texts texts = {base};
+  const auto apply = [&](const Flag& flag, std::string_view target, std::string_view partner) {
+    if (!arguments.has(flag)) return;
+    Texts changes;
+    for (const Scheme& scheme : expand_schemes(arguments.all(flag))) {
+      std::string& change = changes.emplace_back(fmt::format("{}={}", target, scheme.name()));
+      if (scheme.spec().rht == 0 && !base.empty()) change += kept_transforms(Recipe(base), target);
+      if (scheme.spec().rht > 0 && dy_follows && !partner.empty())
+        change += transform_of(scheme.spec(), partner);
+    }
+    texts = with_changes(texts, changes);
+  };
+  apply(kAnyScheme, "all", "");
+  apply(kXScheme, "x", "wgrad.dy");
+  apply(kWScheme, "w", "dgrad.dy");
+  apply(kDyScheme, "dy", "");
+  return texts;
 }
 
 }  // namespace
@@ -89,23 +121,12 @@ std::vector<Recipe> chosen_recipes(const Arguments& arguments) {
         "--scheme would replace every operand of --recipe; give one of them, or list the scheme "
         "as --recipe all=SCHEME");
   }
-  Texts texts;
+  Texts texts = arguments.has(kAnyRecipe) ? Texts() : combinations("", arguments);
   for (const Recipe& recipe : expand_recipes(arguments.all(kAnyRecipe))) {
-    texts.push_back(recipe.name());
+    const Texts more = combinations(recipe.name(), arguments);
+    texts.insert(texts.end(), more.begin(), more.end());
+    require_few(texts.size());
   }
-  if (texts.empty()) texts = {""};
-  // A dy that nobody chose stays in BF16, and must not stop a transform of x and w.
-  const bool dy_follows =
-      texts.front().empty() && !arguments.has(kAnyScheme) && !arguments.has(kDyScheme);
-  const auto apply = [&](const Flag& flag, std::string_view target, std::string_view partner) {
-    if (!arguments.has(flag)) return;
-    texts =
-        with_changes(texts, assignments(target, arguments.all(flag), dy_follows ? partner : ""));
-  };
-  apply(kAnyScheme, "all", "");
-  apply(kXScheme, "x", "wgrad.dy");
-  apply(kWScheme, "w", "dgrad.dy");
-  apply(kDyScheme, "dy", "");
   if (texts.front().empty()) return {};
   RecipeList list;
   list.add_sweep(texts);

@@ -10,6 +10,7 @@
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
 #include "cli/groups.hpp"
+#include "cli/inputs.hpp"
 #include "cli/name_filter.hpp"
 #include "cli/progress.hpp"
 #include "cli/terminal.hpp"
@@ -77,6 +78,8 @@ std::vector<std::string> complete_prefixes(const Checkpoint& checkpoint) {
   std::vector<std::string> notes;
   for (const Entry& entry : checkpoint.entries()) {
     for (const std::string part : {"x", "w", "dy"}) {
+      if (const auto coded = prefix_of(entry.name, part + ".codes"))
+        require_floats(checkpoint, *coded + part);
       const std::optional<std::string> prefix = prefix_of(entry.name, part);
       if (!prefix) continue;
       const std::string needed = *prefix + (checkpoint.contains(*prefix + "x") ? "w" : "x");
@@ -105,6 +108,9 @@ void add_layer(Recording& recording, const std::string& prefix) {
     }
     recording.layers.push_back(std::move(layer));
   }
+  if (!mapped.has_experts()) return;
+  const Entry& x = recording.checkpoint.entry(prefix + "x");
+  if (const auto note = rows_left_out(*recording.groups, x.shape, x.name)) print_note(*note);
 }
 
 std::int64_t work_of(const RecordedLayer& layer, const LayerSettings& settings) {

@@ -148,7 +148,11 @@ std::string findings(const LayerAnalysis& analysis, const Lines& lines, const Pa
                                   counted(summary.layers_below_critical, "layer")),
                       page);
   }
-  if (text.empty() && has_gradients(lines)) text = paragraph("No dW/noise is below √3.", page);
+  const auto has_ratio = [](const Line& line) {
+    return !std::isnan(line.summary.lowest_gradient_to_noise);
+  };
+  if (text.empty() && std::ranges::any_of(lines, has_ratio))
+    text = paragraph("No dW/noise is below √3.", page);
   if (!is_random(analysis)) return text;
   if (analysis.settings.draws > 1) {
     text += paragraph("Stochastic rounding trades a lower SQNR for a smaller fixed share.", page);
@@ -163,8 +167,8 @@ std::string legend(bool gradients, bool intervals, const Page& page) {
                        {"w mismatch", "|w in Fprop - w in Dgrad| / |w|"},
                        {"shrink", "the bias toward zero; negative is away from it"},
                        {"fixed",
-                        "the share of the squared error that is the same for every seed, and so "
-                        "never averages out; a random product needs --seeds for it"},
+                        "the share of the squared error that is the same for every seed on these "
+                        "tensors; a random product needs --seeds for it"},
                        {"x, w, dy",
                         "the share left if only that operand is quantized; 'both' is their "
                         "interaction, and 'accum.' the share of accumulation"}};

@@ -26,6 +26,9 @@ std::string heading(const Products& products) {
   if (settings.split_k > 1) text += fmt::format(" in {} parts", settings.split_k);
   if (settings.promote_every > 0)
     text += fmt::format(", promoted every {}", settings.promote_every);
+  if (first.epilogue.alpha) text += ", times the file's alpha";
+  if (first.epilogue.c) text += ", plus c";
+  if (first.epilogue.bias) text += ", plus bias";
   return text + fmt::format(", with {} output", dtype_name(settings.output));
 }
 

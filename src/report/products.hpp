@@ -18,6 +18,7 @@ struct ProductResult {
   std::int64_t terms = 0;  // of each sum
   Scheme a_scheme;
   Scheme b_scheme;
+  Epilogue epilogue;
   Accumulation accumulation = Accumulation::blackwell;
   std::string note{};
   std::int64_t non_finite = 0;

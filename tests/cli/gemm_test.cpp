@@ -1,4 +1,6 @@
 
+#include <cmath>
+
 #include "cli/program.hpp"
 #include "support/catch.hpp"
 
@@ -33,6 +35,10 @@ TEST_CASE_METHOD(Operands, "gemm gives the product and the error worked out by h
   const io::Json record = results(*this, "fp4lab gemm f -s mxfp4").at(0);
   CHECK(number(record, "mse") == (1 + 9 + 0.25 + 2.25) / 4);  // against 109, 20.5, -5.5 and 12
   CHECK(number(record, "bias") == -1.5);
+  const double signal = 9 * 9 + 20 * 20 + 5.5 * 5.5 + 11.5 * 11.5;  // without c and the bias
+  CHECK_THAT(number(record, "sqnr_db"), WithinRel(10 * std::log10(signal / 12.5), 1e-12));
+  CHECK_THAT(run(*this, "fp4lab gemm f -s mxfp4").out, contains("plus c, plus bias"));
+  CHECK(number(results(*this, "fp4lab gemm f -s nvfp4:rht=16").at(0), "k") == 2);
   CHECK(io::text_member(record, "accumulate") == "blackwell");
 }
 
@@ -74,6 +80,26 @@ TEST_CASE_METHOD(Operands, "gemm multiplies each group by its own expert") {
   write("f", safetensors({a, b}));  // Wgrad: each group sums over its own rows
   CHECK(result("fp4lab gemm f -s bf16:axis=col --groups 0,1,2", "d[1]") ==
         floats({7.5F, -2.5F, -12, 4}));
+}
+
+TEST_CASE_METHOD(Operands, "gemm passes over nothing in silence") {
+  const RawEntry one = {"", "F32", "1", floats({2})};
+  const auto named = [&](const char* name) {
+    return RawEntry{name, one.type, one.shape, one.data};
+  };
+  write("f", safetensors({a, b, named("alpha"), named("beta")}));
+  CHECK(result("fp4lab gemm f -s mxfp4") == floats({16, 34, -12, 20}));
+  CHECK_THAT(run(*this, "fp4lab gemm f -s mxfp4").err, contains("'beta' has no part"));
+
+  write("f", safetensors({a, b, {"c", "F32", "2,2", floats({1, 2, 3, 4})}}));
+  CHECK_THAT(refusal(*this, "fp4lab quantize f -s mxfp4 -o q && fp4lab gemm q"),
+             contains("'c' is quantized"));
+  write("f", safetensors({named("a[0]"), named("a[2]"), named("b[0]")}));
+  CHECK_THAT(refusal(*this, "fp4lab gemm f -s fp8"), contains("'a[1]' is missing"));
+  write("f", safetensors({a, experts, named("bias[0]")}));
+  CHECK_THAT(refusal(*this, "fp4lab gemm f -s fp8 --groups 0,1,1,2"), contains("bias has 1"));
+  write("f", safetensors({a, experts}));
+  CHECK_THAT(run(*this, "fp4lab gemm f -s fp8 --groups 0,1,1,1").err, contains("1 of the 2 rows"));
 }
 
 TEST_CASE_METHOD(Operands, "gemm refuses what does not fit, and writes nothing") {

@@ -74,6 +74,8 @@ TEST_CASE_METHOD(Recorded, "layer sweeps recipes and schemes, quoted or not") {
   CHECK(recipes("--w-scheme {nvfp4,fp8}") == Names{"w=nvfp4", "w=fp8"});
   CHECK(recipes("-s fp8 --dy-scheme={fp8,fp8-e5m2}") == Names{"all=fp8", "fp8"});
   CHECK(recipes("--recipe fp8 --x-scheme bf16") == Names{"fp8:x=bf16"});
+  CHECK(recipes("--recipe te_nvfp4 --x-scheme nvfp4 --dy-scheme nvfp4:round=stochastic") ==
+        Names{"te_nvfp4"});
   // Of four combinations, two have a Hadamard transform on one side only.
   CHECK(recipes("--x-scheme 'nvfp4:rht={off,16}' --w-scheme 'nvfp4:rht={off,16}'").size() == 2);
   CHECK_THAT(run(*this, "fp4lab layer r --w-scheme nvfp4").err, contains("'fp32' was used"));
@@ -106,6 +108,7 @@ TEST_CASE_METHOD(Recorded, "layer takes experts, and keeps names as text") {
   const Outcome outcome = run(*this, command + " --csv c && cat c");
   CHECK_THAT(outcome.out + outcome.err, !contains("\x1b") && contains(",'=") && contains("NaN"));
   CHECK_THAT(refusal(*this, "fp4lab layer moe"), contains("--groups"));
+  CHECK_THAT(run(*this, "fp4lab layer moe --groups 0,0,1,1").err, contains("1 of the 2 rows"));
 }
 
 TEST_CASE_METHOD(Recorded, "plan ranks a recording, and sizes a config") {
@@ -129,6 +132,26 @@ TEST_CASE_METHOD(Recorded, "plan ranks a recording, and sizes a config") {
   CHECK(widest_line(folder.out) <= 80);
 }
 
+TEST_CASE_METHOD(Recorded, "plan weighs layers by their rows, and ranks all by one measure") {
+  const std::string one = floats({1});
+  write("moe", safetensors({{"attention.x", "F32", "2,1", floats({1, 1})},
+                            {"attention.w", "F32", "1,1", one},
+                            {"expert0.x", "F32", "1,1", one},
+                            {"expert0.w", "F32", "1,1", one},
+                            {"expert1.x", "F32", "1,1", one},
+                            {"expert1.w", "F32", "1,1", one}}));
+  const io::Json plan = report("fp4lab plan moe --mlp-only --budget 0");
+  CHECK_THAT(number(at(plan, "speedup_ceiling"), "GB300"), WithinRel(1 / (0.5 + 0.5 / 3), 1e-12));
+  CHECK(io::text_member(report("fp4lab plan r"), "damage") == "y");
+}
+
+TEST_CASE_METHOD(Recorded, "layer gives no verdict on a gradient that is undefined") {
+  const std::string nan = floats({std::nanf("")});
+  write("n", safetensors(
+                 {{"x", "F32", "1,1", nan}, {"w", "F32", "1,1", nan}, {"dy", "F32", "1,1", nan}}));
+  CHECK_THAT(run(*this, "fp4lab layer n").out, contains("dW/noise") && !contains("No dW/noise"));
+}
+
 TEST_CASE_METHOD(Recorded, "layer and plan refuse bad input with the cause") {
   write("bad",
         safetensors({{"q.x", "F32", "1,2", floats({1, 1})}, {"q.w", "F32", "1,1", floats({1})}}));
@@ -136,7 +159,10 @@ TEST_CASE_METHOD(Recorded, "layer and plan refuse bad input with the cause") {
   const auto error = [&](const std::string& words) { return refusal(*this, "fp4lab " + words); };
   CHECK_THAT(error("layer bad"), contains("layer 'q': x is [1, 2] and w is [1, 1]"));
   CHECK_THAT(error("layer none"), contains("LAYER.x"));
-  CHECK_THAT(error("layer r --recipe te_nvfp4 --x-scheme nvfp4"),
+  CHECK_THAT(refusal(*this, "fp4lab quantize r -s fp8 --tensors '*.dy' -o q && fp4lab layer q"),
+             contains("'l.2.dy' is quantized"));
+  CHECK_THAT(error("plan r --others bf16"), contains("--mlp-only"));
+  CHECK_THAT(error("layer r --recipe te_nvfp4 --x-scheme nvfp4:rht=32"),
              contains("wgrad.dy") && contains("wgrad.x"));
   CHECK_THAT(error("layer r --recipe fp8 -s nvfp4"), contains("all=SCHEME"));
   CHECK_THAT(error("layer r --accumulate hopper"), contains("fp32"));

@@ -20,12 +20,12 @@ ModelShape sized(const std::string& members, std::int64_t sequence = 0) {
   return read_model_config(folder.write("config.json", "{" + members + "}"), sequence);
 }
 
-double weights_in(const ModelShape& model,
-                  std::int64_t LinearLayer::*copies = &LinearLayer::stored) {
-  std::int64_t count = 0;
+template <class Count = std::int64_t>
+double weights_in(const ModelShape& model, Count LinearLayer::*copies = &LinearLayer::stored) {
+  double count = 0;
   for (const LinearLayer& layer : model.layers)
-    count += layer.inputs * layer.outputs * (layer.*copies);
-  return static_cast<double>(count);
+    count += static_cast<double>(layer.inputs * layer.outputs) * static_cast<double>(layer.*copies);
+  return count;
 }
 
 Names kept(const PrecisionPlan& plan) {
@@ -144,6 +144,24 @@ TEST_CASE("sliding windows shorten attention, and an unknown model states its as
   CHECK(full.layers.size() == 12);
 }
 
+TEST_CASE("each family says in its own way which blocks attend locally") {
+  const auto keys_seen = [](const std::string& members) {
+    const std::string sizes = R"(, "hidden_size": 1, "num_attention_heads": 1, "hidden_act": "silu",
+      "num_hidden_layers": 12, "intermediate_size": 4, "sliding_window": 2)";
+    return sized(members + sizes, 5).attention_work / 2 * 5;
+  };
+  const auto expect = [&](const std::string& members, int local_blocks, int local_keys = 9) {
+    CHECK_THAT(keys_seen(members),
+               WithinRel(local_blocks * local_keys + (12.0 - local_blocks) * 15, 1e-12));
+  };
+  expect(R"("model_type": "mistral")", 12);
+  expect(R"("model_type": "gemma3_text")", 10);
+  expect(R"("model_type": "cohere2")", 9);
+  expect(R"("model_type": "qwen2", "max_window_layers": 7)", 5);
+  expect(R"("sliding_window_pattern": "LLG")", 8);
+  expect(R"("model_type": "llama4_text", "attention_chunk_size": 2)", 9, 1 + 2 + 1 + 2 + 1);
+}
+
 TEST_CASE("a config that cannot be sized is refused with the key") {
   const auto with = [](const std::string& first) { return sized(first + "," + kLlama8B); };
   CHECK_THROWS_WITH(sized(R"("n_embd": 8)"),
@@ -153,6 +171,7 @@ TEST_CASE("a config that cannot be sized is refused with the key") {
   CHECK_THROWS_WITH(with(R"("num_attention_heads": 0)"), contains("is 0"));
   CHECK_THROWS_WITH(with(R"("num_attention_heads": 7)"), contains("head_dim"));
   CHECK_THROWS_WITH(with(R"("is_encoder_decoder": true)"), contains("an encoder"));
+  CHECK_THROWS_WITH(with(R"("model_type": "roberta")"), contains("no causal decoder"));
   CHECK_THROWS_WITH(with(R"("mamba_d_state": 16)"), contains("'mamba_d_state'"));
   CHECK_THROWS_WITH(with(R"("layer_types": ["linear_attention"])"), contains("linear_attention"));
   CHECK_THROWS_WITH(with(R"("num_experts": 8)"), contains("num_experts_per_tok"));

@@ -35,6 +35,11 @@ constexpr auto kOtherBlocks =
                          "block_types", "linear_num_", "linear_attn", "attn_type_list",
                          "conv_L_cache", "cross_attention_layers", "altup_"});
 
+// Every so-many-th block attends to the whole sequence, unless the config says otherwise.
+constexpr auto kUsualPeriods = std::to_array<std::pair<Text, Index>>(
+    {{"gemma2", 2}, {"gemma3", 6}, {"cohere2", 4}, {"llama4", 4}, {"gpt_oss", 2}});
+constexpr auto kEncoderMarks = std::to_array<Text>({"bert", "electra", "vit", "mpnet", "dinov"});
+
 bool has_part(Text text, Text part) {
   return text.find(part) != Text::npos;
 }
@@ -46,6 +51,10 @@ void refuse_other_architectures(const ConfigKeys& config) {
         key, what));
   };
   if (config.flag("is_encoder_decoder").value_or(false)) refuse("is_encoder_decoder", "an encoder");
+  const std::string model = config.text({"model_type"});
+  if (std::ranges::any_of(kEncoderMarks, [&model](Text mark) { return has_part(model, mark); })) {
+    refuse("model_type", "no causal decoder");
+  }
   for (const auto& member : config.members()) {
     const Text key = member.first;
     if (std::ranges::any_of(kOtherBlocks, [key](Text mark) { return has_part(key, mark); })) {
@@ -104,8 +113,8 @@ class ModelSizer {
 
  private:
   void add(Text name, Index inputs, Index outputs, Index stored = 1, Index active = 1) {
-    model_.layers.push_back(
-        {fmt::format("layers.{}.{}", block_, name), inputs, outputs, stored, active});
+    model_.layers.push_back({fmt::format("layers.{}.{}", block_, name), inputs, outputs, stored,
+                             static_cast<double>(active)});
   }
 
   bool is_gated() {
@@ -182,17 +191,34 @@ class ModelSizer {
   /// 0 if the block attends to the whole sequence.
   [[nodiscard]] Index window() const {
     if (!config_.flag("use_sliding_window").value_or(true)) return 0;
+    return block_is_local("sliding") ? config_.size({"sliding_window"}).value_or(0) : 0;
+  }
+
+  /// Whether the block has the kind of local attention that the config describes.
+  [[nodiscard]] bool block_is_local(Text kind) const {
     const io::JsonArray& types = config_.list("layer_types");
-    const Index period =
-        config_.size({"sliding_window_pattern"}).value_or(type_ == "gemma2" ? 2 : 0);
-    const bool slides = block_ < std::ssize(types) ? has_part(io::dump(types[block_]), "sliding")
-                                                   : period == 0 || (block_ + 1) % period != 0;
-    return slides ? config_.size({"sliding_window"}).value_or(0) : 0;
+    if (block_ < std::ssize(types)) return has_part(io::dump(types[block_]), kind);
+    if (const auto first = config_.size({"max_window_layers"})) return block_ >= *first;
+    const io::Json* pattern = config_.find("sliding_window_pattern");
+    if (const auto* letters = pattern != nullptr ? pattern->as<std::string>() : nullptr) {
+      return !letters->empty() && (*letters)[block_ % std::ssize(*letters)] == 'L';  // or G, global
+    }
+    const auto* usual = std::ranges::find_if(
+        kUsualPeriods, [this](const auto& entry) { return type_.starts_with(entry.first); });
+    const Index period = config_.size({"sliding_window_pattern", "no_rope_layer_interval"})
+                             .value_or(usual != kUsualPeriods.end() ? usual->second : 0);
+    return period == 0 || (block_ + 1) % period != 0;
   }
 
   /// Token t sees min(t, reach) keys, counting from 1.
   [[nodiscard]] double mean_keys_seen() const {
     if (sequence_ == 0) return 0;
+    const Index chunk = config_.size({"attention_chunk_size"}).value_or(0);
+    if (chunk > 0 && block_is_local("chunked")) {  // each chunk is a sequence of its own
+      const Index rest = sequence_ % chunk;
+      const Index doubled_keys = (sequence_ - rest) * (chunk + 1) + rest * (rest + 1);
+      return static_cast<double>(doubled_keys) / (2 * static_cast<double>(sequence_));
+    }
     const Index limit = window();
     const auto reach = static_cast<double>(limit > 0 ? std::min(limit, sequence_) : sequence_);
     return reach - reach * (reach - 1) / (2 * static_cast<double>(sequence_));

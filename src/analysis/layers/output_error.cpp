@@ -30,12 +30,12 @@ ErrorStats measure(std::span<const Value> values, std::span<const double> refere
   return stats;
 }
 
-/// Adds the tensor's values in order, and over again until the sums end.
-void add_repeatedly(std::span<double> sums, const TensorView& tensor) {
+/// Takes the tensor's values in order, and over again until the sums end.
+void subtract_repeatedly(std::span<double> sums, const TensorView& tensor) {
   const numeric::DefaultFloatMode float_mode;
   for (Index i = 0; i < std::ssize(sums); ++i) {
     const Index item = i % tensor.size();
-    sums[i] += read_value(tensor, item / tensor.cols(), item % tensor.cols());
+    sums[i] -= read_value(tensor, item / tensor.cols(), item % tensor.cols());
   }
 }
 
@@ -51,10 +51,12 @@ ErrorStats output_error(std::span<const double> values, std::span<const double> 
 
 ErrorStats gemm_error(const Product& product, ReferenceOperand a, ReferenceOperand b,
                       const Epilogue& epilogue, const Options& options) {
-  Buffer<double> reference = reference_product(a, b, options);
-  if (epilogue.c) add_repeatedly(reference, *epilogue.c);
-  if (epilogue.bias) add_repeatedly(reference, *epilogue.bias);
-  return output_error(product.values, reference);
+  const Buffer<double> reference = reference_product(a, b, options);
+  if (!epilogue.c && !epilogue.bias) return output_error(product.values, reference);
+  std::vector<double> values(product.values.begin(), product.values.end());
+  if (epilogue.c) subtract_repeatedly(values, *epilogue.c);
+  if (epilogue.bias) subtract_repeatedly(values, *epilogue.bias);
+  return output_error(values, reference);
 }
 
 }  // namespace fp4lab::detail

@@ -13,7 +13,8 @@ namespace fp4lab::detail {
 ErrorStats output_error(std::span<const float> values, std::span<const double> reference);
 ErrorStats output_error(std::span<const double> values, std::span<const double> reference);
 
-/// Against a * transpose(b) + c + bias. `product` must have come from these operands.
+/// Against a * transpose(b), with c and bias taken off, so that they do not count as signal.
+/// `product` must have come from these operands.
 ErrorStats gemm_error(const Product& product, ReferenceOperand a, ReferenceOperand b,
                       const Epilogue& epilogue, const Options& options);
 

@@ -22,14 +22,14 @@ double relative_error(const ErrorStats& stats) {
 }
 
 double work_of(const LinearLayer& layer) {
-  return static_cast<double>(layer.inputs) * static_cast<double>(layer.outputs) *
-         static_cast<double>(layer.active);
+  return static_cast<double>(layer.inputs) * static_cast<double>(layer.outputs) * layer.active;
 }
 
 std::vector<PlannedLayer> with_shares(const std::vector<LinearLayer>& layers) {
   double total = 0;
   for (const LinearLayer& layer : layers) {
-    if (std::min({layer.inputs, layer.outputs, layer.active}) < 0 || layer.stored < layer.active) {
+    const bool active_fits = layer.active >= 0 && layer.active <= static_cast<double>(layer.stored);
+    if (std::min(layer.inputs, layer.outputs) < 0 || !active_fits) {
       throw InputError(fmt::format("the layer '{}' has an impossible size", layer.name));
     }
     total += work_of(layer);
@@ -84,8 +84,8 @@ double weight_bytes(const LinearLayer& layer, const Recipe& recipe) {
 
 double input_bytes(const LinearLayer& layer, const Recipe& recipe) {
   constexpr std::int64_t kTokens = 8192;  // among which the scales are shared
-  return static_cast<double>(layer.active) *
-         stored_bytes(recipe.scheme(Operand::wgrad_x), {layer.inputs, kTokens}) / kTokens;
+  return layer.active * stored_bytes(recipe.scheme(Operand::wgrad_x), {layer.inputs, kTokens}) /
+         kTokens;
 }
 
 void add_work(PrecisionPlan& plan, const LinearLayer& layer, const Recipe& recipe) {
