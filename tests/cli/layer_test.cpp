@@ -163,7 +163,7 @@ TEST_CASE_METHOD(Recorded, "layer and plan refuse bad input with the cause") {
              contains("'l.2.dy' is quantized"));
   CHECK_THAT(error("plan r --others bf16"), contains("--mlp-only"));
   CHECK_THAT(error("layer r --recipe te_nvfp4 --x-scheme nvfp4:rht=32"),
-             contains("wgrad.dy") && contains("wgrad.x"));
+             contains("fprop.x") && contains("fprop.w"));
   CHECK_THAT(error("layer r --recipe fp8 -s nvfp4"), contains("all=SCHEME"));
   CHECK_THAT(error("layer r --accumulate hopper"), contains("fp32"));
   CHECK_THAT(error("layer r --seeds 0"), contains("--seeds"));
