@@ -39,8 +39,8 @@ struct QuantizedTensor {
 };
 
 struct Storage {
-  std::int64_t rows = 0;  ///< Of the codes: after transposing, for `axis=col`.
-  std::int64_t cols = 0;  ///< Likewise, and padded to a whole number of Hadamard runs.
+  std::int64_t rows = 0;       ///< Of the codes: after transposing, for `axis=col`.
+  std::int64_t cols = 0;       ///< Likewise, and padded to a whole number of Hadamard runs.
   std::int64_t code_bits = 0;  ///< The room that a code takes: 4, 8 or 16.
   std::int64_t code_row_bytes = 0;
   std::int64_t scale_rows = 0;  ///< The grid of blocks; 0 by 0 for `scale=none`.

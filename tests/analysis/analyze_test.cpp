@@ -27,7 +27,7 @@ TEST_CASE("The figures of a small example") {
   CHECK(stats.shrink() == (7 + 0.5625 + 0.015625) / signal);
   CHECK(stats.flushed_share() == 0.125);
   CHECK(stats.clipped_share() == 0.125);
-  CHECK(stats.bits_per_value() == 4 + 8 / 4);
+  CHECK(stats.bits_per_value() == 4 + 8.0 / 4);
   CHECK(analyze({kExample, {8}}, "nvfp4").stored_bits == 8 * 4 + 8 + 32);
 }
 

@@ -39,7 +39,8 @@ void check_all_values(DType dtype, const char* element, const Convert& convert) 
         wrong.push_back(input);
     }
     CAPTURE(target);
-    CHECK(wrong == std::vector<std::uint16_t>{});
+    CAPTURE(wrong);
+    CHECK(wrong.empty());
   });
 }
 
@@ -90,7 +91,8 @@ TEST_CASE("Every BF16 magnitude becomes the CUDA Toolkit's E8M0 code, rounded do
       wrong.push_back(input);
     }
   }
-  CHECK(wrong == std::vector<std::uint32_t>{});
+  CAPTURE(wrong);
+  CHECK(wrong.empty());
 }
 
 }  // namespace
