@@ -11,7 +11,31 @@ HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
 namespace {
 
+#if HWY_TARGET == HWY_AVX3
+
+// One vector spans a panel. The other kernels keep to eight lanes, but here width is all the cost.
+constexpr Index kRows = kRowMultiple;
+constexpr Index kCols = kColMultiple;
+
+HWY_INLINE void advance(const float* a, const float* b, Index depth, float* out, Index pitch) {
+  constexpr hn::FixedTag<float, kCols> d;
+  hn::Vec<decltype(d)> sums[kRows];
+  FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) sums[row] =
+      hn::LoadU(d, out + row * pitch);
+  for (Index k = 0; k < depth; ++k) {
+    const auto panel = hn::LoadU(d, b + k * kColMultiple);
+    FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
+      sums[row] = hn::MulAdd(hn::Set(d, a[row * depth + k]), panel, sums[row]);
+    }
+  }
+  FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row)
+      hn::StoreU(sums[row], d, out + row * pitch);
+}
+
+#else
+
 // With two vectors a row, this fills twelve of the sixteen registers.
+constexpr Index kCols = 2 * kLanes;
 constexpr Index kRows = 6;
 
 HWY_INLINE void advance(const float* a, const float* b, Index depth, float* out, Index pitch) {
@@ -35,8 +59,10 @@ HWY_INLINE void advance(const float* a, const float* b, Index depth, float* out,
   }
 }
 
+#endif
+
 void add_fp32_products(const float* a, const float* b, const SumBlock& block) {
-  for (Index col = 0; col < block.extent.cols; col += 2 * kLanes) {
+  for (Index col = 0; col < block.extent.cols; col += kCols) {
     const float* panel = b + round_down(col, kColMultiple) * block.depth + col % kColMultiple;
     for (Index row = 0; row < block.extent.rows; row += kRows) {
       advance(a + row * block.depth, panel, block.depth, sums_at(block, {row, col}), block.pitch);

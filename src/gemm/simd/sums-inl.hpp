@@ -18,7 +18,7 @@
 #if HWY_TARGET == HWY_EMU128
 #define FP4LAB_UNROLLED
 #else
-#define FP4LAB_UNROLLED _Pragma("GCC unroll 8")
+#define FP4LAB_UNROLLED _Pragma("GCC unroll 12")
 #endif
 
 HWY_BEFORE_NAMESPACE();
