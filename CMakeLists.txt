@@ -26,7 +26,7 @@ target_compile_features(fp4lab PUBLIC cxx_std_20)
 target_include_directories(fp4lab PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(fp4lab PRIVATE fmt::fmt hwy::hwy OpenMP::OpenMP_CXX)
 
-foreach(layer scheme tensor io quantize gemm recipe analysis report cli)
+foreach(layer text scheme tensor io quantize gemm recipe analysis check report cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -2,11 +2,14 @@ find_package(CLI11 REQUIRED)
 
 add_executable(fp4lab_cli
   analyze.cpp
+  check.cpp
+  check_gemm.cpp
   dequantize.cpp
   explain.cpp
   flags.cpp
   formats.cpp
   gemm.cpp
+  gemm_dumps.cpp
   gemm_flags.cpp
   gemm_inputs.cpp
   groups.cpp
@@ -18,6 +21,7 @@ add_executable(fp4lab_cli
   name_filter.cpp
   outputs.cpp
   parser.cpp
+  parts.cpp
   plan.cpp
   progress.cpp
   quantize.cpp
@@ -27,7 +31,8 @@ add_executable(fp4lab_cli
   schemes.cpp
   selection.cpp
   signals.cpp
-  terminal.cpp)
+  terminal.cpp
+  vectors.cpp)
 fp4lab_compile_options(fp4lab_cli)
 fp4lab_precompile(fp4lab_cli)
 # The commands do no arithmetic, so more optimisation would only cost compile time.

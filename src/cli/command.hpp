@@ -11,6 +11,7 @@
 namespace fp4lab::cli {
 
 inline constexpr int kSuccess = 0;
+inline constexpr int kCheckFailed = 1;
 inline constexpr int kBadInput = 2;
 
 enum class Occurs : std::uint8_t { optional, required, repeated, one_or_more };
@@ -55,6 +56,7 @@ struct Command {
   std::vector<Flag> flags;
   std::vector<std::string_view> examples;
   int (*run)(const Arguments&);
+  std::optional<Flag> second_operand{};  // which may be left out
 };
 
 Command analyze_command();
@@ -66,5 +68,8 @@ Command explain_command();
 Command gemm_command();
 Command layer_command();
 Command plan_command();
+Command check_command();
+Command check_gemm_command();
+Command vectors_command();
 
 }  // namespace fp4lab::cli

@@ -1,7 +1,10 @@
 #include "cli/flags.hpp"
 
 #include <fmt/format.h>
+
 #include <fmt/ranges.h>
+#include <array>
+#include <cstdlib>
 
 #include <algorithm>
 #include <charconv>
@@ -69,6 +72,35 @@ std::optional<ScaleLayout> scale_layout(const Arguments& arguments) {
   const std::optional<std::string> name = arguments.one(kScaleLayout);
   if (!name) return std::nullopt;
   return io::with_context(kScaleLayout.name, [&name] { return io::parse_layout(*name); });
+}
+
+std::optional<DType> dtype_value(const Arguments& arguments, const Flag& flag) {
+  constexpr std::array kTypes = {DType::f32, DType::bf16, DType::f16};
+  const auto choice = choice_value(arguments, flag, {"f32", "bf16", "f16"});
+  return choice ? std::optional(kTypes.at(*choice)) : std::nullopt;
+}
+
+std::optional<Shape> shape_value(const Arguments& arguments, const Flag& flag) {
+  std::optional<std::string> text = arguments.one(flag);
+  if (!text) return std::nullopt;
+  std::ranges::replace(*text, 'x', ',');
+  std::optional<Shape> shape = parse_integers(*text);
+  if (!shape || shape->empty() || std::ranges::min(*shape) < 0) {
+    throw InputError(
+        fmt::format("{} takes sizes such as 128,256, not '{}'", flag.name, *arguments.one(flag)));
+  }
+  return shape;
+}
+
+std::optional<double> parse_number(const std::string& text) {
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  return end != text.c_str() && *end == '\0' ? std::optional(number) : std::nullopt;
+}
+
+int status_of(Verdict verdict, const Arguments& arguments) {
+  const Verdict worst_allowed = arguments.has(kStrict) ? Verdict::exact : Verdict::close;
+  return verdict <= worst_allowed ? kSuccess : kCheckFailed;
 }
 
 }  // namespace fp4lab::cli

@@ -9,6 +9,7 @@
 
 #include "cli/command.hpp"
 #include "fp4lab/quantized.hpp"
+#include "fp4lab/verdict.hpp"
 
 namespace fp4lab::cli {
 
@@ -35,6 +36,8 @@ inline constexpr Flag kThreads = {"--threads", "N", "How many threads to use; by
 inline constexpr Flag kJson = {"--json", "FILE", "Also write JSON; '-' prints it instead of text"};
 inline constexpr Flag kCsv = {"--csv", "FILE", "Also write CSV; '-' prints it instead of text"};
 
+inline constexpr Flag kStrict = {"--strict", "", "Fail on the verdict 'close' too"};
+
 constexpr Flag scheme_flag(std::string_view help, Occurs occurs) {
   return {"--scheme", "SCHEME", help, occurs, "-s"};
 }
@@ -50,5 +53,15 @@ int thread_count(const Arguments& arguments);
 std::optional<std::size_t> choice_value(const Arguments& arguments, const Flag& flag,
                                         std::initializer_list<std::string_view> choices);
 std::optional<ScaleLayout> scale_layout(const Arguments& arguments);
+/// f32, bf16 or f16.
+std::optional<DType> dtype_value(const Arguments& arguments, const Flag& flag);
+/// Sizes such as 128,256 or 128x256.
+std::optional<Shape> shape_value(const Arguments& arguments, const Flag& flag);
+
+/// Nothing unless the whole text is a number.
+std::optional<double> parse_number(const std::string& text);
+
+/// The exit status of a check.
+int status_of(Verdict verdict, const Arguments& arguments);
 
 }  // namespace fp4lab::cli

@@ -13,9 +13,9 @@
 #include "io/context.hpp"
 #include "io/safetensors_writer.hpp"
 #include "numeric/bits.hpp"
-#include "report/numbers.hpp"
 #include "report/products.hpp"
 #include "scheme/spec.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -108,7 +108,7 @@ void note_surprises(const report::Products& report) {
     }
     if (result.non_finite == 0) continue;
     notes.push_back(fmt::format("'{}' has {}", result.name,
-                                report::counted(result.non_finite, "NaN or infinite value")));
+                                text::counted(result.non_finite, "NaN or infinite value")));
   }
   print_notes(notes, "notes of that kind");
 }
@@ -119,7 +119,8 @@ int run(const Arguments& arguments) {
   const int threads = thread_count(arguments);
   const Inputs files = open_whole(report.source);
   Outputs outputs(arguments, files.files);
-  const GemmInputs inputs = read_gemm_inputs(files.checkpoints.front(), arguments);
+  Parts parts(files.checkpoints.data());
+  const GemmInputs inputs = read_gemm_inputs(parts, arguments, GemmUse::compute);
   report.results = outline_results(inputs);
 
   std::optional<io::SafetensorsWriter> writer;

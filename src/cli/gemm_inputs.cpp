@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/flags.hpp"
+#include "cli/gemm_dumps.hpp"
 #include "cli/groups.hpp"
 #include "cli/inputs.hpp"
 #include "cli/schemes.hpp"
@@ -20,15 +21,13 @@ namespace {
 
 constexpr Flag kAnyScheme = scheme_flag("", Occurs::optional);
 
-/// How to cut an entry of this shape into groups; nothing leaves it whole.
-using Cut = std::function<std::optional<Groups>(const Shape&)>;
-
 class GemmReader {
  public:
-  GemmReader(const Checkpoint& checkpoint, const Arguments& arguments)
-      : checkpoint_(checkpoint),
+  GemmReader(Parts& parts, const Arguments& arguments, GemmUse use)
+      : parts_(parts),
         arguments_(arguments),
-        groups_(read_groups(arguments, checkpoint)) {}
+        use_(use),
+        groups_(read_groups(arguments, parts.file())) {}
 
   GemmInputs read() && {
     inputs_.grouped = groups_ || is_split("a", "") || is_split("a", io::kCodesSuffix);
@@ -49,9 +48,11 @@ class GemmReader {
     require_count("b", inputs_.b.quantized.size());
     note_rows_left_out();
 
-    const auto c = floats("c", [&](const Shape&) {
+    const Cut like_result = [&](const Shape&) {
       return sums_rows || !groups_ ? stacked_if(inputs_.grouped) : groups_;
-    });
+    };
+    const auto c = floats("c", like_result);
+    if (use_ == GemmUse::check) read_result(like_result);
     const auto bias = floats("bias", [&](const Shape& shape) { return one_row_each(shape); });
     if (!c.empty()) require_count("c", c.size());
     if (bias.size() > 1 || is_split("bias", "")) require_count("bias", bias.size());
@@ -87,14 +88,21 @@ class GemmReader {
   }
 
   std::vector<float> read_alphas() {
-    std::vector<float> alphas;
-    for (const TensorView& view : floats("alpha", [](const Shape&) { return std::nullopt; })) {
-      for (std::int64_t i = 0; i < view.size(); ++i) {
-        alphas.push_back(view.at(i / view.cols(), i % view.cols()));
-      }
-    }
+    if (parts_.file() != nullptr) require_floats(*parts_.file(), "alpha");
+    std::vector<float> alphas = pieces<float>(
+        "alpha", "",
+        [this](const std::string& entry, bool /*whole*/) { return parts_.read_floats(entry); });
     if (alphas.size() > 1 || is_split("alpha", "")) require_count("alpha", alphas.size());
     return alphas;
+  }
+
+  void read_result(const Cut& cut) {
+    inputs_.d = floats("d", cut);
+    if (inputs_.d.empty()) {
+      throw InputError(parts_.source() +
+                       ": there is no 'd', the kernel's output; name it with --d");
+    }
+    require_count("d", inputs_.d.size());
   }
 
   void note_rows_left_out() const {
@@ -103,12 +111,14 @@ class GemmReader {
   }
 
   void note_unused_entries() const {
-    std::vector<std::string> used = {"a", "b", "c", "d", "bias", "alpha"};
+    if (parts_.file() == nullptr) return;
+    std::vector<std::string> used = parts_.named_entries();
+    used.insert(used.end(), {"a", "b", "c", "d", "bias", "alpha"});
     for (const Flag& flag : {kGroups, kValidRows}) {
       if (arguments_.has(flag)) used.push_back(list_name(*arguments_.one(flag)));
     }
     std::vector<std::string> notes;
-    for (const Entry& entry : checkpoint_.entries()) {
+    for (const Entry& entry : parts_.file()->entries()) {
       const std::string stem = entry.name.substr(0, entry.name.find_first_of(".["));
       if (std::ranges::count(used, stem) + std::ranges::count(used, entry.name) > 0) continue;
       notes.push_back(fmt::format("'{}' has no part in the product", entry.name));
@@ -118,60 +128,98 @@ class GemmReader {
 
   /// Whether the file has NAME[0], NAME[1] and so on in place of NAME.
   [[nodiscard]] bool is_split(const std::string& name, const char* suffix) const {
-    return !checkpoint_.contains(name + suffix) && checkpoint_.contains(name + "[0]" + suffix);
+    return !parts_.contains(name + suffix) && parts_.contains(name + "[0]" + suffix);
   }
 
-  /// Reads NAME or every NAME[g] with `load`, and cuts the first with `split`.
-  template <class Load, class Split>
-  auto pieces(const std::string& name, const char* suffix, const Load& load, const Split& split) {
-    std::vector<decltype(load(name))> found;
-    if (checkpoint_.contains(name + suffix)) {
-      const auto whole = load(name);
-      return io::with_context(io::tensor_context(checkpoint_.path().string(), name),
-                              [&] { return split(whole); });
-    }
-    for (std::string piece = name + "[0]"; checkpoint_.contains(piece + suffix);
-         piece = fmt::format("{}[{}]", name, found.size())) {
-      found.push_back(load(piece));
+  /// What `load` gives for NAME, which it is to cut into groups, or for every NAME[g].
+  template <class Item, class Load>
+  std::vector<Item> pieces(const std::string& name, const char* suffix, const Load& load) {
+    if (parts_.contains(name + suffix)) return load(name, true);
+    std::vector<Item> found;
+    std::int64_t count = 0;
+    for (; parts_.contains(fmt::format("{}[{}]{}", name, count, suffix)); ++count) {
+      std::ranges::move(load(fmt::format("{}[{}]", name, count), false), std::back_inserter(found));
     }
     const auto is_piece = [&](const Entry& entry) {
       return entry.name.starts_with(name + '[') && entry.name.ends_with(std::string("]") + suffix);
     };
-    if (std::ranges::count_if(checkpoint_.entries(), is_piece) > std::ssize(found)) {
+    if (parts_.file() != nullptr &&
+        std::ranges::count_if(parts_.file()->entries(), is_piece) > count) {
       throw InputError(fmt::format("{}: '{}[{}]{}' is missing, though later groups are there",
-                                   checkpoint_.path().string(), name, found.size(), suffix));
+                                   parts_.source(), name, count, suffix));
     }
     return found;
   }
 
+  [[nodiscard]] TensorView view_of(const std::string& name) const {
+    const Part part = parts_.read(name);
+    if (!part.is_raw()) return part.view();
+    if (name == "a" || name == "b")
+      throw InputError(part.origin + ": an operand's floats cannot be raw bytes");
+    const std::int64_t cols =
+        storage_of(inputs_.b.quantized[0].scheme, inputs_.b.quantized[0].shape).rows;
+    const TensorView flat = part.view(dtype_value(arguments_, kResultType));
+    if (cols == 0 || flat.size() % cols != 0) return flat;
+    const std::int64_t rows = flat.size() / cols;
+    const std::int64_t count = std::ssize(inputs_.a.quantized);
+    const bool stacked = name != "bias" && inputs_.grouped &&
+                         (!groups_ || groups_->offsets.empty()) && rows % count == 0;
+    return {flat.memory(), flat.dtype(),
+            stacked ? Shape{count, rows / count, cols} : Shape{rows, cols}};
+  }
+
   std::vector<TensorView> floats(const std::string& name, const Cut& cut) {
-    if (name != "a" && name != "b") require_floats(checkpoint_, name);
-    const auto load = [this](const std::string& entry) {
-      return inputs_.mappings.emplace_back(checkpoint_.read(entry)).view();
-    };
-    return pieces(name, "", load, [&cut](const TensorView& whole) {
-      const std::optional<Groups> groups = cut(whole.shape());
-      return groups ? split_groups(whole, *groups) : std::vector{whole};
+    if (name != "a" && name != "b" && parts_.file() != nullptr)
+      require_floats(*parts_.file(), name);
+    return pieces<TensorView>(name, "", [&](const std::string& entry, bool whole) {
+      const TensorView view = view_of(entry);
+      return io::with_context(io::tensor_context(parts_.source(), entry), [&] {
+        const std::optional<Groups> groups = whole ? cut(view.shape()) : std::nullopt;
+        return groups ? split_groups(view, *groups) : std::vector{view};
+      });
     });
+  }
+
+  /// Whether the entry is a kernel's, and so may be packed and padded in any way.
+  [[nodiscard]] bool is_dumped(const std::string& name) const {
+    const auto is_bound = [&](const char* suffix) { return parts_.is_bound(name + suffix); };
+    return use_ == GemmUse::check &&
+           (std::ranges::any_of(std::array{".codes", ".scales", ".tensor_scale"}, is_bound) ||
+            !io::read_record(*parts_.file(), name));
   }
 
   std::vector<QuantizedTensor> codes(const std::string& name, const std::optional<Scheme>& scheme,
                                      const Cut& cut) {
-    const auto load = [&](const std::string& entry) {
-      return load_quantized(checkpoint_, entry, {scheme, scale_layout(arguments_)});
-    };
-    return pieces(name, io::kCodesSuffix, load, [&cut](const QuantizedTensor& whole) {
-      const std::optional<Groups> groups = cut(whole.shape);
-      return groups ? detail::split_quantized(whole, *groups) : std::vector{whole};
-    });
+    return pieces<QuantizedTensor>(
+        name, io::kCodesSuffix, [&](const std::string& entry, bool whole) {
+          const Cut own_cut = [&](const Shape& shape) {
+            return io::with_context(io::tensor_context(parts_.source(), entry),
+                                    [&] { return whole ? cut(shape) : std::nullopt; });
+          };
+          if (is_dumped(entry)) {
+            if (!scheme)
+              throw InputError(fmt::format("{}: the scheme of '{}' is not known; give it with -s",
+                                           parts_.source(), entry));
+            const auto shape =
+                parts_.contains(entry) ? std::optional(view_of(entry).shape()) : std::nullopt;
+            return read_dumped_operand(parts_, entry, *scheme, shape, own_cut, arguments_);
+          }
+          const QuantizedTensor tensor =
+              load_quantized(*parts_.file(), entry, {scheme, scale_layout(arguments_)});
+          const std::optional<Groups> groups = own_cut(tensor.shape);
+          return io::with_context(io::tensor_context(parts_.source(), entry), [&] {
+            return groups ? detail::split_quantized(tensor, *groups) : std::vector{tensor};
+          });
+        });
   }
 
   GemmOperand operand(const std::string& name, const Flag& own, const Cut& cut) {
     const std::optional<std::string> text = arguments_.one(arguments_.has(own) ? own : kAnyScheme);
     const std::optional<Scheme> scheme = text ? std::optional(single_scheme(*text)) : std::nullopt;
     GemmOperand found = {codes(name, scheme, cut), floats(name, cut)};
-    const std::string file = checkpoint_.path().string();
-    if (!found.quantized.empty()) {
+    const std::string file = parts_.source();
+    found.has_own_codes = !found.quantized.empty();
+    if (found.has_own_codes) {
       const bool same = std::ranges::equal(found.floats, found.quantized, {}, &TensorView::shape,
                                            &QuantizedTensor::shape);
       if (same || found.floats.empty()) return found;
@@ -193,8 +241,9 @@ class GemmReader {
     return found;
   }
 
-  const Checkpoint& checkpoint_;
+  Parts& parts_;
   const Arguments& arguments_;
+  GemmUse use_;
   std::optional<Groups> groups_;
   std::optional<Shape> whole_a_;
   GemmInputs inputs_;
@@ -202,8 +251,8 @@ class GemmReader {
 
 }  // namespace
 
-GemmInputs read_gemm_inputs(const Checkpoint& checkpoint, const Arguments& arguments) {
-  return GemmReader(checkpoint, arguments).read();
+GemmInputs read_gemm_inputs(Parts& parts, const Arguments& arguments, GemmUse use) {
+  return GemmReader(parts, arguments, use).read();
 }
 
 std::string group_name(const GemmInputs& inputs, const std::string& name, std::size_t group) {

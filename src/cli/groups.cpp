@@ -16,18 +16,21 @@ namespace {
 constexpr std::string_view kStacked = "stacked";
 constexpr std::string_view kEnds = "ends:";
 
-std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint& checkpoint) {
+std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint* checkpoint) {
   if (auto numbers = parse_integers(text)) return *std::move(numbers);
-  if (checkpoint.contains(text)) return io::read_integers(checkpoint, text);
+  if (checkpoint != nullptr && checkpoint->contains(text))
+    return io::read_integers(*checkpoint, text);
   if (std::error_code ignored; std::filesystem::exists(text, ignored)) {
     const Checkpoint file(text);
     if (file.entries().size() != 1) throw InputError(text + " must hold exactly one tensor");
     return io::read_integers(file, file.entries().front().name);
   }
+  if (checkpoint == nullptr)
+    throw InputError(fmt::format("'{}' is not a list of whole numbers or a file", text));
   std::vector<std::string_view> names = {kStacked};
-  for (const Entry& entry : checkpoint.entries()) names.emplace_back(entry.name);
+  for (const Entry& entry : checkpoint->entries()) names.emplace_back(entry.name);
   throw InputError(fmt::format("'{}' is not a list of whole numbers, a file or an entry of {}{}",
-                               text, checkpoint.path().string(), detail::suggestion(text, names)));
+                               text, checkpoint->path().string(), detail::suggestion(text, names)));
 }
 
 }  // namespace
@@ -42,7 +45,7 @@ void check_group_flags(const Arguments& arguments) {
   }
 }
 
-std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint) {
+std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint* checkpoint) {
   check_group_flags(arguments);
   if (!arguments.has(kGroups)) return std::nullopt;
   const auto list_of = [&](const Flag& flag, const std::string& text) {

@@ -14,8 +14,9 @@ std::string list_name(const std::string& value);
 /// Throws InputError for --valid-rows without --groups.
 void check_group_flags(const Arguments& arguments);
 
-/// Nothing without --groups. Lists may be entries of `checkpoint`. Throws InputError.
-std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint& checkpoint);
+/// Nothing without --groups. Lists may be entries of `checkpoint`, if that is not null.
+/// Throws InputError.
+std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint* checkpoint);
 
 /// A note, if the groups leave out rows of a tensor of this shape. They must fit it.
 std::optional<std::string> rows_left_out(const Groups& groups, const Shape& shape,

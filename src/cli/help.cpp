@@ -13,6 +13,7 @@ std::string usage(const Command& command) {
   const Flag& operand = command.operand;
   std::string text = fmt::format("{}{}", operand.name, may_repeat(operand.occurs) ? "..." : "");
   if (!is_required(operand.occurs)) text = '[' + text + ']';
+  if (command.second_operand) text += fmt::format(" [{}]", command.second_operand->name);
   for (const Flag& flag : command.flags) {
     if (!is_required(flag.occurs)) continue;
     text += ' ' + with_value(flag.short_name.empty() ? flag.name : flag.short_name, flag);
@@ -37,6 +38,7 @@ std::string program_help(std::span<const Command> commands, const report::Page& 
 std::string command_help(const Command& command, const report::Page& page) {
   report::Definitions lines;
   lines.emplace_back(command.operand.name, command.operand.help);
+  if (const auto& second = command.second_operand) lines.emplace_back(second->name, second->help);
   for (const Flag& flag : command.flags) {
     const std::string lead = flag.short_name.empty() ? "" : fmt::format("{}, ", flag.short_name);
     lines.emplace_back(lead + with_value(flag.name, flag), flag.help);

@@ -62,8 +62,11 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
   if (operands.empty() && is_required(command.operand.occurs)) {
     refuse(command, name + " is required");
   }
-  if (operands.size() > 1 && !may_repeat(command.operand.occurs)) {
-    refuse(command, "only one " + name + " may be given, so '" + operands[1] + "' is extra");
+  const Flag& last = command.second_operand ? *command.second_operand : command.operand;
+  const std::size_t most = command.second_operand ? 2 : 1;
+  if (operands.size() > most && !may_repeat(last.occurs)) {
+    refuse(command, "only one " + std::string(last.name) + " may be given, so '" + operands[most] +
+                        "' is extra");
   }
 }
 

@@ -72,7 +72,7 @@ std::optional<fs::path> config_file(const fs::path& path) {
         fs::is_regular_file(path, ignored) && io::recognise(path) == io::Recognition::other;
     return is_config ? std::optional(path) : std::nullopt;
   }
-  const fs::path config = path / "config.json";
+  fs::path config = path / "config.json";
   if (!fs::exists(config, ignored)) return std::nullopt;
   try {
     if (holds_recording(Checkpoint(path))) return std::nullopt;

@@ -12,8 +12,8 @@
 #include "io/context.hpp"
 #include "io/quantized_writer.hpp"
 #include "io/stored_type.hpp"
-#include "report/numbers.hpp"
 #include "scheme/spec.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -60,7 +60,7 @@ std::vector<std::string> write_selection(const Selection& selection, const Setti
       io::write_quantized(writer, piece.name, tensor);
       if (tensor.non_finite == 0) continue;
       notes.push_back(fmt::format(
-          "'{}' has {}{}", piece.name, report::counted(tensor.non_finite, "NaN or infinite value"),
+          "'{}' has {}{}", piece.name, text::counted(tensor.non_finite, "NaN or infinite value"),
           settings.scheme.spec().rht == 0 ? "" : " after the Hadamard transform"));
     }
   }

@@ -162,7 +162,7 @@ bool holds_recording(const Checkpoint& checkpoint) {
 }
 
 Recording find_layers(const Checkpoint& checkpoint, const Arguments& arguments) {
-  Recording recording = {checkpoint, read_groups(arguments, checkpoint)};
+  Recording recording = {checkpoint, read_groups(arguments, &checkpoint)};
   const std::vector<std::string> prefixes = complete_prefixes(checkpoint);
   for (const std::size_t i : report::by_name(prefixes)) {
     io::with_context(layer_context(checkpoint, layer_name(prefixes[i])),

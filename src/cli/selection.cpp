@@ -63,7 +63,7 @@ void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::st
 Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
                       NameFilter& filter) {
   const NameSet parts = quantized_parts(checkpoint);
-  const std::optional<Groups> given = read_groups(arguments, checkpoint);
+  const std::optional<Groups> given = read_groups(arguments, &checkpoint);
   const auto groups = given ? std::make_shared<const Groups>(*given) : nullptr;
   Selection selection;
   std::vector<std::string> notes;

@@ -42,6 +42,8 @@ class Job {
   /// Reports the end of this job's share.
   void finish() const { report(1); }
   void report(double share) const;
+  /// As the options give them.
+  [[nodiscard]] int threads() const { return options_->threads; }
 
  private:
   const Options* options_;

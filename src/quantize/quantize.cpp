@@ -5,6 +5,7 @@
 
 #include "numeric/elements.hpp"
 #include "numeric/float_mode.hpp"
+#include "quantize/quantize.hpp"
 #include "quantize/tile_quantizer.hpp"
 #include "tensor/storage.hpp"
 
@@ -74,10 +75,15 @@ void quantize_tile(const Plan& plan, TileQuantizer& quantizer, Index index, Quan
   mark_non_finite(plan, tile, quantizer.loader(), result, log);
 }
 
-void quantize_tensor(const TensorView& tensor, QuantizedTensor& result, const Job& job) {
+}  // namespace
+
+void quantize_tensor(const TensorView& tensor, const std::optional<numeric::Level>& level,
+                     QuantizedTensor& result, const Job& job) {
   const Plan plan = make_plan(result.scheme, tensor.shape(), tensor.dtype());
   std::optional<float> amax;
+  if (level) amax = level->amax;
   Survey survey = survey_tensor(tensor, plan, job.part(0, survey_share(plan)), amax);
+  if (level) survey.level = *level;
   survey.tiling.suit_memory_of(tensor, plan);
   prepare_result(plan, tensor, result);
   if (!plan.has_row_levels()) store_level(plan, survey.level, 0, result);
@@ -105,12 +111,11 @@ void quantize_tensor(const TensorView& tensor, QuantizedTensor& result, const Jo
   job.finish();
 }
 
-}  // namespace
 }  // namespace detail
 
 void quantize_into(const TensorView& tensor, QuantizedTensor& result, const Options& options) {
   const numeric::DefaultFloatMode float_mode;
-  detail::quantize_tensor(tensor, result, detail::Job(options));
+  detail::quantize_tensor(tensor, std::nullopt, result, detail::Job(options));
 }
 
 QuantizedTensor quantize(const TensorView& tensor, const Scheme& scheme, const Options& options) {

@@ -109,6 +109,13 @@ void TileLoader::remove_non_finite(const Tile& tile) {
   }
 }
 
+void TileLoader::spread_non_finite(const Tile& tile) {
+  remove_non_finite(tile);
+  for (const NonFinite& entry : non_finite_) {
+    values_.data()[entry.row * tile.pitch + entry.col] = entry.value;
+  }
+}
+
 Index TileLoader::non_finite_inputs(const Tile& tile) const {
   return std::ranges::count_if(non_finite_, [&](const NonFinite& entry) {
     return tile.rect.col + entry.col < plan_.values.cols;

@@ -30,6 +30,8 @@ class TileLoader {
   /// Replaces every NaN and infinity by +0, and lists them. Callers see from a maximum whether
   /// there are any, which spares ordinary tiles a pass.
   void remove_non_finite(const Tile& tile);
+  /// Leaves them in, and makes all of a Hadamard run NaN if any of it is not finite.
+  void spread_non_finite(const Tile& tile);
 
   /// Of the next rectangle's memory; empty once it has been taken.
   simd::Prefetcher take_prefetcher() { return std::exchange(prefetcher_, {}); }

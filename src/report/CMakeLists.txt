@@ -9,10 +9,10 @@ target_sources(fp4lab PRIVATE
   layers_records.cpp
   layers_text.cpp
   measures.cpp
-  numbers.cpp
   plan.cpp
   products.cpp
   ranking.cpp
   records.cpp
   table.cpp
-  text.cpp)
+  text.cpp
+  verdicts.cpp)

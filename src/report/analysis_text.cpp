@@ -7,9 +7,9 @@
 #include "io/stored_type.hpp"
 #include "report/analysis.hpp"
 #include "report/detail.hpp"
-#include "report/numbers.hpp"
 #include "report/ranking.hpp"
 #include "report/text.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -76,7 +76,7 @@ void fit_scheme_columns(Sheet& sheet) {
   for (const std::string& label : sheet.tensor_labels) {
     name_width = std::min(std::max(name_width, display_width(label)), kNameWidth);
   }
-  const int cell_width = sheet.measure.text == fixed ? 5 : 8;
+  const int cell_width = sheet.measure.text == text::fixed ? 5 : 8;
   const auto columns_fit = [&] {
     int width = name_width;
     for (std::size_t i = 0; i < sheet.schemes(); ++i) {
@@ -217,10 +217,11 @@ std::string tensors_section(const Sheet& sheet, const TableChoice& choice, const
     }
     return fmt::format("{}", fmt::join(parts, "\n"));
   }
-  const std::string which = order.size() < sheet.tensors()
-                                ? fmt::format("{} of {}", order.size(),
-                                              counted(std::ssize(sheet.analysis.tensors), "tensor"))
-                                : "each tensor";
+  const std::string which =
+      order.size() < sheet.tensors()
+          ? fmt::format("{} of {}", order.size(),
+                        text::counted(std::ssize(sheet.analysis.tensors), "tensor"))
+          : "each tensor";
   if (sheet.schemes() == 1 && choice.measure == nullptr) {
     return section(sheet, fmt::format("Error of {} (SQNR in dB)", which),
                    measures_of_one_scheme(sheet, order));
@@ -256,11 +257,11 @@ std::string worst_section(const Sheet& sheet) {
 std::string non_finite_counts(const std::vector<ErrorStats>& stats) {
   const auto [least, most] = std::ranges::minmax(stats, {}, &ErrorStats::non_finite);
   if (most.non_finite == 0) return "";
-  const std::string spread =
-      least.non_finite == most.non_finite
-          ? ""
-          : fmt::format("; up to {} after a Hadamard transform", with_commas(most.non_finite));
-  return fmt::format(" ({}{})", counted(least.non_finite, "value"), spread);
+  const std::string spread = least.non_finite == most.non_finite
+                                 ? ""
+                                 : fmt::format("; up to {} after a Hadamard transform",
+                                               text::with_commas(most.non_finite));
+  return fmt::format(" ({}{})", text::counted(least.non_finite, "value"), spread);
 }
 
 /// Names the tensors that pass `test` under some scheme, if any do.
@@ -298,9 +299,11 @@ std::string notes(const Sheet& sheet) {
 std::string totals_section(const Sheet& sheet, const TableChoice& choice) {
   const std::int64_t values = sheet.totals.front().values + sheet.totals.front().non_finite;
   const std::string subject =
-      sheet.tensors() == 1 ? tensor_caption(sheet, 0)
-                           : "Total of " + counted(std::ssize(sheet.analysis.tensors), "tensor");
-  const std::string caption = fmt::format("{}, {} (SQNR in dB)", subject, counted(values, "value"));
+      sheet.tensors() == 1
+          ? tensor_caption(sheet, 0)
+          : "Total of " + text::counted(std::ssize(sheet.analysis.tensors), "tensor");
+  const std::string caption =
+      fmt::format("{}, {} (SQNR in dB)", subject, text::counted(values, "value"));
   const Order order = scheme_order(sheet.totals, choice.sort_by);
   if (Table table = all_totals(sheet, order); fits(table, sheet.page))
     return section(sheet, caption, std::move(table));

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "recipe/presets.hpp"
-#include "report/numbers.hpp"
 #include "scheme/catalog.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -46,8 +46,8 @@ Table format_table(std::span<const detail::NamedFormat> formats) {
                   {"special codes", Align::left}}};
   for (const auto& [name, format] : formats) {
     table.rows.push_back({std::string(name), std::to_string(numeric::total_bits(format)),
-                          layout_text(format), exact(numeric::max_value(format)),
-                          exact(numeric::min_positive(format)), specials_text(format)});
+                          layout_text(format), text::exact(numeric::max_value(format)),
+                          text::exact(numeric::min_positive(format)), specials_text(format)});
   }
   return table;
 }
@@ -75,10 +75,10 @@ Records catalog_records() {
     }
   };
   for (const auto& [name, format] : detail::named_formats()) {
-    add("format",
-        {{std::string(name), fmt::format("{} bits ({}), from {} to {}", numeric::total_bits(format),
-                                         layout_text(format), exact(numeric::min_positive(format)),
-                                         exact(numeric::max_value(format)))}});
+    add("format", {{std::string(name),
+                    fmt::format("{} bits ({}), from {} to {}", numeric::total_bits(format),
+                                layout_text(format), text::exact(numeric::min_positive(format)),
+                                text::exact(numeric::max_value(format)))}});
   }
   add("preset", summaries(detail::presets()));
   add("key", pairs(detail::key_help()));
@@ -101,7 +101,7 @@ Records format_records(const numeric::Format& format) {
   const auto code_record = [format](std::size_t index) {
     const auto code = static_cast<std::uint32_t>(index);
     return io::JsonObject{{"code", code},
-                          {"bits", bit_fields(format, code)},
+                          {"bits", text::bit_fields(format, code)},
                           {"value", numeric::decode(format, code)}};
   };
   const io::JsonObject summary = {{"name", detail::format_name(format)},
@@ -121,8 +121,8 @@ std::string format_text(const numeric::Format& format, const Page& page) {
   const std::string summary = render(format_table({&named, 1}), page);
   Table codes = {Keys::whole, {{"code", Align::left}, {"bits"}, {"value"}}};
   for (std::uint32_t code = 0; code < code_count(format, kWidestTabulated); ++code) {
-    codes.rows.push_back({fmt::format("0x{:02x}", code), bit_fields(format, code),
-                          exact(numeric::decode(format, code))});
+    codes.rows.push_back({fmt::format("0x{:02x}", code), text::bit_fields(format, code),
+                          text::exact(numeric::decode(format, code))});
   }
   return summary + (codes.rows.empty() ? "" : '\n' + render(std::move(codes), page));
 }

@@ -5,9 +5,9 @@
 
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
-#include "report/numbers.hpp"
 #include "report/ranking.hpp"
 #include "report/text.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -57,11 +57,11 @@ std::string file_text(const Contents& file, const Page& page) {
     values += io::value_count(entry->shape);
     bytes += io::byte_count(*entry);
     table.rows.push_back({entry->name, entry->type, io::shape_text(entry->shape),
-                          byte_size(io::byte_count(*entry))});
+                          text::byte_size(io::byte_count(*entry))});
   }
   const std::string summary = fmt::format("{}: {}, {}, {}", file.checkpoint.path().string(),
-                                          counted(std::ssize(file.entries), "tensor"),
-                                          counted(values, "value"), byte_size(bytes));
+                                          text::counted(std::ssize(file.entries), "tensor"),
+                                          text::counted(values, "value"), text::byte_size(bytes));
   return paragraph(summary, page) + (file.entries.empty() ? "" : render(std::move(table), page)) +
          quantized_text(file, page) + metadata_text(file.checkpoint, page);
 }

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 
@@ -23,13 +23,13 @@ Records conversion_records(const Conversion& conversion) {
 
 std::string conversion_text(const Conversion& conversion, const Page& page) {
   const auto also = [](const std::vector<std::string>& names, const char* fate) {
-    return names.empty() ? "" : fmt::format(", {} {}", with_commas(std::ssize(names)), fate);
+    return names.empty() ? "" : fmt::format(", {} {}", text::with_commas(std::ssize(names)), fate);
   };
   return paragraph(
       fmt::format("Wrote {} ({} of data): {} {}{}{}", conversion.output,
-                  byte_size(conversion.bytes), counted(std::ssize(conversion.tensors), "tensor"),
-                  conversion.action, also(conversion.copied, "copied unchanged"),
-                  also(conversion.dropped, "dropped")),
+                  text::byte_size(conversion.bytes),
+                  text::counted(std::ssize(conversion.tensors), "tensor"), conversion.action,
+                  also(conversion.copied, "copied unchanged"), also(conversion.dropped, "dropped")),
       page);
 }
 

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <map>
 
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -75,7 +75,7 @@ std::string code_use_text(const std::vector<CodeUse>& codes) {
     }
     const std::string range =
         low == high ? fmt::format("{:.3g}", low) : fmt::format("{:.3g}..{:.3g}", low, high);
-    parts.push_back(range + "=" + percent(count / total));
+    parts.push_back(range + "=" + text::percent(count / total));
   }
   return fmt::format("{}", fmt::join(parts, " "));
 }
@@ -85,17 +85,17 @@ std::string regions_text(const std::vector<Region>& regions, double squared_erro
   std::vector<std::string> parts;
   for (std::size_t i = 0; i < std::min(regions.size(), kRegionsShown); ++i) {
     const double share = regions[i].squared_error / squared_error;
-    parts.push_back(fmt::format("[{}]={}", position(regions[i]), percent(share)));
+    parts.push_back(fmt::format("[{}]={}", position(regions[i]), text::percent(share)));
   }
   return parts.empty() ? "-" : fmt::format("{} of the error", fmt::join(parts, " "));
 }
 
 std::string scale_cost_text(const ErrorDetail& detail) {
   if (std::isnan(detail.scale_cost_db)) return "-";
-  return fmt::format("{} {} dB: the MSE is {}, and would be {} with unrounded scales",
-                     detail.scale_cost_db < 0 ? "gains" : "costs",
-                     fixed(std::abs(detail.scale_cost_db)), scientific(detail.stats.mse()),
-                     scientific(detail.unrounded_scale_mse));
+  return fmt::format(
+      "{} {} dB: the MSE is {}, and would be {} with unrounded scales",
+      detail.scale_cost_db < 0 ? "gains" : "costs", text::fixed(std::abs(detail.scale_cost_db)),
+      text::scientific(detail.stats.mse()), text::scientific(detail.unrounded_scale_mse));
 }
 
 }  // namespace
@@ -132,15 +132,16 @@ std::string detail_text(const ErrorDetail& detail, const Page& page) {
       Definitions{
           {"squared error",
            fmt::format("{} from rounding, {} from flushing to zero, {} from clipping",
-                       percent(detail.rounding_share), percent(detail.flushing_share),
-                       percent(detail.clipping_share))},
+                       text::percent(detail.rounding_share), text::percent(detail.flushing_share),
+                       text::percent(detail.clipping_share))},
           {"scale rounding", scale_cost_text(detail)},
-          {"blocks", fmt::format("{}; {} all zero, {} with a scale that underflows, {} saturated",
-                                 with_commas(detail.blocks), with_commas(detail.zero_blocks),
-                                 with_commas(detail.scales_underflowed),
-                                 with_commas(detail.scales_saturated))},
-          {"crest factor", distribution_text(detail.crest_factor, fixed)},
-          {"block error", distribution_text(detail.block_error, percent)},
+          {"blocks",
+           fmt::format("{}; {} all zero, {} with a scale that underflows, {} saturated",
+                       text::with_commas(detail.blocks), text::with_commas(detail.zero_blocks),
+                       text::with_commas(detail.scales_underflowed),
+                       text::with_commas(detail.scales_saturated))},
+          {"crest factor", distribution_text(detail.crest_factor, text::fixed)},
+          {"block error", distribution_text(detail.block_error, text::percent)},
           {"use by |code|", code_use_text(detail.code_use)},
           {"worst blocks", regions_text(detail.worst_blocks, detail.block_squared_error, corner)},
           {"worst rows", regions_text(detail.worst_rows, detail.stats.squared_error, row)},

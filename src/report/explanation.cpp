@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "report/numbers.hpp"
 #include "scheme/catalog.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -16,15 +16,15 @@ std::string hex_bits(float value) {
 }
 
 std::string with_bits(float value) {
-  return fmt::format("{} (0x{})", exact(value), hex_bits(value));
+  return fmt::format("{} (0x{})", text::exact(value), hex_bits(value));
 }
 
 std::string scale_text(const BlockExplanation& block, const numeric::Format& format) {
   const std::string marked = numeric::is_nan(block.decode_factor) ? ", stored as NaN" : "";
   if (!block.scale_code || numeric::total_bits(format) > 8) return with_bits(block.scale) + marked;
-  return fmt::format("{}{}: {} code 0x{:02x}, bits {}", exact(block.scale), marked,
+  return fmt::format("{}{}: {} code 0x{:02x}, bits {}", text::exact(block.scale), marked,
                      detail::format_name(format), *block.scale_code,
-                     bit_fields(format, *block.scale_code));
+                     text::bit_fields(format, *block.scale_code));
 }
 
 Definitions steps(const BlockExplanation& block, const detail::SchemeSpec& spec) {
@@ -42,8 +42,8 @@ Definitions steps(const BlockExplanation& block, const detail::SchemeSpec& spec)
   if (spec.scale) {
     lines.emplace_back("wanted scale", with_bits(block.wanted_scale));
     for (const ScaleCandidate& candidate : block.candidates) {
-      lines.emplace_back("scale tried", fmt::format("{}, with error {:.6g}", exact(candidate.scale),
-                                                    candidate.error));
+      lines.emplace_back("scale tried", fmt::format("{}, with error {:.6g}",
+                                                    text::exact(candidate.scale), candidate.error));
     }
     lines.emplace_back("block scale", scale_text(block, *spec.scale));
   }
@@ -74,10 +74,10 @@ Table encoding_table(const Explanation& explanation) {
   if (spec.rht != 0) table.columns.insert(table.columns.begin() + 1, {"original"});
   for (const ExplainedValue& value : explanation.block.values) {
     Row& row = table.rows.emplace_back(
-        Row{position(value, explanation), exact(value.input), hex_bits(value.input),
-            exact(value.scaled), hex_bits(value.scaled), bit_fields(spec.element, value.code),
-            exact(value.element)});
-    if (spec.rht != 0) row.insert(row.begin() + 1, exact(value.original));
+        Row{position(value, explanation), text::exact(value.input), hex_bits(value.input),
+            text::exact(value.scaled), hex_bits(value.scaled),
+            text::bit_fields(spec.element, value.code), text::exact(value.element)});
+    if (spec.rht != 0) row.insert(row.begin() + 1, text::exact(value.original));
   }
   return table;
 }
@@ -92,10 +92,10 @@ Table error_table(const Explanation& explanation) {
   if (random) table.columns.push_back({"random"});
   table.columns.push_back({"", Align::left});
   for (const ExplainedValue& value : values) {
-    Row& row = table.rows.emplace_back(Row{position(value, explanation), exact(value.decoded),
-                                           scientific(value.error), exact(value.boundary),
-                                           scientific(value.boundary_distance),
-                                           std::to_string(value.boundary_ulps)});
+    Row& row = table.rows.emplace_back(
+        Row{position(value, explanation), text::exact(value.decoded), text::scientific(value.error),
+            text::exact(value.boundary), text::scientific(value.boundary_distance),
+            std::to_string(value.boundary_ulps)});
     if (random) row.push_back(fmt::format("{:04x}", value.random.value_or(0)));
     row.push_back(remark(value));
   }
@@ -171,6 +171,47 @@ std::string explanation_text(const Explanation& explanation, const Page& page) {
       paragraph("The boundary is the nearest scaled value at which the code changes. The distance "
                 "is |scaled| - |boundary|, and ulps counts it in FP32 steps.",
                 page));
+}
+
+io::JsonObject differing_block_record(const DifferingBlock& block) {
+  io::JsonArray values;
+  for (std::size_t i = 0; i < block.found.size(); ++i) {
+    io::JsonObject value = value_record(block.expected.values[i]);
+    value.emplace_back("found", block.found[i]);
+    values.emplace_back(std::move(value));
+  }
+  io::JsonObject record = block_record(block.expected);
+  record.insert(record.end(), {{"found_scale", block.scale}, {"values", std::move(values)}});
+  return record;
+}
+
+std::string differing_block_text(const DifferingBlock& block, const Scheme& scheme,
+                                 const Page& page) {
+  constexpr std::size_t kMostRows = 8;
+  const BlockExplanation& expected = block.expected;
+  Definitions lines = steps(expected, scheme.spec());
+  if (block.scale) lines.emplace_back("the dump's scale", with_bits(*block.scale));
+  Table table = {Keys::whole,
+                 {{"  at", Align::left},
+                  {"input"},
+                  {"scaled"},
+                  {"boundary"},
+                  {"ulps"},
+                  {"expected"},
+                  {"found"}}};
+  for (std::size_t i = 0; i < block.found.size() && table.rows.size() < kMostRows; ++i) {
+    const ExplainedValue& value = expected.values[i];
+    const float right = block.holds_values ? value.decoded : value.element;
+    if (right == block.found[i]) continue;
+    table.rows.push_back({fmt::format("  {},{}", value.row, value.col), text::exact(value.input),
+                          text::exact(value.scaled), text::exact(value.boundary),
+                          std::to_string(value.boundary_ulps), text::exact(right),
+                          text::exact(block.found[i])});
+  }
+  return paragraph(fmt::format("The {}x{} block at {},{}", expected.rows, expected.cols,
+                               expected.row, expected.col),
+                   page) +
+         render(lines, page) + (table.rows.empty() ? "" : render(table, page));
 }
 
 }  // namespace fp4lab::report

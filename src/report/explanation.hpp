@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "fp4lab/check.hpp"
 #include "fp4lab/explain.hpp"
 #include "report/records.hpp"
 #include "report/table.hpp"
@@ -21,5 +22,10 @@ struct Explanation {
 /// One result a value, and the scales under "block".
 Records explanation_records(const Explanation& explanation);
 std::string explanation_text(const Explanation& explanation, const Page& page);
+
+/// The same steps beside what a dump has. The text lists only the values that differ.
+io::JsonObject differing_block_record(const DifferingBlock& block);
+std::string differing_block_text(const DifferingBlock& block, const Scheme& scheme,
+                                 const Page& page);
 
 }  // namespace fp4lab::report

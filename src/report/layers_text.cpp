@@ -5,7 +5,7 @@
 
 #include "analysis/layers/summary.hpp"
 #include "report/layers.hpp"
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -35,7 +35,7 @@ std::string whole_percent(double share) {
 }
 
 std::string with_sign(double number) {
-  return number > 0 ? '+' + fixed(number) : fixed(number);
+  return number > 0 ? '+' + text::fixed(number) : text::fixed(number);
 }
 
 Table error_table(const Lines& lines, Keys keys) {
@@ -47,13 +47,13 @@ Table error_table(const Lines& lines, Keys keys) {
   for (const auto& [label, summary] : lines) {
     Row& row = table.rows.emplace_back(Row{label});
     for (const ProductSummary& product : std::span(summary.products).first(gradients ? 3 : 1)) {
-      row.push_back(fixed(product.sqnr_db));
+      row.push_back(text::fixed(product.sqnr_db));
     }
-    row.push_back(percent(summary.weight_mismatch));
+    row.push_back(text::percent(summary.weight_mismatch));
     if (!gradients) continue;
     const double ratio = summary.lowest_gradient_to_noise;
-    row.push_back((summary.layers_below_critical > 0 ? "! " : "") + fixed(ratio));
-    row.push_back(std::isnan(ratio) ? "-" : with_commas(summary.rows_of_lowest));
+    row.push_back((summary.layers_below_critical > 0 ? "! " : "") + text::fixed(ratio));
+    row.push_back(std::isnan(ratio) ? "-" : text::with_commas(summary.rows_of_lowest));
   }
   return table;
 }
@@ -78,14 +78,14 @@ Table product_table(const Lines& lines, Keys keys, std::vector<Column> columns,
 
 Table sources_table(const Lines& lines, Keys keys) {
   const auto cells = [](const ProductSummary& product, const ProductNames& names) {
-    Row row = {percent(product.shrink), whole_percent(product.systematic_share)};
+    Row row = {text::percent(product.shrink), whole_percent(product.systematic_share)};
     for (const std::string_view operand : {"x", "w", "dy"}) {
       row.push_back(operand == names.left    ? whole_percent(product.sources.left)
                     : operand == names.right ? whole_percent(product.sources.right)
                                              : "");
     }
     row.push_back(whole_percent(product.sources.interaction));
-    row.push_back(scientific(product.sources.accumulation));
+    row.push_back(text::scientific(product.sources.accumulation));
     return row;
   };
   return product_table(lines, keys,
@@ -145,7 +145,7 @@ std::string findings(const LayerAnalysis& analysis, const Lines& lines, const Pa
   for (const auto& [label, summary] : lines) {
     if (summary.layers_below_critical == 0) continue;
     text += paragraph(fmt::format("! Under {}, dW/noise is below √3 in {}.", label,
-                                  counted(summary.layers_below_critical, "layer")),
+                                  text::counted(summary.layers_below_critical, "layer")),
                       page);
   }
   const auto has_ratio = [](const Line& line) {
@@ -205,19 +205,21 @@ std::string layer_text(const LayerAnalysis& analysis, bool detailed, const Page&
   const bool gradients = has_gradients(lines);
   const bool intervals = analysis.settings.draws > 1 && count > 1;
   if (!numbers.empty()) text += "Recipes\n" + render(numbers, page) + '\n';
-  text += paragraph(fmt::format("Means over {}{}", counted(std::ssize(analysis.layers), "layer"),
-                                gradients ? ", and the lowest dW/noise" : ""),
-                    page) +
-          render(error_table(lines, Keys::whole), page) + '\n' +
-          paragraph(fmt::format("Bias, and where the squared error comes from{}",
-                                detailed ? "" : " (--detail has each layer)"),
-                    page) +
-          render(sources_table(lines, Keys::whole), page) + '\n';
+  text +=
+      paragraph(fmt::format("Means over {}{}", text::counted(std::ssize(analysis.layers), "layer"),
+                            gradients ? ", and the lowest dW/noise" : ""),
+                page) +
+      render(error_table(lines, Keys::whole), page) + '\n' +
+      paragraph(fmt::format("Bias, and where the squared error comes from{}",
+                            detailed ? "" : " (--detail has each layer)"),
+                page) +
+      render(sources_table(lines, Keys::whole), page) + '\n';
   if (intervals) {
-    text += paragraph(fmt::format("Against {}, paired over {} on these tensors",
-                                  lines.front().label, counted(analysis.settings.draws, "seed")),
-                      page) +
-            render(gain_table(Lines(lines.begin() + 1, lines.end()), Keys::whole), page) + '\n';
+    text +=
+        paragraph(fmt::format("Against {}, paired over {} on these tensors", lines.front().label,
+                              text::counted(analysis.settings.draws, "seed")),
+                  page) +
+        render(gain_table(Lines(lines.begin() + 1, lines.end()), Keys::whole), page) + '\n';
   }
   const std::string found = findings(analysis, lines, page);
   return text + legend(gradients, intervals, page) + (found.empty() ? "" : '\n' + found);

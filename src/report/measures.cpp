@@ -5,7 +5,7 @@
 #include <functional>
 #include <limits>
 
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -17,18 +17,18 @@ double read(const ErrorStats& stats) {
 
 constexpr std::array kMeasures = {
     Measure{"bits", "bits_per_value", "bits", "Bits per value", read<&ErrorStats::bits_per_value>,
-            fixed},
-    Measure{"sqnr", "sqnr_db", "SQNR", "SQNR in dB", read<&ErrorStats::sqnr_db>, fixed, true},
-    Measure{"mse", "mse", "MSE", "MSE", read<&ErrorStats::mse>, scientific},
+            text::fixed},
+    Measure{"sqnr", "sqnr_db", "SQNR", "SQNR in dB", read<&ErrorStats::sqnr_db>, text::fixed, true},
+    Measure{"mse", "mse", "MSE", "MSE", read<&ErrorStats::mse>, text::scientific},
     Measure{"max", "max_error", "max err", "Largest error", read<&ErrorStats::max_error>,
-            scientific},
-    Measure{"bias", "bias", "bias", "Bias (mean error)", read<&ErrorStats::bias>, scientific},
+            text::scientific},
+    Measure{"bias", "bias", "bias", "Bias (mean error)", read<&ErrorStats::bias>, text::scientific},
     Measure{"shrink", "shrink", "shrink", "Shrink (pull toward zero)", read<&ErrorStats::shrink>,
-            scientific, false, Need::optional},
+            text::scientific, false, Need::optional},
     Measure{"flushed", "flushed_share", "flushed", "Share flushed to zero",
-            read<&ErrorStats::flushed_share>, percent},
+            read<&ErrorStats::flushed_share>, text::percent},
     Measure{"clipped", "clipped_share", "clipped", "Share clipped",
-            read<&ErrorStats::clipped_share>, percent},
+            read<&ErrorStats::clipped_share>, text::percent},
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {
@@ -45,7 +45,7 @@ std::string ranking_text(const PrecisionPlan& plan, DamageMeasure measure, const
     const LinearLayer& layer = planned.layer;
     if (!layer.selected) continue;
     table.rows.push_back({layer.name, fmt::format("{}x{}", layer.outputs, layer.inputs),
-                          scientific(layer.damage), percent(planned.share),
+                          text::scientific(layer.damage), text::percent(planned.share),
                           is_kept(planned) ? "keep in BF16" : ""});
   }
   return paragraph(fmt::format("Layers under {}, worst first by {}", plan.recipe.name(),
@@ -75,7 +75,7 @@ std::string kinds_text(const PrecisionPlan& plan, const PlanContext& context, co
     const std::string experts =
         layer.stored > 1 ? fmt::format("{}/{} of ", layer.active, layer.stored) : "";
     Row row = {kind, fmt::format("{}{}x{}", experts, layer.outputs, layer.inputs),
-               std::to_string(counts[0] + counts[1] + counts[2]), percent(share)};
+               std::to_string(counts[0] + counts[1] + counts[2]), text::percent(share)};
     for (const std::int64_t count : counts) row.push_back(std::to_string(count));
     table.rows.push_back(std::move(row));
   }
@@ -87,29 +87,30 @@ std::string kinds_text(const PrecisionPlan& plan, const PlanContext& context, co
 
 std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
   const std::int64_t kept = std::ranges::count_if(plan.layers, is_kept);
-  const std::string budget = percent(context.settings.budget);
+  const std::string budget = text::percent(context.settings.budget);
   if (kept == 0) {
     const PlannedLayer& first = plan.layers.front();
     if (context.settings.budget == 0) return "With a budget of 0%, no layer is kept in BF16.";
     if (first.layer.damage == 0) return "No layer is damaged, so none is kept in BF16.";
     return fmt::format(
         "No layer is kept in BF16: the first choice takes {} of the work, and --budget is {}.",
-        percent(first.share), budget);
+        text::percent(first.share), budget);
   }
   const std::string share = fmt::format("{} of the linear layers' work, within a budget of {}",
-                                        percent(plan.kept_share), budget);
-  if (context.measure) return fmt::format("Keep {} in BF16: {}.", counted(kept, "layer"), share);
+                                        text::percent(plan.kept_share), budget);
+  if (context.measure)
+    return fmt::format("Keep {} in BF16: {}.", text::counted(kept, "layer"), share);
   return fmt::format(
       "Keep the last {} in BF16, from {} on: {}. A config shows no damage, so this follows "
       "NVIDIA's advice to keep the end of the model.",
-      counted(kept, "selected layer"), plan.layers[kept - 1].layer.name, share);
+      text::counted(kept, "selected layer"), plan.layers[kept - 1].layer.name, share);
 }
 
 std::string unselected_text(const PrecisionPlan& plan, const PlanContext& context) {
   const std::int64_t count = std::ranges::count_if(
       plan.layers, [](const PlannedLayer& planned) { return !planned.layer.selected; });
   if (count == 0) return "";
-  return fmt::format(" Outside the selection, {} will run in {}.", counted(count, "layer"),
+  return fmt::format(" Outside the selection, {} will run in {}.", text::counted(count, "layer"),
                      context.settings.unselected == Precision::fp8 ? "FP8" : "BF16");
 }
 
@@ -122,10 +123,10 @@ std::string memory_text(const PrecisionPlan& plan, const Page& page) {
                                     std::pair("x kept for Wgrad, a token", plan.inputs)}) {
     Row& row = table.rows.emplace_back(Row{name});
     for (const double size : {bytes.bf16, bytes.fp8, bytes.planned}) {
-      row.push_back(byte_size(std::llround(std::min(size, kMostBytes))));
+      row.push_back(text::byte_size(std::llround(std::min(size, kMostBytes))));
     }
     for (const double other : {bytes.bf16, bytes.fp8}) {
-      row.push_back(percent(1 - bytes.planned / other));
+      row.push_back(text::percent(1 - bytes.planned / other));
     }
   }
   return render(std::move(table), page);
@@ -136,20 +137,22 @@ std::string ceiling_text(const PrecisionPlan& plan, const PlanContext& context, 
   const std::string counted_work =
       !context.measure && context.sequence > 0
           ? fmt::format("It counts the linear layers, the head, and attention over {} tokens",
-                        with_commas(context.sequence))
+                        text::with_commas(context.sequence))
       : !context.measure ? "It counts the linear layers and the head (--sequence adds attention)"
                          : "It counts the recorded layers alone";
   const auto ceiling_on = [&plan](const Gpu& gpu) {
     const double ceiling = speedup_ceiling(plan, gpu);
-    return fmt::format("{}{} on {}", fixed(ceiling), std::isnan(ceiling) ? "" : "x", gpu.name);
+    return fmt::format("{}{} on {}", text::fixed(ceiling), std::isnan(ceiling) ? "" : "x",
+                       gpu.name);
   };
   return paragraph(fmt::format("Ceiling on the speed-up over FP8: {}, {}", ceiling_on(kGb200),
                                ceiling_on(kGb300)),
                    page) +
          paragraph(fmt::format("{}: {} of the multiply-adds in FP4, {} in FP8 and {} in BF16, all "
                                "at peak rates, with no time for anything else.",
-                               counted_work, percent(plan.fp4_work / total),
-                               percent(plan.fp8_work / total), percent(plan.bf16_work / total)),
+                               counted_work, text::percent(plan.fp4_work / total),
+                               text::percent(plan.fp8_work / total),
+                               text::percent(plan.bf16_work / total)),
                    page);
 }
 

@@ -7,7 +7,7 @@
 #include "fp4lab/layer.hpp"
 #include "io/stored_type.hpp"
 #include "report/measures.hpp"
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {

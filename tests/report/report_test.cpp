@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "report/analysis.hpp"
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 #include "report/ranking.hpp"
 #include "report/text.hpp"
 #include "support/catch.hpp"
@@ -65,14 +65,14 @@ TEST_CASE("text is measured, shortened and wrapped in cells") {
 }
 
 TEST_CASE("numbers are short and never hide a small share") {
-  CHECK(scientific(0.00904) == "9.04e-3");
-  CHECK(scientific(-1234) == "-1.23e3");
-  CHECK(fixed(kNan) == "-");
-  CHECK(percent(1e-9) == "<0.01%");
-  CHECK(counted(1234567, "value") == "1,234,567 values");
-  CHECK(byte_size(999'999) == "1.0 MB");
-  CHECK(bit_fields(numeric::kE2M1, 0b1101) == "1 10 1");
-  CHECK(bit_fields(numeric::kE8M0, 127) == "01111111");
+  CHECK(text::scientific(0.00904) == "9.04e-3");
+  CHECK(text::scientific(-1234) == "-1.23e3");
+  CHECK(text::fixed(kNan) == "-");
+  CHECK(text::percent(1e-9) == "<0.01%");
+  CHECK(text::counted(1234567, "value") == "1,234,567 values");
+  CHECK(text::byte_size(999'999) == "1.0 MB");
+  CHECK(text::bit_fields(numeric::kE2M1, 0b1101) == "1 10 1");
+  CHECK(text::bit_fields(numeric::kE8M0, 127) == "01111111");
   CHECK(by_name({"h.10", "h.2", "g"}) == Order{2, 1, 0});
 }
 

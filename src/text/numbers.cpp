@@ -1,10 +1,10 @@
-#include "report/numbers.hpp"
+#include "text/numbers.hpp"
 
 #include <fmt/format.h>
 
 #include <cmath>
 
-namespace fp4lab::report {
+namespace fp4lab::text {
 
 std::string fixed(double number) {
   return std::isnan(number) ? "-" : fmt::format("{:.2f}", number);
@@ -58,4 +58,4 @@ std::string bit_fields(const numeric::Format& format, std::uint32_t code) {
   return text;
 }
 
-}  // namespace fp4lab::report
+}  // namespace fp4lab::text

@@ -7,7 +7,7 @@
 
 #include "numeric/format.hpp"
 
-namespace fp4lab::report {
+namespace fp4lab::text {
 
 std::string fixed(double number);       // 20.43
 std::string scientific(double number);  // 9.04e-3
@@ -23,4 +23,4 @@ std::string exact(float number);
 /// A code's bits with its fields apart, as "1 10 1".
 std::string bit_fields(const numeric::Format& format, std::uint32_t code);
 
-}  // namespace fp4lab::report
+}  // namespace fp4lab::text

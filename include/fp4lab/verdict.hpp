@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace fp4lab {
+
+/// From best to worst. docs/check.md says exactly what each allows.
+enum class Verdict {
+  exact,       ///< The same bits.
+  close,       ///< Every difference is one that correct arithmetic can make.
+  convention,  ///< Another library's dialect or scale rule.
+  fault,       ///< Anything else.
+};
+
+[[nodiscard]] std::string_view verdict_name(Verdict verdict);
+
+struct Finding {
+  std::string id{};       ///< Such as "scale-layout"; docs/check.md lists them.
+  std::string message{};  ///< What happened, and the evidence.
+  std::string mend{};     ///< The likely mend; it may be empty.
+};
+
+}  // namespace fp4lab

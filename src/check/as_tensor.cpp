@@ -1,0 +1,168 @@
+#include "check/as_tensor.hpp"
+
+#include <algorithm>
+
+#include "check/dump_reader.hpp"
+#include "numeric/elements.hpp"
+#include "recipe/quantized_groups.hpp"
+#include "tensor/storage.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+constexpr std::array kLevels = {std::pair(&Dump::tensor_scale, &QuantizedTensor::tensor_scale),
+                                std::pair(&Dump::amax, &QuantizedTensor::amax),
+                                std::pair(&Dump::global_scale, &QuantizedTensor::global_scale)};
+
+void copy_scales(const Dump& dump, const DumpReader& reader, const detail::Plan& plan,
+                 QuantizedTensor& tensor) {
+  if (dump.scale_layout != ScaleLayout::linear ||
+      (!reader.has_scales() && !dump.scales.bytes.empty())) {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(dump.scales.bytes.data());
+    tensor.scales.assign(bytes, bytes + dump.scales.bytes.size());
+    tensor.scale_layout = dump.scale_layout;
+    return;
+  }
+  tensor.scales.resize(plan.storage.scale_bytes);
+  std::vector<float> line(reader.grid().real.cols);
+  for (Index row = 0; row < plan.storage.scale_rows && reader.has_scales(); ++row) {
+    reader.read_scales(row * plan.block.rows, line.data());
+    for (Index col = 0; col < std::ssize(line); ++col) {
+      detail::write_scale_bits(tensor.scales, plan.storage, row * plan.blocks.cols + col,
+                               numeric::scale_bits(plan.arithmetic, line[col]));
+    }
+  }
+}
+
+/// False if the dump has a second level for which the scheme has no place.
+bool copy_level(const Dump& dump, const detail::Plan& plan, QuantizedTensor& tensor) {
+  for (const auto& [from, to] : kLevels) tensor.*to = dump.*from;
+  const numeric::Decoder decoder = detail::decoder_of(plan, tensor);
+  if (tensor.tensor_scale.empty() && decoder == numeric::Decoder::tensor_scale) {
+    for (const float divisor : dump.global_scale) tensor.tensor_scale.push_back(1 / divisor);
+    for (std::size_t i = 0; i < dump.amax.size() && dump.global_scale.empty(); ++i) {
+      tensor.tensor_scale.push_back(numeric::tensor_level(plan.arithmetic, dump.amax[i]).decode);
+    }
+  }
+  if (decoder != numeric::Decoder::amax) tensor.amax.clear();
+  if (decoder != numeric::Decoder::global_scale) tensor.global_scale.clear();
+  if (has_single_scale(plan) && dump.scales.bytes.empty() && tensor.tensor_scale.size() <= 1) {
+    const float scale = tensor.tensor_scale.empty() ? 1 : tensor.tensor_scale[0];
+    detail::write_scale_bits(tensor.scales, plan.storage, 0, numeric::to_bits(scale));
+    tensor.tensor_scale.clear();
+  }
+  if (plan.storage.tensor_scales == 0 && tensor.tensor_scale == std::vector{1.0F})
+    tensor.tensor_scale.clear();
+  return std::ranges::all_of(kLevels, [&](const auto& level) {
+    return (tensor.*level.second).empty() ||
+           std::ssize(tensor.*level.second) == plan.storage.tensor_scales;
+  });
+}
+
+/// The groups as views of one repeated value, which checks them against the shape.
+std::vector<TensorView> outlines(const Shape& shape, const Groups& groups) {
+  static constexpr float kNothing = 0;
+  return split_groups(
+      {std::as_bytes(std::span(&kNothing, 1)), DType::f32, shape, Shape(shape.size(), 0)}, groups);
+}
+
+/// Each group's part of the dump, if the scales are stored group by group with this padding.
+std::optional<std::vector<Dump>> cut_dump(const Dump& dump, const Scheme& scheme,
+                                          const Shape& shape, const Groups& groups,
+                                          ScaleLayout padding) {
+  const std::vector<TensorView> views = outlines(shape, {groups.offsets});
+  const Index rows = detail::folded(shape).rows;
+  const Index pitch = std::ssize(dump.codes.bytes) / rows;
+  std::vector<Dump> parts;
+  std::span<const std::byte> scales = dump.scales.bytes;
+  for (Index g = 0; g < std::ssize(views); ++g) {
+    const Index first = groups.offsets.empty() ? views[g].rows() * g : groups.offsets[g];
+    const Index bytes =
+        dump.scales.bytes.empty() ? 0 : storage_of(scheme, views[g].shape(), padding).scale_bytes;
+    if (bytes > std::ssize(scales)) return std::nullopt;
+    parts.push_back(
+        Dump{.codes = {dump.codes.bytes.subspan(first * pitch, views[g].rows() * pitch)},
+             .scales = {scales.first(bytes)},
+             .scale_layout = dump.scale_layout});
+    scales = scales.subspan(bytes);
+  }
+  return scales.empty() ? std::optional(parts) : std::nullopt;
+}
+
+void share_levels(const Dump& whole, Index group, Index groups, Rect rows, bool by_row,
+                  Dump& part) {
+  for (const auto& [member, unused] : kLevels) {
+    const std::vector<float>& values = whole.*member;
+    part.*member = values;
+    if (by_row && std::ssize(values) >= rows.row_end()) {
+      (part.*member).assign(values.begin() + rows.row, values.begin() + rows.row_end());
+    } else if (std::ssize(values) == groups) {
+      part.*member = {values[group]};
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
+                                         const Shape& shape) {
+  const detail::Plan plan = detail::make_plan(scheme, shape, DType::f32);
+  QuantizedTensor tensor = {scheme, shape};
+  if (plan.stored.size() == 0)
+    return dump.codes.bytes.empty() ? std::optional(tensor) : std::nullopt;
+  const auto lone_nibbles = [&] {
+    return std::ranges::all_of(dump.codes.bytes,
+                               [](std::byte byte) { return byte < std::byte{16}; });
+  };
+  const auto reader = DumpReader::open(dump, plan, {order_of(dump.scale_layout)}, lone_nibbles);
+  if (!reader) return std::nullopt;
+  const Index row_bytes = plan.storage.code_row_bytes;
+  tensor.codes.resize(plan.stored.rows * row_bytes);
+  for (Index row = 0; row < plan.stored.rows; ++row) {
+    std::uint8_t* out = &tensor.codes[row * row_bytes];
+    const std::uint8_t* codes = reader->packed(row, 0, plan.stored.cols, out);
+    if (codes != out) std::copy_n(codes, row_bytes, out);
+  }
+  copy_scales(dump, *reader, plan, tensor);
+  return copy_level(dump, plan, tensor) ? std::optional(tensor) : std::nullopt;
+}
+
+std::optional<std::vector<QuantizedTensor>> groups_of(const Dump& dump, const Scheme& scheme,
+                                                      const Shape& shape, const Groups& groups) {
+  const std::vector<TensorView> views = outlines(shape, {groups.offsets});
+  const Index count = std::ssize(views);
+  const Index rows = detail::folded(shape).rows;
+  std::optional<std::vector<Dump>> parts;
+  if (!scheme.spec().transposed && rows > 0 && std::ssize(dump.codes.bytes) % rows == 0) {
+    parts = cut_dump(dump, scheme, shape, groups, dump.scale_layout);
+    if (!parts && dump.scale_layout == ScaleLayout::linear &&
+        storage_of(scheme, shape).scale_bits == 8) {
+      parts = cut_dump(dump, scheme, shape, groups, ScaleLayout::swizzled_128x4);
+    }
+  }
+  std::vector<QuantizedTensor> uncut;
+  if (!parts) {
+    Dump bare = {dump.codes, dump.scales, dump.scale_layout};
+    const std::optional<QuantizedTensor> whole = tensor_of(bare, scheme, shape);
+    if (!whole) return std::nullopt;
+    uncut = detail::split_quantized(*whole, {groups.offsets});
+    parts.emplace();
+    for (const QuantizedTensor& tensor : uncut) parts->push_back(dump_of(tensor));
+  }
+
+  const std::vector<TensorView> valid = outlines(shape, groups);
+  std::vector<QuantizedTensor> tensors;
+  for (Index g = 0; g < count; ++g) {
+    const Index first = groups.offsets.empty() ? views[g].rows() * g : groups.offsets[g];
+    share_levels(dump, g, count, {first, 0, views[g].rows(), 0},
+                 scheme.spec().global == detail::GlobalScale::row, (*parts)[g]);
+    std::optional<QuantizedTensor> tensor = tensor_of((*parts)[g], scheme, views[g].shape());
+    if (!tensor) return std::nullopt;
+    if (valid[g].rows() < views[g].rows())
+      tensor = detail::split_quantized(*tensor, {{0, valid[g].rows()}})[0];
+    tensors.push_back(*std::move(tensor));
+  }
+  return tensors;
+}
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,20 @@
+// A dump, in whatever packing and padding it came, as an operand of a product.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "fp4lab/check.hpp"
+
+namespace fp4lab::checking {
+
+/// Nothing if the sizes fit no layout of this shape. Swizzled scales keep their padding.
+std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
+                                         const Shape& shape);
+
+/// One tensor for each group. The scales may be padded group by group, and each group may have a
+/// tensor scale of its own. Throws InputError if the groups do not fit the shape.
+std::optional<std::vector<QuantizedTensor>> groups_of(const Dump& dump, const Scheme& scheme,
+                                                      const Shape& shape, const Groups& groups);
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,31 @@
+// A finding in the parts from which its message and the summary are worded.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "fp4lab/verdict.hpp"
+
+namespace fp4lab::checking {
+
+struct Diagnosis {
+  std::string id{};
+  std::string clause{};  // as it would stand within a sentence: "the nibbles are swapped"
+  std::string mend{};
+  std::string evidence{};  // whole sentences
+};
+
+/// Diagnoses with the same id become one finding.
+std::vector<Finding> findings_of(std::span<const Diagnosis> diagnoses);
+
+/// "The scales are transposed and the nibbles are swapped", without a full stop.
+std::string joined_clauses(std::span<const Diagnosis> diagnoses);
+
+/// "a", "a and b", or "a, b and c".
+std::string listed(std::span<const std::string> items);
+
+/// "with that undone", "with both undone" and so on.
+std::string with_undone(std::size_t count);
+
+}  // namespace fp4lab::checking

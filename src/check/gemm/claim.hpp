@@ -1,0 +1,26 @@
+// A product, and what a kernel says that it comes to.
+#pragma once
+
+#include "check/theory.hpp"
+#include "gemm/problem.hpp"
+
+namespace fp4lab::checking {
+
+struct Claim {
+  detail::Problem problem;
+  TensorView d;  // M by N
+  GemmSettings settings;
+  Options options;
+
+  /// Of a grouped product: every group's operands, and this one's place among them.
+  std::span<const QuantizedTensor> all_a{};
+  std::span<const QuantizedTensor> all_b{};
+  std::vector<float> all_alphas{};
+  Index group = 0;
+
+  [[nodiscard]] double alpha(Index row, Index col) const {
+    return problem.alpha.applies() ? problem.alpha.at(row, col) : 1;
+  }
+};
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,127 @@
+#include "check/gemm/diagnose.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/patterns.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+constexpr Index kProbeOutputs = 16;
+
+using Combination = std::vector<const Variant*>;
+
+/// A sample, and which of its outputs are wrong as it stands.
+struct Bench {
+  Sample sample;
+  std::vector<double> ratios = error_ratios(sample, sums_of(sample));
+};
+
+/// The gain with which the changed product explains the outputs: 1, or if `fits_gain` the best.
+std::optional<double> explains(const Bench& bench, const Combination& variants, bool fits_gain,
+                               bool is_probe) {
+  Sample sample = bench.sample;
+  for (const Variant* variant : variants) variant->change(sample);
+  const std::vector<Sum> sums = sums_of(sample);
+  const std::optional<double> gain = fits_gain ? fitted_gain(sample, sums) : 1;
+  if (!gain) return {};
+  const std::vector<double> ratios = error_ratios(sample, sums, *gain, fits_gain);
+  if (!are_typical(ratios)) return {};
+  if (is_probe) return gain;
+
+  // Outputs whose scales would lie outside the buffer prove nothing.
+  Index wrong = 0;
+  Index mended = 0;
+  for (Index i = 0; i < sample.size(); ++i) {
+    wrong += bench.ratios[i] > 1 ? 1 : 0;
+    mended += bench.ratios[i] > 1 && !std::isnan(ratios[i]) ? 1 : 0;
+  }
+  return mended >= std::min<Index>(4, sample.size()) && 16 * mended >= wrong ? gain : std::nullopt;
+}
+
+std::vector<Diagnosis> undo_faults(const Claim& claim, const Sample& sample,
+                                   const BoundSurvey& survey) {
+  const Bench whole = {sample};
+  const Bench probe = {
+      make_sample(claim, select_outputs(claim.problem.result(), kProbeOutputs, survey.suspects))};
+  const Variants nibbles = swapped_nibbles(claim);
+  Variants others = missing_addends(claim);
+  for (const Variants& more : {dropped_tail(sample), misplaced_scales(claim), narrow_operands()}) {
+    others.insert(others.end(), more.begin(), more.end());
+  }
+
+  std::vector<Combination> combinations = {{}};
+  for (const Variant& other : others) combinations.push_back({&other});
+  for (const Variant& swapped : nibbles) {
+    combinations.push_back({&swapped});
+    for (const Variant& other : others) combinations.push_back({&swapped, &other});
+  }
+  for (const Combination& combination : combinations) {
+    for (const bool fits_gain : {false, true}) {
+      if (combination.empty() && !fits_gain) continue;
+      if (!explains(probe, combination, fits_gain, true)) continue;
+      const std::optional<double> gain = explains(whole, combination, fits_gain, false);
+      if (!gain) continue;
+      std::vector<Diagnosis> found;
+      for (const Variant* variant : combination) found.push_back(variant->diagnosis);
+      if (fits_gain) found.push_back(wrong_alpha(claim, sample, *gain));
+      found[0].evidence +=
+          fmt::format("{}So computed, the {} sampled agree.", found[0].evidence.empty() ? "" : " ",
+                      text::counted(sample.size(), "output"));
+      return found;
+    }
+  }
+  return {};
+}
+
+Diagnosis unexplained_product(const Claim& claim, const Sample& sample, const BoundSurvey& survey) {
+  const Extent result = claim.problem.result();
+  Diagnosis diagnosis = {
+      "unexplained", "the errors are larger than FP32 sums make, and no known fault explains them"};
+  if (survey.beyond > 0) {
+    diagnosis.clause =
+        fmt::format("no known fault explains {}, of {}", text::counted(survey.beyond, "output"),
+                    text::with_commas(result.size()));
+    std::vector<Index> rows;
+    std::vector<Index> cols;
+    for (const WrongOutput& output : survey.wrong) {
+      rows.push_back(output.at.row);
+      cols.push_back(output.at.col);
+    }
+    const WrongOutput& first = survey.wrong[0];
+    diagnosis.evidence = fmt::format("Row {}, column {} is {} in place of {:.9g}.{}{} ",
+                                     first.at.row, first.at.col, text::exact(first.found),
+                                     first.expected, describe_places(rows, result.rows, "row"),
+                                     describe_places(cols, result.cols, "column"));
+  }
+  const std::vector<Sum> sums = sums_of(sample);
+  diagnosis.evidence +=
+      fmt::format("In a sample, the relative error is {:.2g}", relative_error(sample, sums));
+  if (const std::optional<double> gain = fitted_gain(sample, sums);
+      gain && std::abs(*gain - 1) > 0.01) {
+    diagnosis.evidence += fmt::format(", and the best gain is {:.3g}", *gain);
+  }
+  diagnosis.evidence += ".";
+  return diagnosis;
+}
+
+}  // namespace
+
+std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample,
+                                        const BoundSurvey& survey) {
+  for (GemmSymptom* symptom : {leaking_padding, unwritten_outputs}) {
+    if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
+  }
+  if (std::vector<Diagnosis> found = undo_faults(claim, sample, survey); !found.empty())
+    return found;
+  for (GemmSymptom* symptom : {narrow_sums, narrow_accumulator, one_sided_transform}) {
+    if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
+  }
+  return {unexplained_product(claim, sample, survey)};
+}
+
+}  // namespace fp4lab::checking

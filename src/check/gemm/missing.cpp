@@ -1,0 +1,132 @@
+// A product from which something is missing: terms, addends, alpha, or outputs.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/gemm/variant.hpp"
+#include "check/patterns.hpp"
+#include "check/tolerance.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::checking {
+
+Variants missing_addends(const Claim& claim) {
+  Variants variants;
+  const auto add = [&](std::string_view name, std::vector<float> Sample::*addend) {
+    variants.push_back(
+        {{"config", fmt::format("{} was not added", name), "Add it, or leave it out of the dump."},
+         [=](Sample& sample) { std::ranges::fill(sample.*addend, 0.0F); }});
+  };
+  if (claim.problem.epilogue.c) add("c", &Sample::c);
+  if (claim.problem.epilogue.bias) add("the bias", &Sample::bias);
+  return variants;
+}
+
+Variants dropped_tail(const Sample& sample) {
+  const Index depth = sample.a.depth;
+  const std::vector<Sum> sums = sums_of(sample);
+  // For every end of K at once, how well the sums up to there line up with the outputs.
+  std::vector<double> along(depth);
+  std::vector<double> length(depth);
+  for_each_output(sample, [&](Index i, std::span<const double> terms) {
+    const double found = sample.bare(i) / sample.alpha[i] / sums[i].spread;
+    if (!std::isfinite(found)) return;
+    double sum = 0;
+    for (Index end = 0; end < depth; sum += terms[end++] / sums[i].spread) {
+      along[end] += sum * found;
+      length[end] += sum * sum;
+    }
+  });
+  Index best = 0;
+  const auto fit = [&](Index end) {
+    return length[end] > 0 ? along[end] * along[end] / length[end] : 0;
+  };
+  for (Index end = 1; end < depth; ++end) best = fit(end) > fit(best) ? end : best;
+  if (best == 0) return {};
+  const auto change = [=](Sample& cut) {
+    for (std::size_t row = 0; row < cut.a.rows.size(); ++row) {
+      std::fill_n(&cut.a.elements[row * depth + best], depth - best, 0.0F);
+    }
+  };
+  return {{{"tail-block",
+            fmt::format("the last {} of the {} values of K were left out", depth - best, depth),
+            "Round the number of steps over K up, and fill the last with zeros."},
+           change}};
+}
+
+Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain) {
+  const double alpha = sample.alpha[0];
+  const double a = sample.a.tensor_scale;
+  const double b = sample.b.tensor_scale;
+  const double doubt = std::max(ulp_of(sample.output, 1) / 4, 1e-4);
+  const auto is = [&](double value) { return std::abs(gain / value - 1) < doubt; };
+  const std::string mend = "Multiply each sum by the product of both tensor scales, once.";
+  const std::string evidence = fmt::format(
+      "Every output is {:.6g} times what it should be, and alpha is {:.6g}.", gain, alpha);
+  const auto found = [&](std::string id, std::string clause) {
+    return Diagnosis{std::move(id), std::move(clause), mend, evidence};
+  };
+
+  if (is(1 / alpha)) return found("tensor-scale", "alpha was left out");
+  if (is(1 / (alpha * alpha)))
+    return found("reciprocal-tensor-scale", "the reciprocal of alpha was used");
+  for (const auto& [name, scale] : {std::pair("a", a), std::pair("b", b)}) {
+    if (is(1 / scale))
+      return found("tensor-scale", fmt::format("alpha lacks the tensor scale of {}", name));
+    if (is(1 / (scale * scale))) {
+      return found("reciprocal-tensor-scale",
+                   fmt::format("alpha has the reciprocal of the tensor scale of {}", name));
+    }
+  }
+  if (is(alpha)) return found("tensor-scale", "alpha was applied twice");
+  for (std::size_t group = 0; group < claim.all_alphas.size(); ++group) {
+    if (!is(claim.all_alphas[group] / alpha)) continue;
+    return {"group-offset", fmt::format("the alpha of group {} was used", group),
+            "Index the alphas by group.", evidence};
+  }
+  if (is(2) || is(4) || is(0.5) || is(0.25)) {
+    return {"wrong-format",
+            fmt::format("the product is off by a factor of {:g}",
+                        std::exp2(std::round(std::log2(gain)))),
+            "Look for a format with another exponent bias, such as FNUZ, a doubled table of "
+            "values, or a wrong alpha.",
+            evidence};
+  }
+  return found("tensor-scale", "alpha is wrong");
+}
+
+std::optional<Diagnosis> unwritten_outputs(const Claim& claim, const Sample& sample,
+                                           const BoundSurvey& survey) {
+  const std::string mend =
+      "Check that the launch succeeded, that its grid is rounded up, and that alpha is not zero.";
+  const Extent result = claim.problem.result();
+  const float fill = survey.wrong.empty() ? sample.found[0] : survey.wrong.back().found;
+  const auto is_fill = [&](float value) {
+    return numeric::to_bits(value) == numeric::to_bits(fill) || (value == 0 && fill == 0);
+  };
+  if (!std::isfinite(fill) && !std::isnan(fill)) return {};
+  const bool all_same = std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found);
+  if (all_same && std::ranges::all_of(sample.found, is_fill) && (fill == 0 || sample.size() >= 4) &&
+      !std::isnan(fill)) {
+    return Diagnosis{"unwritten", fmt::format("the output is {} throughout", text::exact(fill)),
+                     mend};
+  }
+  if (!all_same || survey.beyond < 4) return {};
+  std::vector<Index> rows;
+  std::vector<Index> cols;
+  for (const WrongOutput& output : survey.wrong) {
+    rows.push_back(output.at.row);
+    cols.push_back(output.at.col);
+  }
+  const std::string places =
+      describe_places(rows, result.rows, "row") + describe_places(cols, result.cols, "column");
+  // NaN could be the buffer's old content only if it keeps to a region.
+  if (places.empty() && std::isnan(fill)) return {};
+  return Diagnosis{
+      "unwritten",
+      fmt::format("{} hold {}", text::counted(survey.beyond, "output"), text::exact(fill)), mend,
+      "All the others are right." + places};
+}
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,22 @@
+// The search for an accumulation model that gives a kernel's very bits.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "check/gemm/claim.hpp"
+#include "check/gemm/slices.hpp"
+
+namespace fp4lab::checking {
+
+/// For each model that does, the simplest settings; the named or default model comes first.
+std::vector<GemmSettings> matching_models(const Claim& claim);
+
+/// The selected outputs under these settings, row-major.
+Product multiply_selection(const Claim& claim, const Selection& selection,
+                           const GemmSettings& settings);
+
+/// "'blackwell' --split-k 4".
+std::string describe_model(const GemmSettings& settings);
+
+}  // namespace fp4lab::checking

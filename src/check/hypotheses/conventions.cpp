@@ -1,0 +1,158 @@
+// Other scale rules, other libraries' arithmetic, and other rounding.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/hypothesis.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+using numeric::Arithmetic;
+using numeric::Rounding;
+
+Hypothesis named_rule(std::string_view rule, bool for_powers, std::string_view meaning) {
+  const auto apply = [=](Theory& theory) {
+    const detail::SchemeSpec& spec = theory.scheme.spec();
+    if (!spec.scale) return false;
+    const bool suits = for_powers
+                           ? numeric::gives_powers_of_two(spec.rule) ||
+                                 spec.scale->mantissa_bits == 0 || spec.scale == numeric::kFP32
+                           : spec.block != detail::kTensorBlock || rule == "nearest";
+    return suits && change_keys(theory, {{"rule", rule}});
+  };
+  return {Slot::rule,
+          Reach::some,
+          apply,
+          always({"scale-rule", fmt::format("the scales follow rule={} ({})", rule, meaning),
+                  fmt::format("If that is meant, add rule={} to the scheme.", rule)}),
+          true,
+          true};
+}
+
+/// The exponent steps up where the fraction of amax, or of amax over the largest element, reaches
+/// the threshold.
+Hypothesis threshold_rule(bool over_largest, float threshold, std::string_view formula) {
+  const auto bend = [=](Arithmetic& with) {
+    with.rule = numeric::ScaleRule::even;
+    with.even_threshold = threshold;
+    if (over_largest) with.even_threshold *= numeric::binade_of(with.element.max).fraction;
+    if (with.even_threshold < 2) return;
+    with.even_threshold /= 2;
+    with.element_exponent += 1;
+  };
+  const auto apply = [=](Theory& theory) {
+    theory.bends.emplace_back(bend);
+    return numeric::gives_powers_of_two(theory.scheme.spec().rule);
+  };
+  return {Slot::rule,
+          Reach::some,
+          apply,
+          always({"scale-rule", fmt::format("the scale's exponent is {}", formula),
+                  "No scheme string names this rule; rule=floor, ceil, even and rceil are the "
+                  "usual ones."}),
+          false,
+          true};
+}
+
+Hypothesis shifted_exponent(int shift) {
+  const auto apply = [=](Theory& theory) {
+    theory.bends.emplace_back(
+        [=](Arithmetic& with) { with.element_exponent -= static_cast<float>(shift); });
+    const numeric::ScaleRule rule = theory.scheme.spec().rule;
+    return numeric::gives_powers_of_two(rule) && rule != numeric::ScaleRule::rceil;
+  };
+  return {Slot::rule, Reach::all, apply,
+          always({"scale-rule",
+                  fmt::format("every scale's exponent is {} too {}", std::abs(shift),
+                              shift > 0 ? "large" : "small"),
+                  "Subtract the exponent of the largest element: 2 for E2M1, 8 for E4M3."})};
+}
+
+Hypothesis rounding(std::string_view mode, const Diagnosis& diagnosis) {
+  const auto apply = [=](Theory& theory) {
+    return !numeric::is_stochastic(theory.scheme.spec().rounding) &&
+           change_keys(theory, {{"round", mode}});
+  };
+  return {Slot::rounding, Reach::some, apply, always(diagnosis), true};
+}
+
+Hypothesis tie_rule(std::string_view mode, std::string_view direction) {
+  return rounding(mode, {"tie-rule", fmt::format("ties are rounded {}", direction),
+                         fmt::format("Round as the scheme says, or add round={} to it.", mode)});
+}
+
+/// The kinds of difference that the dialect accounts for.
+std::vector<std::string> kinds_of_difference(const Evidence& evidence) {
+  if (evidence.without == nullptr) return {"config"};
+  const Arithmetic& ours = evidence.without->with();
+  const Arithmetic& theirs = evidence.with.with();
+  std::vector<std::string> kinds;
+  if (ours.rule != theirs.rule) kinds.emplace_back("scale-rule");
+  if (ours.two_level != theirs.two_level) kinds.emplace_back("tensor-scale");
+  if (ours.rounding != theirs.rounding) kinds.emplace_back("tie-rule");
+  if (!kinds.empty()) return kinds;
+  for (const Piece& piece : evidence.mended) {
+    const bool tiny = piece.expected_scale <= ours.scale.min_normal;
+    const std::string kind =
+        piece.amax == 0 ? "zero-block" : (tiny ? "scale-underflow" : "last-bit");
+    const bool threshold = kind == "last-bit" && ours.even_threshold != theirs.even_threshold;
+    if (std::ranges::count(kinds, threshold ? "scale-rule" : kind) > 0) continue;
+    kinds.push_back(threshold ? "scale-rule" : kind);
+  }
+  if (kinds.empty()) kinds.emplace_back("last-bit");
+  return kinds;
+}
+
+Hypothesis other_dialect(const numeric::Dialect& dialect) {
+  const auto diagnose = [&dialect](const Evidence& evidence) {
+    std::vector<Diagnosis> diagnoses;
+    for (const std::string& kind : kinds_of_difference(evidence)) {
+      diagnoses.push_back(
+          {kind, fmt::format("the arithmetic is that of dialect={}", dialect.name),
+           fmt::format("If that is meant, add dialect={} to the scheme.", dialect.name),
+           fmt::format("{}.", dialect.summary)});
+    }
+    return diagnoses;
+  };
+  return {Slot::dialect,
+          Reach::some,
+          [&dialect](Theory& theory) { return change_dialect(theory, dialect); },
+          diagnose,
+          true,
+          true};
+}
+
+}  // namespace
+
+void add_convention_hypotheses(Subject& /*subject*/, Hypotheses& hypotheses) {
+  constexpr float kRootTwo = 0x1.6A09E8p0F;
+  hypotheses.insert(
+      hypotheses.end(),
+      {named_rule("floor", true, "the maximum's exponent, as the OCP specification has it"),
+       named_rule("rceil", true, "the maximum over the largest element, rounded up"),
+       named_rule("even", true, "the maximum is first rounded to the element's precision"),
+       named_rule("ceil", true, "the maximum's logarithm, rounded up"),
+       named_rule("nearest", false, "the nearest value of the scale format"),
+       named_rule("up", false, "the next value of the scale format"),
+       named_rule("4over6-mse", false, "the maximum becomes 4 or 6, by the squared error"),
+       named_rule("4over6-mae", false, "the maximum becomes 4 or 6, by the absolute error")});
+  for (const numeric::Dialect& dialect : numeric::kDialects) {
+    hypotheses.push_back(other_dialect(dialect));
+  }
+  hypotheses.insert(
+      hypotheses.end(),
+      {threshold_rule(false, kRootTwo, "round(log2(amax)), less the largest element's"),
+       threshold_rule(false, 1.5F,
+                      "that of the power of two nearest to amax, less the largest element's"),
+       threshold_rule(false, 1.75F, "one more than floor's from a threshold of 1.75"),
+       threshold_rule(true, kRootTwo, "round(log2(amax / the largest element))"),
+       threshold_rule(true, 2, "floor(log2(amax / the largest element))"), shifted_exponent(1),
+       shifted_exponent(-1), shifted_exponent(2), tie_rule("nearest-even", "to even"),
+       tie_rule("nearest-away", "away from zero"), tie_rule("nearest-toward-zero", "toward zero"),
+       rounding("toward-zero", {"config", "the values are cut toward zero",
+                                "Round to nearest, or add round=toward-zero to the scheme."})});
+}
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,115 @@
+// A sound quantization, under another scheme.
+#include <fmt/format.h>
+
+#include "check/hypothesis.hpp"
+#include "recipe/scheme_draft.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+Hypothesis scheme_change(Slot slot, Reach reach, std::function<bool(Theory&)> apply,
+                         const std::string& id, const std::string& clause) {
+  const auto diagnose = [=](const Evidence& evidence) {
+    const std::string& name = evidence.with.theory.scheme.name();
+    return std::vector<Diagnosis>{
+        {id, clause, fmt::format("If that is meant, the scheme is '{}'.", name)}};
+  };
+  return {slot, reach, std::move(apply), diagnose, true};
+}
+
+auto keyed(std::string_view key, std::string_view value) {
+  return [=](Theory& theory) { return change_keys(theory, {{key, value}}); };
+}
+
+Hypothesis other_format(std::string_view name) {
+  const auto apply = [other = Scheme(name)](Theory& theory) {
+    const detail::SchemeSpec& spec = theory.scheme.spec();
+    if (spec.element == other.spec().element && spec.scale == other.spec().scale) return false;
+    detail::SchemeDraft own = detail::draft_of(theory.scheme.name());
+    theory.scheme = other;
+    for (const char* key : {"axis", "rht", "signs", "round"}) {
+      change_keys(theory, {{key, own.keys[key]}});
+    }
+    return true;
+  };
+  return scheme_change(Slot::format, Reach::all, apply, "wrong-format",
+                       fmt::format("the format is {}", name));
+}
+
+Hypothesis other_element(std::string_view element) {
+  const auto apply = [=](Theory& theory) {
+    return numeric::total_bits(theory.scheme.spec().element) == 8 &&
+           change_keys(theory, {{"element", element}});
+  };
+  return scheme_change(Slot::format, Reach::all, apply, "wrong-format",
+                       fmt::format("the elements are {}", element));
+}
+
+bool turn_axis(Theory& theory) {
+  return change_keys(theory, {{"axis", theory.scheme.spec().transposed ? "row" : "col"}});
+}
+
+bool turn_blocks(Theory& theory) {
+  const detail::BlockShape block = theory.scheme.spec().block;
+  constexpr Index kWholeColumn = Index{1} << 30;
+  if (block.rows == block.cols) return false;
+  const Index rows = block.cols == detail::kWhole ? kWholeColumn : block.cols;
+  return change_keys(theory, {{"block", fmt::format("{}x{}", rows, block.rows)}});
+}
+
+Hypothesis other_transform(std::string_view size, std::string_view signs) {
+  const auto apply = [=](Theory& theory) {
+    return change_keys(theory, {{"signs", signs}, {"rht", size}});
+  };
+  const auto diagnose = [=](const Evidence& evidence) {
+    const std::string mend = fmt::format(
+        "Both operands of a product need the same transform. If this is meant, the "
+        "scheme is '{}'.",
+        evidence.with.theory.scheme.name());
+    if (size == "off") {
+      return std::vector<Diagnosis>{{"one-sided-rht", "the Hadamard transform was left out", mend}};
+    }
+    return std::vector<Diagnosis>{
+        {"one-sided-rht",
+         fmt::format("the values went through the Hadamard transform rht={},signs={}", size, signs),
+         mend}};
+  };
+  return {Slot::transform, Reach::all_and_costly, apply, diagnose, true};
+}
+
+}  // namespace
+
+void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
+  hypotheses.push_back(scheme_change(Slot::axis, Reach::all, turn_axis, "wrong-axis",
+                                     "the transpose was quantized"));
+  hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, turn_blocks, "wrong-axis",
+                                     "the blocks run along the other axis"));
+  if (subject.settings().scheme) {
+    hypotheses.insert(hypotheses.end(), {other_element("e4m3"), other_element("e5m2")});
+  }
+  for (const std::string_view name : {"nvfp4", "mxfp4", "mxfp8", "mxfp8-e5m2", "fp8", "fp8-e5m2",
+                                      "fp8:block=row", "fp8:block=128", "fp8:block=128x128",
+                                      "mxfp6-e2m3", "mxfp6-e3m2", "mxint8", "mxfp4:block=16"}) {
+    hypotheses.push_back(other_format(name));
+  }
+  for (const std::string_view block :
+       {"16", "32", "64", "128", "16x16", "32x32", "128x128", "row", "tensor"}) {
+    hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("block", block), "config",
+                                       fmt::format("the blocks are those of block={}", block)));
+  }
+  for (const std::string_view global : {"row", "tensor"}) {
+    const bool fits = (global == "row") == (subject.dump().tensor_scale.size() > 1);
+    if (!fits || subject.dump().tensor_scale.empty()) continue;
+    hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("global", global), "config",
+                                       fmt::format("each {} has a second-level scale", global)));
+  }
+  if (!subject.settings().scheme) {
+    hypotheses.push_back(scheme_change(Slot::rounding, Reach::all, keyed("global", "none"),
+                                       "config", "there is no tensor scale"));
+  }
+  hypotheses.insert(hypotheses.end(),
+                    {other_transform("off", ""), other_transform("16", "te"),
+                     other_transform("16", "none"), other_transform("32", "none")});
+}
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,175 @@
+#include "check/random_bits.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "check/runs.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+constexpr Index kWindowValues = Index{1} << 17;
+constexpr int kFractionBins = 8;
+/// More than are ever made, so that their chances add up to less than the stated rate.
+constexpr double kMostTests = 512;
+
+/// One value's rounding. All zero where it had no choice, or is wrong for another reason.
+struct Draw {
+  float fraction = 0;  // of the way to the next magnitude, and so the chance of rounding up
+  float surprise = 0;  // 1 if it was rounded up, less that chance
+  bool negative = false;
+
+  [[nodiscard]] float variance() const { return fraction * (1 - fraction); }
+};
+
+struct Window {
+  Extent size;
+  std::vector<Draw> draws;
+};
+
+Draw draw_of(const numeric::Format& format, float scaled, std::uint32_t code) {
+  if (!std::isfinite(scaled) || code == kOffGrid) return {};
+  const numeric::GridPosition at = numeric::locate(format, numeric::to_bits(std::abs(scaled)));
+  if (at.code >= numeric::max_code(format)) return {};
+  const float size = std::abs(numeric::decode(format, code));
+  const bool up = size == numeric::decode_magnitude(format, at.code + 1);
+  if (!up && size != numeric::decode_magnitude(format, at.code)) return {};
+  const float fraction = static_cast<float>(at.fraction >> 8) * 0x1p-24F;
+  return {fraction, (up ? 1.0F : 0.0F) - fraction, scaled < 0};
+}
+
+Window read_window(const Trial& trial, Index most_cols) {
+  const Index cols = std::min(trial.plan.stored.cols, most_cols);
+  Window window = {{std::min(trial.plan.stored.rows, kWindowValues / cols), cols}, {}};
+  window.draws.resize(window.size.size());
+  RunReader reader(trial, Judge::Manner::hasty, true);
+  for (Index row = 0; row < window.size.rows; ++row) {
+    reader.load({row, 0, 1, cols});
+    for (Index col = 0; col < cols; col += kRun) {
+      reader.judge(row, col, [&](const Piece& piece) {
+        if (piece.fails() || piece.holds_non_finite || piece.expected_scale == 0) return;
+        if (trial.reader && piece.col >= trial.reader->cols()) return;
+        for (Index i = 0; i < piece.count; ++i) {
+          window.draws[row * cols + piece.col + i] =
+              draw_of(trial.with().element.format, piece.scaled[i], piece.found[i]);
+        }
+      });
+    }
+  }
+  return window;
+}
+
+/// A sum of terms of at most 1 in size, each of mean zero whatever the earlier ones were.
+struct Tally {
+  double sum = 0;
+  double variance = 0;
+  double count = 0;
+
+  void add(double term, double term_variance) {
+    sum += term;
+    variance += term_variance;
+    count += term_variance > 0 ? 1 : 0;
+  }
+
+  /// Bernstein's inequality. Blackwell gives two values the same bits, so a pair counts as one
+  /// term of twice the size. `allowance` is a mean that a term may have.
+  [[nodiscard]] bool is_significant(double allowance) const {
+    const double log_odds = std::log(2 * kMostTests / kFalseAlarmRate);
+    return std::abs(sum) >
+           allowance * count + std::sqrt(4 * variance * log_odds) + 4 * log_odds / 3;
+  }
+};
+
+std::optional<std::string> find_bias(const Window& window, double allowance) {
+  Tally outward;
+  Tally upward;
+  std::array<Tally, kFractionBins> bins{};
+  for (const Draw& draw : window.draws) {
+    outward.add(draw.surprise, draw.variance());
+    upward.add(draw.negative ? -draw.surprise : draw.surprise, draw.variance());
+    bins[static_cast<int>(draw.fraction * kFractionBins)].add(draw.surprise, draw.variance());
+  }
+  const auto excess = [](const Tally& tally, std::string_view values, std::string_view direction) {
+    return fmt::format("Of {:.0f} values{}, {} {} were rounded {} than their positions call for.",
+                       tally.count, values, text::percent(std::abs(tally.sum) / tally.count),
+                       tally.sum > 0 ? "more" : "fewer", direction);
+  };
+  if (outward.is_significant(allowance)) return excess(outward, "", "away from zero");
+  if (upward.is_significant(allowance)) return excess(upward, "", "upward");
+  for (int bin = 0; bin < kFractionBins; ++bin) {
+    if (!bins[bin].is_significant(allowance)) continue;
+    return excess(bins[bin], fmt::format(" between {}/8 and {}/8 of a step", bin, bin + 1),
+                  "away from zero");
+  }
+  return {};
+}
+
+/// Whether the choice at each item goes with that at `earlier(item)`, which is -1 for none.
+template <class Earlier>
+bool repeats(const Window& window, double allowance, Earlier earlier) {
+  Tally tally;
+  for (Index item = 0; item < std::ssize(window.draws); ++item) {
+    const Index other = earlier(item);
+    if (other < 0) continue;
+    const float known = window.draws[other].surprise;
+    tally.add(known * window.draws[item].surprise, known * known * window.draws[item].variance());
+  }
+  return tally.is_significant(allowance * allowance + 0x1p-10);
+}
+
+std::optional<std::string> find_repeats(const Window& window, double allowance, bool whole_rows) {
+  const Index cols = window.size.cols;
+  const auto at_lag = [&](Index lag) {
+    return repeats(window, allowance, [=](Index item) { return item - lag; });
+  };
+  for (Index lag = 1; lag < (whole_rows ? window.size.size() : cols); lag *= 2) {
+    if (!at_lag(lag)) continue;
+    return fmt::format("The choices repeat every {}.",
+                       lag == 1 ? "value" : text::counted(lag, "value"));
+  }
+  for (Index rows = 1; rows < window.size.rows; rows *= 2) {
+    if (!at_lag(rows * cols)) continue;
+    return fmt::format("The choices repeat every {}.",
+                       rows == 1 ? "row" : text::counted(rows, "row"));
+  }
+  const auto mirrored = [&](Index item) {
+    const Index row = item / cols;
+    const Index col = item % cols;
+    return col < row && row < cols ? col * cols + row : -1;
+  };
+  if (repeats(window, allowance, mirrored)) return "The choices at (i, j) and (j, i) are the same.";
+  return {};
+}
+
+}  // namespace
+
+std::optional<Diagnosis> test_random_bits(const Trial& trial) {
+  constexpr Index kWide = 8192;
+  constexpr Index kNarrow = 128;
+  // Eight random bits, as in Transformer Engine's software path, bias a value by up to 2^-8.
+  const Uncertainty& declared = trial.theory.uncertainty;
+  const double allowance = 0x1p-8 + std::ldexp(declared.ulps * ulp_of(declared.type, 1),
+                                               trial.with().element.format.mantissa_bits + 1);
+  const std::string rate =
+      fmt::format(" Sound bits fail these tests in under one dump in {:.0f}.", 1 / kFalseAlarmRate);
+  for (const Index cols : {kWide, kNarrow}) {
+    if (cols == kNarrow && trial.plan.stored.size() <= kWindowValues) break;
+    const Window window = read_window(trial, cols);
+    if (const std::optional<std::string> bias = find_bias(window, allowance)) {
+      return Diagnosis{"random-bits", "the stochastic rounding is biased",
+                       "Add uniform bits just below the last place that is kept, and then cut.",
+                       *bias + rate};
+    }
+    const bool whole_rows = window.size.cols == trial.plan.stored.cols;
+    if (const std::optional<std::string> repeat = find_repeats(window, allowance, whole_rows)) {
+      return Diagnosis{"random-bits", "the random bits repeat",
+                       "Give every value's whole position to the generator's counter.",
+                       *repeat + rate};
+    }
+  }
+  return {};
+}
+
+}  // namespace fp4lab::checking

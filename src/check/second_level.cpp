@@ -1,0 +1,139 @@
+#include "check/second_level.hpp"
+
+#include <algorithm>
+
+#include "check/dump_reader.hpp"
+#include "check/tolerance.hpp"
+#include "quantize/survey.hpp"
+#include "tensor/access.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+using detail::Plan;
+using numeric::Level;
+
+struct StoredForms {
+  std::optional<float> multiplier;
+  std::optional<float> divisor;
+  std::optional<float> amax;
+};
+
+Level level_for(const Plan& plan, float amax) {
+  const numeric::Arithmetic& with = plan.arithmetic;
+  if (!has_single_scale(plan)) return numeric::tensor_level(with, amax);
+  const numeric::BlockScale one = numeric::block_scale(with, amax, {amax, 1, 1});
+  return {amax, with.divides ? 1 / one.scale : one.factor, one.scale};
+}
+
+StoredForms stored_forms(const Dump& dump, const Plan& plan, Index row) {
+  const auto entry = [&](const std::vector<float>& values) {
+    return values.empty() ? std::nullopt : std::optional(values[row]);
+  };
+  StoredForms forms = {entry(dump.tensor_scale), entry(dump.global_scale), entry(dump.amax)};
+  if (has_single_scale(plan) && !dump.scales.bytes.empty()) {
+    forms.multiplier = detail::read_unaligned<float>(dump.scales.bytes.data());
+  }
+  if (!forms.multiplier && !forms.divisor && !forms.amax) forms.multiplier = 1;
+  return forms;
+}
+
+Level stored_level(const Plan& plan, const StoredForms& forms) {
+  const numeric::Arithmetic& with = plan.arithmetic;
+  const float multiplier = forms.multiplier.value_or(1) * with.prescale;
+  if (forms.amax) {
+    const Level level = level_for(plan, *forms.amax);
+    if (!forms.divisor && (!forms.multiplier || level.decode == multiplier)) return level;
+  }
+  const float decode = forms.multiplier ? multiplier : 1 / *forms.divisor;
+  return {decode * with.range, forms.divisor.value_or(1 / decode), decode};
+}
+
+Level inverse_of(const Plan& plan, const Level& level) {
+  return {level.encode * plan.arithmetic.range, level.decode, level.encode};
+}
+
+bool has_same_bits(const Plan& plan, const StoredForms& forms, const Level& level) {
+  const float multiplier = numeric::stored_level(plan.arithmetic, level).decode;
+  return forms.multiplier.value_or(multiplier) == multiplier &&
+         forms.divisor.value_or(level.encode) == level.encode &&
+         forms.amax.value_or(level.amax) == level.amax;
+}
+
+bool is_within(const Plan& plan, const StoredForms& forms, Interval peak) {
+  peak = peak.widened(kSlack);
+  const Interval possible = {level_for(plan, peak.low).decode,
+                             level_for(plan, numeric::saturated(peak.high)).decode};
+  return (!forms.multiplier || possible.holds(*forms.multiplier * plan.arithmetic.prescale)) &&
+         (!forms.divisor || possible.holds(1 / *forms.divisor)) &&
+         (!forms.amax || possible.holds(level_for(plan, *forms.amax).decode));
+}
+
+std::vector<float> measured_maxima(Subject& subject, View view, const Plan& plan) {
+  if (plan.has_row_levels()) return subject.maxima(view, plan, {1, plan.stored.cols});
+  if (detail::needs_tensor_amax(plan)) return subject.maxima(view, plan, plan.stored);
+  return {plan.spec().amax.value_or(0)};
+}
+
+Outcome judge_forms(Subject& subject, const Theory& theory, const Plan& plan, Index row,
+                    const Level& right) {
+  StoredForms forms = stored_forms(subject.dump(), plan, row);
+  if (theory.level_claim == LevelClaim::reciprocal) std::swap(forms.multiplier, forms.divisor);
+  if (has_same_bits(plan, forms, right)) return Outcome::exact;
+  if (is_within(plan, forms, {right.amax, right.amax})) return Outcome::close;
+
+  const InputDoubt doubt(subject.input(theory.view), plan, theory.uncertainty);
+  const float ratio = stored_level(plan, forms).decode / right.decode;
+  if (!doubt.exists() || plan.spec().amax || !Interval{0.5F, 2}.holds(ratio)) return Outcome::wrong;
+  const Rect rect = {row, 0, plan.has_row_levels() ? 1 : plan.stored.rows, plan.stored.cols};
+  return is_within(plan, forms, doubt.peak(rect, right.amax)) ? Outcome::close : Outcome::wrong;
+}
+
+}  // namespace
+
+bool has_stored_level(const Dump& dump) {
+  return !dump.tensor_scale.empty() || !dump.amax.empty() || !dump.global_scale.empty();
+}
+
+std::optional<SecondLevel> find_second_level(Subject& subject, const Theory& theory,
+                                             const Plan& plan) {
+  const Dump& dump = subject.dump();
+  const Index count = plan.has_row_levels() ? plan.stored.rows : 1;
+  for (const std::vector<float>* form : {&dump.tensor_scale, &dump.amax, &dump.global_scale}) {
+    if (!form->empty() && std::ssize(*form) != count) return std::nullopt;
+  }
+  const bool acts = plan.arithmetic.two_level || has_single_scale(plan);
+  const bool supplied = subject.settings().supplied_scale && acts;
+  const bool is_stored =
+      has_stored_level(dump) || (!dump.values && (acts || plan.storage.tensor_scales > 0));
+  const bool judged = is_stored && !supplied && theory.level_claim != LevelClaim::unrelated;
+  const LevelUse use = acts ? theory.level_use : LevelUse::measured;
+  const std::vector<float> maxima = measured_maxima(subject, theory.view, plan);
+
+  SecondLevel result = {.count = {.compared = judged ? count : 0}};
+  for (Index row = 0; row < count; ++row) {
+    const Level measured = level_for(plan, maxima[row]);
+    const Level stored = stored_level(plan, stored_forms(dump, plan, row));
+    const Outcome outcome =
+        judged ? judge_forms(subject, theory, plan, row, measured) : Outcome::exact;
+    const bool follows_stored =
+        outcome == Outcome::close && acts && theory.level_claim == LevelClaim::right;
+    Level used = follows_stored ? stored : measured;
+    if (use == LevelUse::stored) used = stored;
+    if (use == LevelUse::inverse) used = inverse_of(plan, supplied ? stored : used);
+    if (use == LevelUse::one) used = {plan.arithmetic.range, 1, 1};
+    result.used.push_back(used);
+    result.is_measured &= !follows_stored && use == LevelUse::measured;
+
+    if (row == 0 || (result.stored == result.measured && stored.decode != measured.decode)) {
+      result.amax = measured.amax;
+      result.measured = measured.decode;
+      result.stored = stored.decode;
+    }
+    result.count.differing += outcome != Outcome::exact ? 1 : 0;
+    result.outcome = std::max(result.outcome, outcome);
+  }
+  return result;
+}
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,54 @@
+// Faults that cannot be undone, and are known by where and how the dump is wrong.
+// To add one, write a Symptom in symptoms/ and list it in symptom.cpp.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "check/diagnosis.hpp"
+#include "check/survey.hpp"
+
+namespace fp4lab::checking {
+
+/// What is still wrong under a theory.
+struct Residual {
+  Trial& trial;
+  const Survey& survey;
+  std::vector<Piece> pieces{};  // that no symptom has claimed; a sample, if there are many
+  double runs_per_piece = 1;
+  bool level_is_wrong = false;
+
+  /// How many runs of the dump so many pieces stand for.
+  [[nodiscard]] Index runs_for(Index count) const;
+  /// "12 runs of 16 values", or "about 12,000 runs of 16 values".
+  [[nodiscard]] std::string amount(Index count) const;
+};
+
+Residual residual_of(Trial& trial, const Survey& survey);
+
+using PieceTest = std::function<bool(const Piece&)>;
+
+/// Removes the pieces that show a sign and returns their number, if there are at least `least`.
+Index claim(Residual& residual, const PieceTest& shows, Index least = 1);
+/// For a sign that could be chance: there must be several, and they must be most of what is left.
+Index claim_most(Residual& residual, const PieceTest& shows, Index least = 4);
+
+/// Whether `test(i)` holds for every wrong value of the piece, of which there is at least one.
+bool all_wrong(const Piece& piece, const std::function<bool(Index)>& test);
+
+/// "row 3, column 32", in the original tensor.
+std::string place_of(const Trial& trial, const Piece& piece);
+
+using Symptom = std::optional<Diagnosis>(Residual&);
+
+Symptom index_overflow, wrong_pitch, blank_rows, stale_rows, blank_runs, tail_block;
+Symptom non_finite, zero_block, overflow, wrapping_codes, scale_underflow;
+Symptom permuted_scales, adjacent_scales, narrow_rounding, undeclared_stochastic;
+
+/// Tries every symptom, and leaves in the residual what none has claimed.
+std::vector<Diagnosis> find_symptoms(Residual& residual);
+
+/// For a dump in which every byte of the codes is the same, and every byte of the scales.
+std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey);
+
+}  // namespace fp4lab::checking

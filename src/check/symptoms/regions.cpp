@@ -1,0 +1,205 @@
+// Parts of the output that the kernel never reached, or reached wrongly.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "check/symptom.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+constexpr std::string_view kCoverAll =
+    "Check that the launch succeeded, that its grid is rounded up, and that the dump was taken "
+    "after it had finished.";
+
+Index first_wrong_run(const Survey& survey) {
+  return std::ranges::find(survey.runs, Outcome::wrong) - survey.runs.begin();
+}
+
+/// Whether a block's codes and scale are far from zero under any convention.
+bool is_ordinary(const Trial& trial, const Piece& piece) {
+  return piece.amax > 0 && piece.expected_scale > trial.with().scale.min_normal;
+}
+
+bool is_uniform(std::span<const std::byte> bytes) {
+  return bytes.empty() || std::equal(bytes.begin() + 1, bytes.end(), bytes.begin());
+}
+
+/// The first of the last rows for which `same(row)` holds.
+Index start_of_suffix(Index rows, const std::function<bool(Index)>& same) {
+  while (rows > 0 && same(rows - 1)) --rows;
+  return rows;
+}
+
+Index blank_codes_from(const Trial& trial) {
+  const Index rows = trial.plan.stored.rows;
+  const std::span<const std::byte> bytes = trial.dump().codes.bytes;
+  const std::size_t pitch = bytes.size() / rows;
+  return start_of_suffix(rows, [&](Index row) {
+    return bytes[row * pitch] == bytes.back() && is_uniform(bytes.subspan(row * pitch, pitch));
+  });
+}
+
+Index blank_scales_from(const Trial& trial) {
+  const Index rows = trial.plan.stored.rows;
+  const DumpReader& reader = *trial.reader;
+  if (!reader.has_scales() || reader.grid().real.size() < 4) return rows;
+  const auto bits = [&](Index row, Index col) {
+    return numeric::to_bits(reader.scale(row, col).value_or(0));
+  };
+  return start_of_suffix(rows, [&](Index row) {
+    for (Index col = 0; col < reader.grid().real.cols; ++col) {
+      if (bits(row, col) != bits(rows - 1, 0)) return false;
+    }
+    return true;
+  });
+}
+
+Diagnosis unwritten(std::string clause, std::string evidence) {
+  return {"unwritten", std::move(clause), std::string(kCoverAll), std::move(evidence)};
+}
+
+}  // namespace
+
+std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey) {
+  const Dump& dump = trial.dump();
+  if (!trial.reader || 2 * survey.wrong < trial.runs() || trial.plan.stored.size() < kRun)
+    return {};
+  const bool same_scales = trial.single_scale || is_uniform(dump.scales.bytes);
+  if (!is_uniform(dump.codes.bytes) || !same_scales || !trial.is_plain()) return {};
+  if (is_uniform(std::as_bytes(std::span(find_expected(trial).codes)))) return {};
+  if (find_expected(trial).non_finite > 0 && !std::isnormal(trial.level.stored)) return {};
+  return unwritten("nothing was written",
+                   fmt::format("Every byte of the codes is {:#04x}{}.",
+                               std::to_integer<int>(dump.codes.bytes[0]),
+                               trial.reader->has_scales() ? ", and all scales are the same" : ""));
+}
+
+std::optional<Diagnosis> index_overflow(Residual& residual) {
+  const Trial& trial = residual.trial;
+  const Index cols = trial.plan.stored.cols;
+  const Index run = first_wrong_run(residual.survey);
+  const Index first = run / trial.runs_across() * cols + run % trial.runs_across() * kRun;
+  if (2 * residual.survey.wrong < trial.runs() - run) return {};
+
+  const Index limit = trial.subject->settings().index_limit;
+  const Index bytes = dtype_bytes(trial.input->dtype());
+  const std::array<std::pair<Index, std::string_view>, 5> overflows = {
+      {{limit, "a signed index of values"},
+       {2 * limit, "an unsigned index of values, or a signed one of packed bytes,"},
+       {4 * limit, "an unsigned index of packed bytes"},
+       {limit / bytes, "a signed offset in bytes of input"},
+       {2 * limit / bytes, "an unsigned offset in bytes of input"}}};
+  for (const auto& [at, index] : overflows) {
+    // An index may overflow only as the next row's start is worked out.
+    if (first + kRun <= at || first > round_up(at, cols) + kRun) continue;
+    residual.pieces.clear();
+    return Diagnosis{
+        "index-overflow",
+        fmt::format("all is right below value {}, and wrong from there", text::with_commas(first)),
+        "Compute offsets in 64 bits, from the first multiplication on.",
+        fmt::format("That is where {} overflows.", index)};
+  }
+  return {};
+}
+
+std::optional<Diagnosis> blank_rows(Residual& residual) {
+  const Trial& trial = residual.trial;
+  if (!trial.reader) return {};
+  const Index codes_from = blank_codes_from(trial);
+  const Index scales_from = blank_scales_from(trial);
+  const auto count = [&](const PieceTest& shows) {
+    return std::ranges::count_if(residual.pieces, [&](const Piece& piece) {
+      return is_ordinary(trial, piece) && shows(piece);
+    });
+  };
+  const bool codes = count([&](const Piece& piece) {
+                       return piece.row >= codes_from && std::popcount(piece.wrong) >= 4;
+                     }) > 0;
+  // Codes that follow a wrong scale show that the kernel computed it.
+  const bool scales = count([&](const Piece& piece) {
+                        return piece.row >= scales_from && piece.scale == Outcome::wrong &&
+                               (piece.codes != Outcome::wrong || piece.row >= codes_from);
+                      }) >= (codes ? 1 : 4);
+  if (!codes && !scales) return {};
+  const Index from =
+      codes && scales ? std::min(codes_from, scales_from) : (codes ? codes_from : scales_from);
+  claim(residual, [&](const Piece& piece) { return piece.row >= from; });
+  const std::string_view parts =
+      codes && scales ? "codes and scales" : (codes ? "codes" : "scales");
+  return unwritten(from == 0 ? fmt::format("the {} were not written", parts)
+                             : fmt::format("the {} were not written from row {} on", parts, from),
+                   "They hold one byte throughout, and the input does not.");
+}
+
+std::optional<Diagnosis> stale_rows(Residual& residual) {
+  const Trial& trial = residual.trial;
+  const Index from = first_wrong_run(residual.survey) / trial.runs_across();
+  const Index runs = (trial.plan.stored.rows - from) * trial.runs_across();
+  if (from == 0 || from % 8 != 0 || 10 * residual.survey.wrong < 9 * runs) return {};
+  const auto unrelated = [](const Piece& piece) {
+    return 2 * std::popcount(piece.wrong) > piece.count;
+  };
+  if (4 * std::ranges::count_if(residual.pieces, unrelated) < 3 * std::ssize(residual.pieces))
+    return {};
+  residual.pieces.clear();
+  return unwritten(fmt::format("from row {} on, the output has nothing to do with the input", from),
+                   "The rows before are right, and they end with a tile, so the rest is likely "
+                   "what the buffer held before.");
+}
+
+std::optional<Diagnosis> blank_runs(Residual& residual) {
+  const Trial& trial = residual.trial;
+  const auto is_blank = [&](const Piece& piece) {
+    return piece.count >= 8 && is_ordinary(trial, piece) && std::popcount(piece.wrong) >= 4 &&
+           std::count(piece.found.begin(), piece.found.begin() + piece.count, 0U) == piece.count;
+  };
+  const auto first = std::ranges::find_if(residual.pieces, is_blank);
+  if (first == residual.pieces.end()) return {};
+  const std::string place = place_of(trial, *first);
+  const Index count = claim_most(
+      residual,
+      [](const Piece& piece) {
+        return std::count(piece.found.begin(), piece.found.begin() + piece.count, 0U) ==
+               piece.count;
+      },
+      1);
+  if (count == 0) return {};
+  return unwritten("part of the output is zero where the input is not",
+                   fmt::format("That holds for {}, from {} on.", residual.amount(count), place));
+}
+
+std::optional<Diagnosis> tail_block(Residual& residual) {
+  const detail::Plan& plan = residual.trial.plan;
+  // A kernel without blocks still has a last vector.
+  const Index width = plan.block.cols == plan.stored.cols ? kRun : plan.block.cols;
+  const Index tail_col = round_down(plan.stored.cols, width);
+  const Index tail_row =
+      plan.block == plan.stored ? plan.stored.rows : round_down(plan.stored.rows, plan.block.rows);
+  const auto in_tail = [&](const Piece& piece) {
+    return piece.col >= tail_col || piece.row >= tail_row;
+  };
+  const Index tail_runs =
+      residual.trial.runs() -
+      tail_row * (tail_col == plan.stored.cols ? residual.trial.runs_across() : tail_col / kRun);
+  if (tail_runs == 0 || tail_runs == residual.trial.runs()) return {};
+
+  const Index inside = std::ranges::count_if(residual.pieces, in_tail);
+  const Index outside = std::ssize(residual.pieces) - inside;
+  const bool stands_out = 10 * outside * tail_runs < inside * (residual.trial.runs() - tail_runs);
+  const bool is_more_than_a_slip =
+      inside > 1 || std::ranges::any_of(residual.pieces, [&](const Piece& piece) {
+        return in_tail(piece) && std::popcount(piece.wrong) > 1;
+      });
+  if (!stands_out || !is_more_than_a_slip || 8 * residual.runs_for(inside) < tail_runs) return {};
+  claim(residual, in_tail);
+  return Diagnosis{"tail-block", "the partial blocks at the edge are wrong",
+                   "Treat what lies beyond the edge as zeros, and still write the block.",
+                   fmt::format("They differ in {}, of {}.", residual.amount(inside),
+                               text::with_commas(tail_runs))};
+}
+
+}  // namespace fp4lab::checking

@@ -1,0 +1,102 @@
+// Codes and scales that are nearly right, or right but elsewhere.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/random_bits.hpp"
+#include "check/symptom.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+/// Claims what a more lenient theory accepts, if that is nearly all.
+Index claim_under(Residual& residual, const Trial& lenient, Index least) {
+  RunReader reader(lenient, Judge::Manner::hasty);
+  const auto accepts = [&](const Piece& piece) {
+    return reader.judge(piece.row * lenient.runs_across() + piece.col / kRun).worst() !=
+           Outcome::wrong;
+  };
+  // A look at the first few spares most dumps the rest.
+  const std::span first(residual.pieces.data(), std::min<std::size_t>(residual.pieces.size(), 32));
+  if (2 * std::ranges::count_if(first, accepts) < std::ssize(first)) return 0;
+  return claim_most(residual, accepts, least);
+}
+
+}  // namespace
+
+std::optional<Diagnosis> permuted_scales(Residual& residual) {
+  Trial& trial = residual.trial;
+  if (!trial.reader || !trial.reader->has_scales() || !trial.is_plain()) return {};
+  const auto only_scale = [](const Piece& piece) { return piece.codes != Outcome::wrong; };
+  if (residual.pieces.size() < 4 || !std::ranges::all_of(residual.pieces, only_scale)) return {};
+  const Buffer<std::uint8_t>& expected = find_expected(trial).scales;
+  std::array<Index, 256> surplus{};
+  for (const std::byte byte : trial.dump().scales.bytes) ++surplus[std::to_integer<int>(byte)];
+  for (const std::uint8_t byte : expected) --surplus[byte];
+  // Padding adds zeros.
+  if (surplus[0] < 0 || std::count(surplus.begin() + 1, surplus.end(), 0) != 255) return {};
+  residual.pieces.clear();
+  return Diagnosis{"scale-layout", "the scales are in an order of no known layout",
+                   "Check the index of a scale against docs/files.md.",
+                   "The codes are right, and the scales are the right bytes in other places."};
+}
+
+std::optional<Diagnosis> narrow_rounding(Residual& residual) {
+  constexpr Uncertainty kTwoRoundings = {2, DType::bf16};
+  const Trial& trial = residual.trial;
+  if (trial.with().element.format.mantissa_bits > 3) return {};
+  Trial lenient = trial;
+  lenient.theory.uncertainty = kTwoRoundings;
+  // The finer the elements, the likelier it is that a stray code lies near a boundary.
+  const Index count = claim_under(residual, lenient, 1 + trial.with().element.format.mantissa_bits);
+  if (count == 0) return {};
+  return Diagnosis{
+      "last-bit", "something on the way was rounded to 16 bits, or should have been",
+      "Keep the scale, its reciprocal and the product in FP32; or declare the rounding "
+      "with --ulps 2 --ulps-of bf16.",
+      fmt::format("The differences, in {}, all lie within two BF16 steps of a "
+                  "boundary.",
+                  residual.amount(count))};
+}
+
+std::optional<Diagnosis> undeclared_stochastic(Residual& residual) {
+  Theory theory = residual.trial.theory;
+  if (numeric::is_stochastic(theory.scheme.spec().rounding)) return {};
+  if (2 * residual.survey.wrong < residual.trial.runs()) return {};
+  if (!change_keys(theory, {{"round", "stochastic"}})) return {};
+  const std::optional<Trial> lenient = make_trial(*residual.trial.subject, theory);
+  Residual claimed = residual;
+  if (!lenient || claim_under(claimed, *lenient, 32) == 0 || test_random_bits(*lenient)) return {};
+  residual.pieces = claimed.pieces;
+  return Diagnosis{"config", "the rounding is stochastic",
+                   "If that is meant, add round=stochastic to the scheme.",
+                   "Each code is one of its value's two neighbours, with no bias."};
+}
+
+std::optional<Diagnosis> adjacent_scales(Residual& residual) {
+  const Trial& trial = residual.trial;
+  if (!trial.reader || trial.plan.storage.scale_bits != 8) return {};
+  const auto rank = [&](float scale) {
+    return static_cast<Index>(numeric::encode(trial.with().scale.format, scale));
+  };
+  Judge judge(trial, Judge::Manner::hasty);
+  Index higher = 0;
+  const Index count = claim_most(
+      residual,
+      [&](const Piece& piece) {
+        const Index step = rank(piece.found_scale) - rank(piece.expected_scale);
+        const bool shows = std::abs(step) == 1 && judge.fits_stored_scale(piece);
+        higher += shows && step > 0 ? 1 : 0;
+        return shows;
+      },
+      8);
+  if (count == 0) return {};
+  return Diagnosis{"scale-rule", "the scales are rounded by a rule that has no name here",
+                   "Compare the rounding of the scale with docs/arithmetic.md.",
+                   fmt::format("In {}, the scale is one step {}, and the codes are right for it.",
+                               residual.amount(count),
+                               higher == count ? "higher" : (higher == 0 ? "lower" : "off"))};
+}
+
+}  // namespace fp4lab::checking

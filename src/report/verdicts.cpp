@@ -1,0 +1,174 @@
+#include "report/verdicts.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "report/explanation.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::report {
+namespace {
+
+using Parts = std::array<std::pair<const char*, PartCount>, 4>;
+
+Parts parts_of(const CheckResult& result) {
+  const PartCounts& parts = result.parts;
+  return {{{"codes", parts.codes},
+           {"scales", parts.scales},
+           {"padding", parts.padding},
+           {"tensor_scale", parts.tensor_scale}}};
+}
+
+Verdict verdict_of(const Judged& judged) {
+  return std::visit([](const auto& result) { return result.verdict; }, judged.result);
+}
+
+void add_details(const CheckResult& result, io::JsonObject& record) {
+  io::JsonArray matches;
+  for (const Scheme& scheme : result.matches) matches.emplace_back(scheme.name());
+  io::JsonObject parts;
+  for (const auto& [name, count] : parts_of(result)) {
+    parts.emplace_back(
+        name, io::JsonObject{{"compared", count.compared}, {"differing", count.differing}});
+  }
+  io::JsonArray blocks;
+  for (const DifferingBlock& block : result.blocks)
+    blocks.emplace_back(differing_block_record(block));
+  record.insert(record.end(), {{"scheme", result.scheme.name()},
+                               {"matches", matches},
+                               {"parts", parts},
+                               {"blocks", blocks}});
+}
+
+void add_details(const GemmCheckResult& result, io::JsonObject& record) {
+  io::JsonArray matches;
+  for (const GemmSettings& settings : result.matches) {
+    matches.emplace_back(io::JsonObject{{"accumulation", accumulation_name(*settings.accumulation)},
+                                        {"split_k", settings.split_k},
+                                        {"promote_every", settings.promote_every}});
+  }
+  record.insert(record.end(), {{"matches", matches},
+                               {"outputs", result.outputs},
+                               {"beyond_bound", result.beyond_bound},
+                               {"worst_ratio", result.worst_ratio}});
+}
+
+io::JsonObject record_of(const Judged& judged) {
+  io::JsonObject record = {{"tensor", judged.tensor}, {"shape", judged.shape}};
+  const auto add = [&](const auto& result) {
+    io::JsonArray findings;
+    std::vector<std::string_view> ids;
+    for (const Finding& finding : result.findings) {
+      findings.emplace_back(
+          io::JsonObject{{"id", finding.id}, {"message", finding.message}, {"mend", finding.mend}});
+      ids.emplace_back(finding.id);
+    }
+    record.insert(record.end(), {{"verdict", verdict_name(result.verdict)},
+                                 {"ids", fmt::format("{}", fmt::join(ids, " "))},
+                                 {"summary", result.summary},
+                                 {"findings", findings}});
+    add_details(result, record);
+  };
+  std::visit(add, judged.result);
+  return record;
+}
+
+std::string finding_text(const std::vector<Finding>& findings, const Page& page) {
+  Definitions lines;
+  for (const Finding& finding : findings) {
+    lines.emplace_back(finding.id, finding.message);
+    if (!finding.mend.empty()) lines.emplace_back("  mend", finding.mend);
+  }
+  return lines.empty() ? "" : "\n" + render(lines, page);
+}
+
+std::string details(const CheckResult& result, const Page& page) {
+  std::string text = finding_text(result.findings, page);
+  Table table = {Keys::whole,
+                 {{"  against " + result.scheme.name(), Align::left}, {"compared"}, {"differing"}}};
+  for (const auto& [name, count] : parts_of(result)) {
+    if (count.compared == 0) continue;
+    table.rows.push_back({fmt::format("  {}", name), text::with_commas(count.compared),
+                          text::with_commas(count.differing)});
+  }
+  if (result.verdict != Verdict::exact && !table.rows.empty()) text += "\n" + render(table, page);
+  for (const DifferingBlock& block : result.blocks)
+    text += "\n" + differing_block_text(block, result.scheme, page);
+  return text;
+}
+
+std::string details(const GemmCheckResult& result, const Page& page) {
+  std::string text = finding_text(result.findings, page);
+  if (result.beyond_bound == 0) return text;
+  return text + "\n" +
+         paragraph(fmt::format("{} of {} are beyond the bound for any order of summation.",
+                               text::with_commas(result.beyond_bound),
+                               text::counted(result.outputs, "output")),
+                   page);
+}
+
+template <class Result>
+std::string result_text(std::string_view lead, const Result& result, const Page& page) {
+  return paragraph(fmt::format("{}{}. {}", lead, verdict_name(result.verdict), result.summary),
+                   page) +
+         details(result, page);
+}
+
+}  // namespace
+
+Verdict Verdicts::verdict() const {
+  Verdict worst = Verdict::exact;
+  for (const Judged& judged : tensors) worst = std::max(worst, verdict_of(judged));
+  return worst;
+}
+
+Records verdict_records(const Verdicts& verdicts) {
+  return {verdicts.tensors.size(),
+          [&verdicts](std::size_t i) { return record_of(verdicts.tensors[i]); },
+          {{"source", verdicts.source}, {"verdict", verdict_name(verdicts.verdict())}}};
+}
+
+std::string verdict_text(const Verdicts& verdicts, const Page& page) {
+  // One fault tends to spoil every tensor, and its evidence need not be given each time.
+  constexpr int kMostInFull = 5;
+  std::string text;
+  std::array<std::int64_t, 4> counts{};
+  int in_full = 0;
+  bool needs_gap = false;
+  for (const Judged& judged : verdicts.tensors) {
+    const Verdict verdict = verdict_of(judged);
+    ++counts.at(static_cast<std::size_t>(verdict));
+    const bool full =
+        verdicts.tensors.size() == 1 || (verdict > Verdict::close && in_full++ < kMostInFull);
+    if (!text.empty() && (full || needs_gap)) text += '\n';
+    needs_gap = full;
+    const auto print = [&](const auto& result) {
+      const std::string lead = judged.tensor + ": ";
+      return full ? result_text(lead, result, page)
+                  : paragraph(fmt::format("{}{}. {}", lead, verdict_name(verdict), result.summary),
+                              page);
+    };
+    text += std::visit(print, judged.result);
+  }
+  if (verdicts.tensors.size() == 1) return text;
+  std::vector<std::string> totals;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] > 0)
+      totals.push_back(fmt::format("{} {}", text::with_commas(counts[i]),
+                                   verdict_name(static_cast<Verdict>(i))));
+  }
+  return fmt::format("{}\nVerdict: {} ({})\n", text, verdict_name(verdicts.verdict()),
+                     fmt::join(totals, ", "));
+}
+
+}  // namespace fp4lab::report
+
+std::string fp4lab::describe(const CheckResult& result) {
+  return report::result_text("", result, {});
+}
+
+std::string fp4lab::describe(const GemmCheckResult& result) {
+  return report::result_text("", result, {});
+}

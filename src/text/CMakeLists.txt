@@ -1,0 +1,1 @@
+target_sources(fp4lab PRIVATE numbers.cpp)
