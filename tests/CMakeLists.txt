@@ -40,6 +40,6 @@ function(fp4lab_add_tests name)
   endif()
 endfunction()
 
-foreach(folder numeric scheme tensor io oracle quantize gemm recipe analysis report cli)
+foreach(folder numeric scheme tensor io oracle quantize gemm recipe analysis check report faulty cli)
   add_subdirectory(${folder})
 endforeach()

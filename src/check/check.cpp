@@ -120,7 +120,9 @@ CheckResult conclude(const Account& account, const CheckSettings& settings,
   if (undone == faults.size() && is_convention && trial.theory.bends.empty()) {
     result.summary += fmt::format("; the dump {}", remainder(account));
   } else if (undone == faults.size()) {
-    result.summary += fmt::format("; {}, it {}", with_undone(undone), remainder(account));
+    result.summary += fmt::format(
+        "; {}, it {}", with_undone(account.faults_undone + undone - account.undone.size()),
+        remainder(account));
   }
   result.summary += ".";
   return result;

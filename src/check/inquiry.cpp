@@ -104,14 +104,15 @@ class Inquiry {
       const Evidence evidence = {account_->trial, other ? &*other : nullptr,
                                  std::move(effect.pieces)};
       for (Diagnosis diagnosis : hypothesis->diagnose(evidence)) {
-        if (effect.mended > 0) {
-          diagnosis.evidence += fmt::format(
-              "{}Of {} sampled runs of 16 values, that mends {} and spoils {}.",
-              diagnosis.evidence.empty() ? "" : " ", search_.sample_size(), effect.mended,
-              effect.spoiled == 0 ? "none" : std::to_string(effect.spoiled));
+        if (const Index mended = std::exchange(effect.mended, 0); mended > 0) {
+          diagnosis.evidence +=
+              fmt::format("{}Of {} sampled runs of 16 values, that mends {} and spoils {}.",
+                          diagnosis.evidence.empty() ? "" : " ", search_.sample_size(), mended,
+                          effect.spoiled == 0 ? "none" : std::to_string(effect.spoiled));
         }
         account_->undone.push_back(std::move(diagnosis));
       }
+      ++account_->faults_undone;
       account_->only_conventions &= hypothesis->is_convention;
     }
   }

@@ -9,6 +9,7 @@ struct Account {
   Trial trial;    // with the accepted hypotheses undone
   Survey survey;  // under that trial
   std::vector<Diagnosis> undone{};
+  std::size_t faults_undone = 0;      // one may have several diagnoses
   bool only_conventions = true;       // among `undone`
   std::vector<Diagnosis> symptoms{};  // of what is still wrong, ending with any "unexplained"
   std::vector<DifferingBlock> blocks{};

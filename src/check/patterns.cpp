@@ -135,17 +135,21 @@ std::string describe_places(std::vector<Index> places, Index extent, std::string
   if (4 * span <= 3 * extent && (places.size() >= 8 || 8 * span <= extent)) {
     return fmt::format(" All are in {}s {} to {}.", noun, places.front(), places.back());
   }
+  std::string text;
+  double least_share = 1;
   for (Index period = 2; 2 * period <= extent && period <= 1024; period *= 2) {
     std::set<Index> remainders;
     for (const Index place : places) remainders.insert(place % period);
     const double share = static_cast<double>(remainders.size()) / static_cast<double>(period);
     const std::string which = ranges_text(remainders);
     // Each remainder is free once; only its repeats are evidence.
-    if (!which.empty() && is_striking(share, std::ssize(places) - std::ssize(remainders))) {
-      return fmt::format(" In tiles of {} {}s, all are at {}.", period, noun, which);
-    }
+    if (which.empty() || share >= least_share ||
+        !is_striking(share, std::ssize(places) - std::ssize(remainders)))
+      continue;
+    least_share = share;
+    text = fmt::format(" In tiles of {} {}s, all are at {}.", period, noun, which);
   }
-  return "";
+  return text;
 }
 
 Diagnosis unexplained(const Residual& residual) {

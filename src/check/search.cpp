@@ -18,6 +18,12 @@ Choice with(Choice choice, const Hypothesis& hypothesis) {
   return choice;
 }
 
+bool can_hide(const Hypothesis& one, const Hypothesis& other) {
+  if (one.slot == other.slot) return false;
+  const bool moves_all = one.slot >= Slot::layout || one.slot == Slot::axis;
+  return one.slot == Slot::format || (moves_all && other.reach != Reach::some);
+}
+
 Index is_wrong(Outcome outcome) {
   return outcome == Outcome::wrong ? 1 : 0;
 }
@@ -64,6 +70,10 @@ void Search::consider(Choice choice, Scored& best) const {
   const std::optional<Trial> trial = trial_of(choice);
   if (!trial) return;
   score.faults = is_wrong(trial->level.outcome);
+  // Padding lets many shapes of block fit a buffer by chance.
+  const bool reshaped = !choice.empty() && choice[0]->slot <= Slot::axis;
+  if (reshaped && trial->reader && trial->reader->scale_padding().differing > 0)
+    score.faults += sample_size();
   score.inexact = trial->level.outcome == Outcome::close ? 1 : 0;
   RunReader reader(*trial, Judge::Manner::hasty);
   for (const Position position : sample_) {
@@ -103,11 +113,9 @@ Search::Scored Search::step(const Scored& from) const {
   // Two faults can each hide what undoing the other would show.
   for (auto first = hypotheses_.begin(); first != hypotheses_.end(); ++first) {
     for (auto second = first + 1; second != hypotheses_.end(); ++second) {
-      const bool places = first->slot >= Slot::layout || first->slot == Slot::format ||
-                          second->slot == Slot::format || first->slot == Slot::axis;
-      if (!places || first->slot == second->slot) continue;
-      if (first->reach == Reach::some || second->reach == Reach::some) continue;
-      consider(with(with(from.choice, *first), *second), best);
+      if (can_hide(*first, *second) || can_hide(*second, *first)) {
+        consider(with(with(from.choice, *first), *second), best);
+      }
     }
   }
   return is_progress() ? best : from;

@@ -198,7 +198,7 @@ std::vector<GemmCheckResult> check_grouped_gemm(std::span<const QuantizedTensor>
       throw InputError(fmt::format("group {}: {}", group, error.what()));
     }
     claims.back().group = static_cast<std::int64_t>(group);
-    if (claims.back().problem.result().size() > 0)
+    if (claims.back().problem.result().size() > 0 || claims.back().problem.epilogue.alpha)
       alphas[group] = static_cast<float>(claims.back().alpha(0, 0));
   }
   for (checking::Claim& claim : claims) {

@@ -1,8 +1,8 @@
 // Other scale rules, other libraries' arithmetic, and other rounding.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "check/hypothesis.hpp"
 
@@ -12,7 +12,7 @@ namespace {
 using numeric::Arithmetic;
 using numeric::Rounding;
 
-Hypothesis named_rule(std::string_view rule, bool for_powers, std::string_view meaning) {
+Hypothesis named_rule(const std::string& rule, bool for_powers, std::string_view meaning) {
   const auto apply = [=](Theory& theory) {
     const detail::SchemeSpec& spec = theory.scheme.spec();
     if (!spec.scale) return false;
@@ -29,6 +29,16 @@ Hypothesis named_rule(std::string_view rule, bool for_powers, std::string_view m
                   fmt::format("If that is meant, add rule={} to the scheme.", rule)}),
           true,
           true};
+}
+
+/// Transformer Engine can also run 4over6 with the usual tensor scale.
+Hypothesis four_over_six_to_448(std::string_view rule) {
+  Hypothesis hypothesis =
+      named_rule(fmt::format("{},global_max=448", rule), false, "the maximum becomes 4 or 6");
+  hypothesis.apply = [=](Theory& theory) {
+    return change_keys(theory, {{"rule", rule}, {"global_max", "448"}});
+  };
+  return hypothesis;
 }
 
 /// The exponent steps up where the fraction of amax, or of amax over the largest element, reaches
@@ -83,45 +93,42 @@ Hypothesis tie_rule(std::string_view mode, std::string_view direction) {
                          fmt::format("Round as the scheme says, or add round={} to it.", mode)});
 }
 
-/// The kinds of difference that the dialect accounts for.
-std::vector<std::string> kinds_of_difference(const Evidence& evidence) {
-  if (evidence.without == nullptr) return {"config"};
-  const Arithmetic& ours = evidence.without->with();
-  const Arithmetic& theirs = evidence.with.with();
-  std::vector<std::string> kinds;
-  if (ours.rule != theirs.rule) kinds.emplace_back("scale-rule");
-  if (ours.two_level != theirs.two_level) kinds.emplace_back("tensor-scale");
-  if (ours.rounding != theirs.rounding) kinds.emplace_back("tie-rule");
-  if (!kinds.empty()) return kinds;
-  for (const Piece& piece : evidence.mended) {
-    const bool tiny = piece.expected_scale <= ours.scale.min_normal;
-    const std::string kind =
-        piece.amax == 0 ? "zero-block" : (tiny ? "scale-underflow" : "last-bit");
-    const bool threshold = kind == "last-bit" && ours.even_threshold != theirs.even_threshold;
-    if (std::ranges::count(kinds, threshold ? "scale-rule" : kind) > 0) continue;
-    kinds.push_back(threshold ? "scale-rule" : kind);
-  }
-  if (kinds.empty()) kinds.emplace_back("last-bit");
-  return kinds;
+/// A finding's id, and how the dialect comes by it.
+using Difference = std::pair<std::string_view, std::string_view>;
+
+Difference difference_in(const Piece& piece, const Arithmetic& ours, const Arithmetic& theirs) {
+  const bool other_rule = ours.rule != theirs.rule || ours.even_threshold != theirs.even_threshold;
+  if (ours.two_level != theirs.two_level)
+    return {"tensor-scale", "in having a tensor scale or not"};
+  if (piece.amax == 0) return {"zero-block", "in blocks of zeros"};
+  if (other_rule && piece.scale == Outcome::wrong) return {"scale-rule", "in its scale rule"};
+  if (piece.expected_scale <= ours.scale.min_normal)
+    return {"scale-underflow", "in the smallest blocks"};
+  if (ours.rounding != theirs.rounding && piece.scale != Outcome::wrong)
+    return {"tie-rule", "on ties"};
+  return {"last-bit", "in the precision of its steps"};
 }
 
 Hypothesis other_dialect(const numeric::Dialect& dialect) {
   const auto diagnose = [&dialect](const Evidence& evidence) {
+    std::set<Difference> differences;
+    for (const Piece& piece : evidence.mended) {
+      differences.insert(difference_in(piece, evidence.without->with(), evidence.with.with()));
+    }
+    if (differences.empty()) differences.emplace("tensor-scale", "in its tensor scale");
     std::vector<Diagnosis> diagnoses;
-    for (const std::string& kind : kinds_of_difference(evidence)) {
+    for (const auto& [id, how] : differences) {
       diagnoses.push_back(
-          {kind, fmt::format("the arithmetic is that of dialect={}", dialect.name),
-           fmt::format("If that is meant, add dialect={} to the scheme.", dialect.name),
-           fmt::format("{}.", dialect.summary)});
+          {std::string(id), fmt::format("the arithmetic is that of dialect={}", dialect.name),
+           diagnoses.empty()
+               ? fmt::format("If that is meant, add dialect={} to the scheme.", dialect.name)
+               : "",
+           fmt::format("It differs {}.", how)});
     }
     return diagnoses;
   };
-  return {Slot::dialect,
-          Reach::some,
-          [&dialect](Theory& theory) { return change_dialect(theory, dialect); },
-          diagnose,
-          true,
-          true};
+  const auto apply = [&dialect](Theory& theory) { return change_dialect(theory, dialect); };
+  return {Slot::dialect, Reach::some, apply, diagnose, true, true};
 }
 
 }  // namespace
@@ -137,7 +144,8 @@ void add_convention_hypotheses(Subject& /*subject*/, Hypotheses& hypotheses) {
        named_rule("nearest", false, "the nearest value of the scale format"),
        named_rule("up", false, "the next value of the scale format"),
        named_rule("4over6-mse", false, "the maximum becomes 4 or 6, by the squared error"),
-       named_rule("4over6-mae", false, "the maximum becomes 4 or 6, by the absolute error")});
+       named_rule("4over6-mae", false, "the maximum becomes 4 or 6, by the absolute error"),
+       four_over_six_to_448("4over6-mse"), four_over_six_to_448("4over6-mae")});
   for (const numeric::Dialect& dialect : numeric::kDialects) {
     hypotheses.push_back(other_dialect(dialect));
   }

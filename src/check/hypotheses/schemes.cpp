@@ -21,10 +21,12 @@ auto keyed(std::string_view key, std::string_view value) {
   return [=](Theory& theory) { return change_keys(theory, {{key, value}}); };
 }
 
-Hypothesis other_format(std::string_view name) {
-  const auto apply = [other = Scheme(name)](Theory& theory) {
+Hypothesis other_format(std::string_view name, bool identifies) {
+  const auto apply = [other = Scheme(name), identifies](Theory& theory) {
     const detail::SchemeSpec& spec = theory.scheme.spec();
-    if (spec.element == other.spec().element && spec.scale == other.spec().scale) return false;
+    const bool same_formats =
+        spec.element == other.spec().element && spec.scale == other.spec().scale;
+    if (identifies ? other == theory.scheme : same_formats) return false;
     detail::SchemeDraft own = detail::draft_of(theory.scheme.name());
     theory.scheme = other;
     for (const char* key : {"axis", "rht", "signs", "round"}) {
@@ -87,10 +89,11 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
   if (subject.settings().scheme) {
     hypotheses.insert(hypotheses.end(), {other_element("e4m3"), other_element("e5m2")});
   }
-  for (const std::string_view name : {"nvfp4", "mxfp4", "mxfp8", "mxfp8-e5m2", "fp8", "fp8-e5m2",
-                                      "fp8:block=row", "fp8:block=128", "fp8:block=128x128",
-                                      "mxfp6-e2m3", "mxfp6-e3m2", "mxint8", "mxfp4:block=16"}) {
-    hypotheses.push_back(other_format(name));
+  for (const std::string_view name :
+       {"nvfp4", "mxfp4", "mxfp8", "mxfp8-e5m2", "fp8", "fp8-e5m2", "fp8:block=row",
+        "fp8:block=128", "fp8:block=128x128", "mxfp6-e2m3", "mxfp6-e3m2", "mxint8",
+        "mxfp4:block=16", "nvfp4:global=none"}) {
+    hypotheses.push_back(other_format(name, !subject.settings().scheme));
   }
   for (const std::string_view block :
        {"16", "32", "64", "128", "16x16", "32x32", "128x128", "row", "tensor"}) {
@@ -102,10 +105,6 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
     if (!fits || subject.dump().tensor_scale.empty()) continue;
     hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("global", global), "config",
                                        fmt::format("each {} has a second-level scale", global)));
-  }
-  if (!subject.settings().scheme) {
-    hypotheses.push_back(scheme_change(Slot::rounding, Reach::all, keyed("global", "none"),
-                                       "config", "there is no tensor scale"));
   }
   hypotheses.insert(hypotheses.end(),
                     {other_transform("off", ""), other_transform("16", "te"),

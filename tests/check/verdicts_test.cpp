@@ -1,0 +1,165 @@
+// What `close` allows, what `unexplained` tells, and the test vectors.
+#include <random>
+#include <set>
+
+#include "check/ids.hpp"
+#include "fp4lab/check.hpp"
+#include "fp4lab/quantize.hpp"
+#include "fp4lab/vectors.hpp"
+#include "support/catch.hpp"
+#include "support/samples.hpp"
+
+namespace fp4lab::test {
+namespace {
+
+CheckResult judged(const TensorView& x, const QuantizedTensor& output,
+                   const CheckSettings& settings) {
+  return check(x, dump_of(output), settings);
+}
+
+TEST_CASE("a code may differ only as far from its boundary as the arithmetic is inexact") {
+  // The first block makes the tensor scale 1. The second has the scale given, and a value near 2.5
+  // steps.
+  const auto verdict = [](const Scheme& scheme, float scale, float off,
+                          Uncertainty uncertainty = {}) {
+    std::vector<float> values(64);
+    values[0] = 2688;
+    values[32] = 6 * scale;
+    values[33] = 2.5F * scale * (1 - off);
+    const TensorView x(values, {1, 64});
+    QuantizedTensor output = quantize(x, scheme);
+    REQUIRE(output.codes[16] == 0x47);
+    output.codes[16] = 0x57;
+    return judged(x, output, {.scheme = scheme, .uncertainty = uncertainty}).verdict;
+  };
+  CHECK(verdict("nvfp4", 3, 0x1p-22F) == Verdict::close);
+  CHECK(verdict("nvfp4", 3, 0x1p-19F) == Verdict::fault);
+  CHECK(verdict("nvfp4", 4, 0x1p-23F) == Verdict::fault);
+  CHECK(verdict("nvfp4", 4, 0) == Verdict::fault);
+  CHECK(verdict("mxfp4", 4, 0) == Verdict::fault);
+  CHECK(verdict("mxfp4", 4, 0x1p-8F, {1, DType::bf16}) == Verdict::close);
+  CHECK(verdict("mxfp4", 4, 0x1p-7F, {1, DType::bf16}) ==
+        Verdict::fault);  // a BF16 step at 10 is 10 * 0.8 * 2^-7
+}
+
+TEST_CASE("the sign of a zero is close, and any other sign is not") {
+  const std::vector<float> values = {6, -0.01F, 1, 1};
+  const TensorView x(values, {1, 4});
+  QuantizedTensor output = quantize(x, "mxfp4");
+  output.codes[0] ^= 0x80;
+  CHECK(judged(x, output, {"mxfp4"}).verdict == Verdict::close);
+  output.codes[1] ^= 0x80;
+  CHECK(ids_of(judged(x, output, {"mxfp4"})) == Ids{"unexplained"});
+}
+
+TEST_CASE("what is unexplained comes with its pattern and its first blocks") {
+  const std::vector<float> values = normal_values(256 * 128, 2);
+  const TensorView x(values, {256, 128});
+  const auto message = [&](const std::function<bool(int row, int col, int code)>& spoils) {
+    QuantizedTensor output = quantize(x, "mxfp8");
+    for (int i = 0; i < 256 * 128; ++i) {
+      if (spoils(i / 128, i % 128, output.codes[i])) output.codes[i] ^= 0x10;
+    }
+    const CheckResult result = judged(x, output, {"mxfp8"});
+    INFO(describe(result));
+    REQUIRE(ids_of(result) == Ids{"unexplained"});
+    REQUIRE_FALSE(result.blocks.empty());
+    return result.findings[0].message + describe(result);
+  };
+  CHECK_THAT(message([](int row, int col, int) { return row == 77 && col == 40; }),
+             contains("All are in row 77.") && contains("column 40.") &&
+                 contains("block at 77,32") && contains("77,40"));
+  CHECK_THAT(message([](int row, int col, int) { return row % 32 == 5 && col % 7 == 0; }),
+             contains("In tiles of 32 rows, all are at 5."));
+  CHECK_THAT(message([](int row, int col, int) {
+               return row / 64 == 1 && col / 32 == 2 && (row + col) % 5 == 0;
+             }),
+             contains("rows 64 to 127") && contains("columns 64 to 95"));
+  CHECK_THAT(message([](int, int col, int) { return col % 32 == 31; }),
+             contains("Within a block, all are at place 31."));
+  CHECK_THAT(message([](int, int, int code) { return code == 0xE1; }),
+             contains("All are negative.") && contains("between 34"));
+}
+
+TEST_CASE("a fused kernel is judged from its gate and up halves") {
+  constexpr std::int64_t kRows = 32;
+  constexpr std::int64_t kHalf = 128;
+  const std::vector<std::uint16_t> halves = to_bf16(normal_values(kRows * 2 * kHalf, 3));
+  const TensorView x(std::as_bytes(std::span(halves)), DType::bf16, {kRows, 2 * kHalf});
+  const auto result = [&](int gate_at, int up_at, int step, Fusion fusion) {
+    std::vector<float> fused;
+    for (int i = 0; i < kRows * kHalf; ++i) {
+      const float gate = x.at(i / kHalf, gate_at + i % kHalf * step);
+      fused.push_back(gate / (1 + std::exp(-gate)) * x.at(i / kHalf, up_at + i % kHalf * step));
+    }
+    return judged(x, quantize({fused, {kRows, kHalf}}, "nvfp4"),
+                  {.scheme = "nvfp4", .fusion = fusion});
+  };
+  CHECK(result(0, kHalf, 1, Fusion::silu_mul).verdict == Verdict::close);
+  CHECK(result(0, 1, 2, Fusion::silu_mul_interleaved).verdict == Verdict::close);
+  CHECK_THAT(result(kHalf, 0, 1, Fusion::silu_mul).summary, contains("halves are swapped"));
+  CHECK_THAT(result(1, 0, 2, Fusion::silu_mul_interleaved).summary, contains("halves are swapped"));
+  CHECK_THAT(result(0, 1, 2, Fusion::silu_mul).summary, contains("interleaved"));
+}
+
+TEST_CASE("any scheme's own output is exact, and no damage to it goes unseen or ends badly") {
+  const Sweep sweep = expand_sweep(
+      "{nvfp4,mxfp4,mxfp6-e2m3,mxint8,fp8,fp16}:{block=tensor,block=row,block=5,block=3x20,global="
+      "row,rht=32,axis=col,"
+      "round=stochastic,rule=best,rule=4over6-mae,prescale=3/"
+      "4,dialect=ggml,dialect=modelopt,amax=2}");
+  std::mt19937 random(4);
+  for (const Scheme& scheme : sweep.schemes) {
+    const Shape shape = {1 + std::int64_t(random() % 20), 1 + std::int64_t(random() % 70)};
+    std::vector<float> values = uneven_values(shape[0] * shape[1], random());
+    if (random() % 4 == 0) values[random() % values.size()] = HUGE_VALF;
+    const TensorView x(values, shape);
+    CAPTURE(scheme.name(), shape);
+    QuantizedTensor output = quantize(x, scheme);
+    CHECK(judged(x, output, {scheme}).verdict == Verdict::exact);
+    for (auto* bytes : {&output.codes, &output.scales}) {
+      for (std::uint8_t& byte : *bytes) byte ^= static_cast<std::uint8_t>(1 + random() % 255);
+      CHECK(judged(x, output, {scheme}).verdict != Verdict::exact);
+    }
+  }
+  CHECK(check(TensorView(std::span<const float>(), {0, 16}), {}, {"nvfp4"}).verdict ==
+        Verdict::exact);
+}
+
+TEST_CASE("the vectors hold what their names say") {
+  const DType dtype = GENERATE(DType::bf16, DType::f16, DType::f32);
+  const auto vector = [&](const Scheme& scheme, const std::string& name) {
+    const std::vector<TestVector> all = test_vectors(scheme, dtype);
+    return *std::ranges::find(all, name, &TestVector::name);
+  };
+  for (const std::string scheme : {"nvfp4", "mxfp4", "mxfp8", "fp8"}) {
+    CAPTURE(scheme, dtype);
+    const TestVector ties = vector(Scheme(scheme), "ties");
+    CHECK(ids_of(judged(ties.view(), quantize(ties.view(), Scheme(scheme + ":round=nearest-away")),
+                        {Scheme(scheme)})) == Ids{"tie-rule"});
+  }
+  const TestVector tiny = vector("nvfp4", "tiny");
+  const QuantizedTensor small = quantize(tiny.view(), "nvfp4");
+  for (std::uint8_t code = 0; code < 8; ++code) CHECK(std::ranges::count(small.scales, code) > 0);
+
+  const Shape off_grid = vector("mxfp4", "off_grid").shape;
+  CHECK((off_grid[0] % 128 != 0 && off_grid[1] % 32 == 0 && off_grid[1] / 32 % 4 != 0));
+  CHECK(vector("mxfp4", "tail").shape[1] % 32 != 0);
+  CHECK(vector("mxfp4:axis=col", "tail").shape[0] % 32 != 0);
+
+  const TestVector telling = vector("nvfp4", "dialects");
+  std::set<std::tuple<Buffer<std::uint8_t>, Buffer<std::uint8_t>, std::vector<float>>> outputs;
+  for (const Scheme& scheme :
+       expand_sweep("nvfp4:dialect={te,ocp,torchao,modelopt,compressed-tensors,vllm,ggml}")
+           .schemes) {
+    const QuantizedTensor output = quantize(telling.view(), scheme);
+    outputs.emplace(output.codes, output.scales, output.tensor_scale);
+  }
+  CAPTURE(dtype);
+  CHECK(outputs.size() == 7);
+  CHECK(test_vectors("nvfp4", dtype, 1)[0].bytes == test_vectors("nvfp4", dtype, 1)[0].bytes);
+  CHECK(test_vectors("nvfp4", dtype, 1)[0].bytes != test_vectors("nvfp4", dtype, 2)[0].bytes);
+}
+
+}  // namespace
+}  // namespace fp4lab::test

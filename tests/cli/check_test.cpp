@@ -1,0 +1,157 @@
+#include "cli/program.hpp"
+#include "fp4lab/gemm.hpp"
+#include "fp4lab/quantize.hpp"
+#include "support/catch.hpp"
+#include "support/samples.hpp"
+
+namespace fp4lab::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+template <class T>
+std::string bytes(const Buffer<T>& items) {
+  return bytes_of(std::vector<T>(items.begin(), items.end()));
+}
+
+struct Dumps : Folder {
+  /// The verdict of each result and the ids of its findings, after the exit status.
+  [[nodiscard]] Names verdicts(const std::string& words) const {
+    const Outcome outcome = run(*this, "fp4lab " + words + " --json -");
+    INFO(words << "\n" << outcome.err);
+    REQUIRE(outcome.status < 2);
+    const io::Json report = io::parse_object(outcome.out);
+    Names found = {std::to_string(outcome.status)};
+    for (const io::Json& result : *at(report, "results").as<io::JsonArray>()) {
+      found.push_back(*at(result, "verdict").as<std::string>());
+      for (const std::string& id : texts(*at(result, "findings").as<io::JsonArray>(), "id"))
+        found.back() += " " + id;
+    }
+    return found;
+  }
+};
+
+TEST_CASE_METHOD(Dumps, "check takes vectors as entries, as files and as raw bytes") {
+  REQUIRE(
+      run(*this,
+          "fp4lab vectors off_grid saturation -s nvfp4 -o v && fp4lab vectors off_grid -s nvfp4 "
+          "--raw -o r --scale-layout 128x4 && "
+          "fp4lab quantize v -s nvfp4:dialect=ocp --drop-others -o q && fp4lab dequantize q -o f")
+          .status == 0);
+  CHECK(verdicts("check v") == Names{"0", "exact", "exact"});
+  CHECK(verdicts("check v q -s nvfp4 --tensors off_grid") == Names{"0", "close last-bit"});
+  CHECK(verdicts("check v q -s nvfp4 --tensors off_grid --strict") == Names{"1", "close last-bit"});
+  CHECK(verdicts("check v f -s nvfp4:dialect=ocp") == Names{"0", "exact", "exact"});
+  CHECK(verdicts("check v q -s mxfp4 --tensors off_grid") == Names{"1", "fault wrong-format"});
+
+  const std::string raw =
+      "check r/off_grid.bin --shape 131x112 --dtype bf16 --codes r/off_grid.codes.bin --scales "
+      "r/off_grid.scales.bin ";
+  CHECK(verdicts(raw + "--tensor-scale r/off_grid.tensor_scale.bin --scale-layout 128x4") ==
+        Names{"0", "exact"});
+  CHECK(verdicts(raw + "--amax r/off_grid.amax.bin -s nvfp4") == Names{"1", "fault scale-layout"});
+  CHECK(verdicts(raw + "--global-scale r/off_grid.tensor_scale.bin -s nvfp4") ==
+        Names{"1", "fault reciprocal-tensor-scale scale-layout"});
+  CHECK(verdicts(raw + "--tensor-scale 0.5 --scale-layout 128x4 -s nvfp4") ==
+        Names{"1", "fault tensor-scale"});
+  CHECK_THAT(read("r/index.json"), contains("\"shape\": [131, 112]"));
+}
+
+TEST_CASE_METHOD(Dumps, "check takes a kernel's own names and types") {
+  // The block scale over the global one is 1, so the codes are those of 6, 1, -0.5 and 0.
+  const std::string x = floats({6, 1, -0.5F, 0});
+  write("k", safetensors({{"in\\u001b", "F32", "1,4", x},
+                          {"out", "U8", "1,4", std::string("\x07\x02\x09\x00", 4)},
+                          {"sf", "F8_E4M3", "1,1", "\x40"},
+                          {"gs", "F32", "", floats({2})}}));
+  const std::string named = "check k --codes out --scales sf --global-scale gs -s nvfp4";
+  CHECK(verdicts(named + " --supplied-scale") == Names{"0", "exact"});
+  CHECK(verdicts(named) == Names{"1", "fault tensor-scale"});
+  CHECK_THAT(run(*this, "fp4lab " + named).out, !contains("\x1b") && contains("--supplied-scale"));
+
+  write("x.npy", npy("<f4", "1, 4", x));
+  write("q.npy", npy("|u1", "1, 2", "\x27\x09"));
+  write("s.npy", npy("|u1", "1,", "\x7f"));
+  CHECK(verdicts("check x.npy q.npy --scales s.npy -s mxfp4") == Names{"0", "exact"});
+  CHECK(verdicts("check x.npy q.npy -s mxfp4") == Names{"1", "fault shape"});
+
+  CHECK_THAT(refusal(*this, "fp4lab check k --codes ot --scales sf"),
+             contains("--codes") && contains("'out'"));
+  CHECK_THAT(refusal(*this, "fp4lab check k -s nvfp4"), contains("--codes"));
+  CHECK_THAT(refusal(*this, "fp4lab check x.npy q.npy --scales s.npy --json s.npy"),
+             contains("overwrite"));
+  CHECK_THAT(refusal(*this, "fp4lab check x.npy q.npy --ulps many"), contains("--ulps"));
+  write("x.bin", x);
+  CHECK_THAT(refusal(*this, "fp4lab check x.bin q.npy"), contains("x.bin") && contains("--shape"));
+  CHECK_THAT(refusal(*this, "fp4lab check x.bin q.npy --shape 2,4 --dtype f32"),
+             contains("16 bytes") && contains("32"));
+}
+
+TEST_CASE_METHOD(Dumps, "check-gemm takes floats, codes or raw files") {
+  const std::vector<float> a = normal_values(8 * 64, 1);
+  const std::vector<float> b = normal_values(12 * 64, 2);
+  const QuantizedTensor qa = quantize({a, {8, 64}}, "mxfp4:rule=rceil");
+  const QuantizedTensor qb = quantize({b, {12, 64}}, "mxfp4:rule=rceil");
+  const std::string d = bytes(gemm(qa, qb).values);
+  write("f", safetensors({{"a", "F32", "8,64", floats(a)},
+                          {"b", "F32", "12,64", floats(b)},
+                          {"d", "F32", "8,12", d}}));
+  CHECK(verdicts("check-gemm f -s mxfp4:rule=rceil") == Names{"0", "exact"});
+  CHECK(verdicts("check-gemm f -s mxfp4") == Names{"1", "convention scale-rule"});
+  CHECK(verdicts("check-gemm f -s mxfp4:rule=rceil --alpha 3") == Names{"1", "fault tensor-scale"});
+
+  for (const auto& [name, content] : {std::pair("ac", bytes(qa.codes)),
+                                      {"as", bytes(qa.scales)},
+                                      {"bc", bytes(qb.codes)},
+                                      {"bs", bytes(qb.scales)},
+                                      {"d", d}}) {
+    write(name, content);
+  }
+  const std::string raw =
+      "check-gemm -s mxfp4 --a-codes ac --a-scales as --b-codes bc --b-scales bs --d d --dtype f32";
+  CHECK(verdicts(raw + " --shape 8,12,64") == Names{"0", "exact"});
+  CHECK_THAT(refusal(*this, "fp4lab " + raw), contains("--shape"));
+  CHECK_THAT(refusal(*this, "fp4lab " + raw + " --shape 8,12,96"),
+             contains("expected 384 bytes") && contains("found 256 bytes"));
+
+  // The product is right for the codes, and the codes are wrong for the floats.
+  write("g", safetensors({{"a", "F32", "8,64", floats(normal_values(8 * 64, 3))},
+                          {"a.codes", "U8", "8,32", bytes(qa.codes)},
+                          {"a.scales", "U8", "8,2", bytes(qa.scales)},
+                          {"b", "F32", "12,64", floats(b)}}));
+  CHECK(verdicts("check-gemm g -s mxfp4:rule=rceil --d d --dtype f32") ==
+        Names{"1", "exact", "fault unexplained"});
+  CHECK_THAT(refusal(*this, "fp4lab check-gemm g -s mxfp4"), contains("--d"));
+}
+
+TEST_CASE_METHOD(Dumps,
+                 "check-gemm gives a verdict for each expert, whose scales are padded one by one") {
+  std::string a_codes, a_scales, b_codes, b_scales, d;
+  const std::vector<float> alphas = {0.25F, 3, 5};
+  for (const int expert : {0, 1, 2}) {
+    const std::int64_t rows = std::array{5, 0, 9}[expert];
+    QuantizedTensor a = quantize({normal_values(rows * 64, expert), {rows, 64}}, "nvfp4");
+    QuantizedTensor b = quantize({normal_values(6 * 64, 10 + expert), {6, 64}}, "nvfp4");
+    d += bytes(gemm(a, b, {}, {.alpha = alphas[expert]}).values);
+    set_scale_layout(a, ScaleLayout::swizzled_128x4);
+    set_scale_layout(b, ScaleLayout::swizzled_128x4);
+    a_codes += bytes(a.codes);
+    a_scales += bytes(a.scales);
+    b_codes += bytes(b.codes);
+    b_scales += bytes(b.scales);
+  }
+  write("m", safetensors({{"a.codes", "U8", "14,32", a_codes},
+                          {"a.scales", "F8_E4M3", "256,4", a_scales},
+                          {"b.codes", "U8", "3,6,32", b_codes},
+                          {"b.scales", "F8_E4M3", "3,128,4", b_scales},
+                          {"d", "F32", "14,6", d},
+                          {"alphas", "F32", "3", floats(alphas)}}));
+  const std::string command = "check-gemm m -s nvfp4 --scale-layout 128x4 --groups 0,5,5,14";
+  CHECK(verdicts(command + " --alpha alphas") == Names{"0", "exact", "exact", "exact"});
+  CHECK(verdicts(command + " --a-tensor-scale alphas") == Names{"0", "exact", "exact", "exact"});
+  CHECK(verdicts(command + " --alpha 0.25,5,3") ==
+        Names{"1", "exact", "exact", "fault group-offset"});
+}
+
+}  // namespace
+}  // namespace fp4lab::test
