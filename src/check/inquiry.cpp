@@ -26,7 +26,9 @@ class Inquiry {
       const Choice better = credible_part(search_.improve(choice_), 0, true);
       if (round > 0 && better == choice_) break;
       if (!adopt(better)) return std::nullopt;
-      if (account_->survey.wrong == 0) break;
+      // Where most runs are wrong, the sample has shown that already.
+      const Index wrong = account_->survey.wrong;
+      if (wrong == 0 || 2 * wrong > account_->trial.runs()) break;
       search_.add_suspects(account_->trial, account_->survey);
     }
     while (const std::optional<Choice> fewer = explain_residual()) {

@@ -1,32 +1,44 @@
 #include "check/subject.hpp"
 
+#include <array>
+#include <cstring>
+
 #include "quantize/maxima.hpp"
-#include "quantize/tile_loader.hpp"
+#include "tensor/access.hpp"
 
 namespace fp4lab::checking {
 namespace {
 
 /// The values of the transpose, in the shape of the original.
 OwnedTensor column_major(const TensorView& input, const detail::Job& job) {
-  constexpr Index kSide = 64;
+  constexpr Index kSide = 32;
   OwnedTensor result(input.dtype(), input.shape());
-  const detail::Plan plan = detail::make_plan("bf16:axis=col", input.shape(), input.dtype());
-  const Extent size = plan.stored;
-  job.run(ceil_div(size.rows, kSide), kSide * size.cols, [&](detail::Items& strips) {
-    detail::TileLoader loader(input, plan, false);
-    for (Index strip = strips.take(); strip >= 0; strip = strips.take()) {
-      for (Index col = 0, row = strip * kSide; col < size.cols; col += kSide) {
-        const detail::Tile tile = detail::single_block_tile(
-            {row, col, std::min(kSide, size.rows - row), std::min(kSide, size.cols - col)});
-        loader.load(tile, {});
-        for (Index i = 0; i < tile.rect.rows; ++i) {
-          for (Index j = 0; j < tile.rect.cols; ++j) {
-            result.set((row + i) * size.cols + col + j, loader.values()[i * tile.pitch + j]);
-          }
+  const Index rows = input.rows();
+  const Index step = detail::col_stride(input);
+  const auto copy = [&](Index bytes, auto copy_value) {
+    job.run(ceil_div(rows, kSide), kSide * input.cols(), [&](detail::Items& strips) {
+      for (Index strip = strips.take(); strip >= 0; strip = strips.take()) {
+        const Index count = std::min(kSide, rows - strip * kSide);
+        std::array<const std::byte*, kSide> lines{};
+        for (Index i = 0; i < count; ++i) {
+          lines[i] = input.memory().data() + detail::row_offset(input, strip * kSide + i) * bytes;
+        }
+        for (Index col = 0; col < input.cols(); ++col) {
+          for (Index i = 0; i < count; ++i)
+            copy_value(col * rows + strip * kSide + i, lines[i] + col * step * bytes);
         }
       }
-    }
-  });
+    });
+  };
+  if (const Index bytes = dtype_bytes(input.dtype()); bytes == 2) {
+    copy(2, [out = result.bytes.data()](Index item, const std::byte* in) {
+      std::memcpy(out + 2 * item, in, 2);
+    });
+  } else {
+    copy(bytes, [&](Index item, const std::byte* in) {
+      result.set(item, detail::read_value(in, input.dtype()));
+    });
+  }
   return result;
 }
 

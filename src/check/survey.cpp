@@ -148,6 +148,26 @@ Index judge_marked(Trial& trial, Survey& survey, Judge::Manner manner) {
   return differing;
 }
 
+/// Where a great many runs are marked and a wide sample finds them all wrong, judging each would
+/// tell no more. Only the place where they begin is settled.
+void judge_unless_hopeless(Trial& trial, Survey& survey) {
+  constexpr Index kGreatMany = 1 << 16;
+  constexpr Index kProbes = 512;
+  RunReader reader(trial, Judge::Manner::hasty);
+  const auto is_wrong = [&](Index run) { return reader.judge(run).worst() == Outcome::wrong; };
+  if (survey.wrong < kGreatMany ||
+      !std::ranges::all_of(spread_wrong_runs(survey, kProbes), is_wrong)) {
+    judge_marked(trial, survey, Judge::Manner::hasty);
+    return;
+  }
+  for (Index run = 0; run < trial.runs(); ++run) {
+    Outcome& outcome = survey.runs[run];
+    if (outcome == Outcome::wrong) outcome = reader.judge(run).worst();
+    if (outcome == Outcome::wrong) break;
+  }
+  count_outcomes(survey);
+}
+
 Survey all_marked(const Trial& trial) {
   return {.runs = std::vector(trial.runs(), Outcome::wrong), .wrong = trial.runs()};
 }
@@ -177,12 +197,12 @@ Survey compare_bits(Trial& trial) {
 }
 
 void judge_differences(Trial& trial, Survey& survey) {
-  if (trial.is_plain() && survey.wrong > 0) judge_marked(trial, survey, Judge::Manner::hasty);
+  if (trial.is_plain() && survey.wrong > 0) judge_unless_hopeless(trial, survey);
 }
 
 Survey survey_dump(Trial& trial) {
   Survey survey = trial.is_plain() ? compare_bits(trial) : all_marked(trial);
-  if (survey.wrong > 0) judge_marked(trial, survey, Judge::Manner::hasty);
+  if (survey.wrong > 0) judge_unless_hopeless(trial, survey);
   return survey;
 }
 

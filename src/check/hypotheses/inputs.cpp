@@ -17,6 +17,9 @@ Hypothesis other_view(View view, const Diagnosis& diagnosis) {
 void add_input_hypotheses(Subject& subject, Hypotheses& hypotheses) {
   const Fusion fusion = subject.settings().fusion;
   if (fusion == Fusion::none) {
+    // In a square, this is the same as the wrong axis.
+    const TensorView& input = subject.input();
+    if (input.rows() == input.cols() || std::min(input.rows(), input.cols()) == 1) return;
     hypotheses.push_back(other_view(
         View::column_major, {"strides", "a column-major input was read as if it were row-major",
                              "Follow the input's strides, or make it contiguous first."}));
