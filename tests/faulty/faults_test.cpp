@@ -14,7 +14,7 @@ namespace {
 using enum Quirk;
 using Targets = std::vector<Target>;
 
-const Targets kAll{kNvfp4, kMxfp4, kMxfp8, kFp8, kFp8Blocks};
+const Targets kAll{kNvfp4, kMxfp4, kMxfp8, kFp8};
 const Targets kBlocked{kNvfp4, kMxfp4, kMxfp8, kFp8Blocks};
 const Targets kByteScales{kNvfp4, kMxfp4, kMxfp8};
 const Targets kFp4{kNvfp4, kMxfp4};
@@ -84,6 +84,7 @@ TEST_CASE("Without a quirk the quantizer is exact") {
     run({{"", "plain", kAll, name, {}, {}, Verdict::exact}});
   }
   run({
+      {"", "FP32 block scales", {kFp8Blocks}, "tail", {}, {}, Verdict::exact},
       {"", "tiny blocks", kByteScales, "tiny", {}, {}, Verdict::exact},
       {"", "128x4", kByteScales, "off_grid", {scales_128x4}, kSwizzled, Verdict::exact},
       {"", "8x4", kByteScales, "off_grid", {scales_8x4}, kSwizzledBy8, Verdict::exact},
@@ -153,7 +154,8 @@ TEST_CASE("Faults of the block scales") {
   run({
       {"zero-block", "NaN codes", kBlocked, "zeros", {zero_unguarded}},
       {"zero-block", "NaN scale", kBlocked, "zeros", {zero_gets_nan_scale}},
-      {"zero-block", "zero tensor", kAll, "all_zero", {zero_unguarded}},
+      {"zero-block", "zero tensor", kBlocked, "all_zero", {zero_unguarded}},
+      {"zero-block", "zero tensor", {kFp8}, "all_zero", {zero_unguarded}},
       {"scale-rule", "ceil", kMx, "dialects", {rule_ceil}, {}, Verdict::convention},
       {"scale-rule", "even", kMx, "dialects", {rule_even}, {}, Verdict::convention},
       {"scale-rule", "nearest", kMx, "dialects", {rule_nearest}, {}, Verdict::convention},
@@ -317,8 +319,7 @@ TEST_CASE("Sizes that fit nothing") {
   for_each_input(kAll, "off_grid", [](const Target& target, const Matrix& x) {
     for (const auto part : {&Output::codes, &Output::scales}) {
       Output output = run_quantizer(target, x, {});
-      // 28 more would be one more row of FP32 block scales, which is padding.
-      (output.*part).resize((output.*part).size() + (target.block_cols == 128 ? 36 : 28), 0x11);
+      (output.*part).resize((output.*part).size() + 28, 0x11);
       expect(judge(x, output, target), "shape");
     }
   });

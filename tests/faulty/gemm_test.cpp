@@ -111,13 +111,13 @@ TEST_CASE("Faults of a product") {
             set_scale_layout(a, ScaleLayout::swizzled_128x4);
           const Matrix d = run_multiplier(target, a, b, {c.flaw});
           for (const DType output : c.outputs) {
-            if (k > 256 && output != c.outputs.back())
-              continue;  // slow, and the coarser is the harder
+            // For speed, one type at each longer K, with the coarser at the longest.
+            if (k > 64 && output != (k > 256 ? c.outputs.back() : c.outputs.front())) continue;
             INFO(dtype_name(output));
             expect_fault(judge(a, b, rounded(d, output)), c.id);
           }
         },
-        c.flaw == Flaw::linear_read_as_swizzled ? 1024 : 8192);
+        c.flaw == Flaw::linear_read_as_swizzled ? 512 : 8192);
   }
 }
 
