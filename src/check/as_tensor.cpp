@@ -104,6 +104,17 @@ void share_levels(const Dump& whole, Index group, Index groups, Rect rows, bool 
 
 }  // namespace
 
+std::vector<Shape> shapes_of_codes(const Scheme& scheme, const Shape& byte_shape) {
+  std::vector<Shape> shapes;
+  for (const Index bits : {storage_of(scheme, {1}).code_bits, Index{8}}) {
+    Shape shape = byte_shape.empty() ? Shape{1} : byte_shape;
+    shape.back() = shape.back() * 8 / bits;
+    const Extent stored = detail::folded(shape);
+    shapes.push_back(scheme.spec().transposed ? Shape{stored.cols, stored.rows} : shape);
+  }
+  return shapes;
+}
+
 std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
                                          const Shape& shape) {
   const detail::Plan plan = detail::make_plan(scheme, shape, DType::f32);

@@ -8,6 +8,10 @@
 
 namespace fp4lab::checking {
 
+/// The shapes of which these could be all the codes: packed, and one to a byte. The last of
+/// `byte_shape` counts bytes.
+std::vector<Shape> shapes_of_codes(const Scheme& scheme, const Shape& byte_shape);
+
 /// Nothing if the sizes fit no layout of this shape. Swizzled scales keep their padding.
 std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
                                          const Shape& shape);

@@ -81,6 +81,18 @@ std::string remainder(const Account& account) {
                      account.trial.theory.scheme.name());
 }
 
+/// A kernel is right to follow the scale that it is given, but its caller should know.
+std::string clipping_note(const Trial& trial, const CheckSettings& settings) {
+  const float ratio = trial.level.measured / trial.level.stored;
+  if (!settings.supplied_scale || trial.level.is_measured || trial.level.amax == 0 ||
+      !(ratio > 1.01F))
+    return "";
+  return fmt::format(
+      " The supplied scale is too small for this input by a factor of {:.3g}, so its largest "
+      "values are clipped.",
+      ratio);
+}
+
 CheckResult conclude(const Account& account, const CheckSettings& settings,
                      const PartCounts& parts) {
   const Trial& trial = account.trial;
@@ -108,6 +120,7 @@ CheckResult conclude(const Account& account, const CheckSettings& settings,
           fmt::format("The dump {}, and differs from '{}' only as correct arithmetic can.",
                       remainder(account), result.scheme.name());
     }
+    result.summary += clipping_note(trial, settings);
     if (!exact && !stochastic) result.findings = findings_of(std::array{last_bits(account)});
     return result;
   }

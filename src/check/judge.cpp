@@ -60,7 +60,10 @@ BlockScale Judge::with_factor(float scale) const {
 
 BlockScale Judge::right_scale() const {
   const numeric::Level& level = trial_.level.of_row(piece_.row);
-  if (trial_.single_scale) return {level.decode, with_.divides ? level.decode : level.encode};
+  if (trial_.single_scale) {
+    return {level.decode,
+            with_.divides ? numeric::element_factor(with_, level.decode, {0, 1, 1}) : level.encode};
+  }
   if (!numeric::searches_scales(with_.rule)) {
     const bool calibrated = trial_.plan.spec().block == detail::kTensorBlock;
     return numeric::block_scale(with_, calibrated ? level.amax : piece_.amax, level);
@@ -178,8 +181,8 @@ void Judge::judge_codes(const BlockScale& scale) {
       const Interval interval = inputs.empty()
                                     ? Interval{at, at}
                                     : Interval{scaled(inputs[i].low), scaled(inputs[i].high)};
-      const bool exact_factor = is_power_of_two(scale.factor) && is_power_of_two(scale.scale) &&
-                                is_power_of_two(with_.prescale);
+      const bool exact_factor = trial_.has_exact_powers && is_power_of_two(scale.factor) &&
+                                is_power_of_two(scale.scale) && is_power_of_two(with_.prescale);
       close = can_round_to(with_, interval.widened(exact_factor ? 0 : kSlack), code);
     }
     piece_.codes = std::max(piece_.codes, close ? Outcome::close : Outcome::wrong);

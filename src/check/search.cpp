@@ -20,8 +20,8 @@ Choice with(Choice choice, const Hypothesis& hypothesis) {
 
 bool can_hide(const Hypothesis& one, const Hypothesis& other) {
   if (one.slot == other.slot) return false;
-  const bool moves_all = one.slot >= Slot::layout || one.slot == Slot::axis;
-  return one.slot == Slot::format || (moves_all && other.reach != Reach::some);
+  if (one.slot == Slot::layout) return other.reach != Reach::some;
+  return one.slot == Slot::format || one.slot == Slot::axis || one.slot == Slot::nibbles;
 }
 
 Index is_wrong(Outcome outcome) {
@@ -72,8 +72,7 @@ void Search::consider(Choice choice, Scored& best) const {
   score.faults = is_wrong(trial->level.outcome);
   // Padding lets many shapes of block fit a buffer by chance.
   const bool reshaped = !choice.empty() && choice[0]->slot <= Slot::axis;
-  if (reshaped && trial->reader && trial->reader->scale_padding().differing > 0)
-    score.faults += sample_size();
+  if (reshaped && trial->reader && trial->reader->scale_padding().differing > 0) return;
   score.inexact = trial->level.outcome == Outcome::close ? 1 : 0;
   RunReader reader(*trial, Judge::Manner::hasty);
   for (const Position position : sample_) {
@@ -100,6 +99,13 @@ Search::Scored Search::step(const Scored& from) const {
   for (const Hypothesis* chosen : from.choice) consider(without(from.choice, chosen), best);
   for (const Hypothesis& one : hypotheses_) {
     if (one.reach != Reach::all_and_costly) consider(with(from.choice, one), best);
+    if (one.slot != Slot::dialect) continue;
+    // A library's habits may have been taken for faults, one at a time.
+    Choice fewer = from.choice;
+    const auto is_habit = [](const Hypothesis* old) {
+      return old->slot == Slot::rule || old->slot == Slot::rounding || old->slot == Slot::level;
+    };
+    if (std::erase_if(fewer, is_habit) > 0) consider(with(fewer, one), best);
   }
   // In a dump that is all wrong, some hypothesis always mends a few runs by luck.
   if (best.score.faults == 0 || !is_mostly_wrong(best.choice)) return best;

@@ -24,7 +24,7 @@ Level level_for(const Plan& plan, float amax) {
   const numeric::Arithmetic& with = plan.arithmetic;
   if (!has_single_scale(plan)) return numeric::tensor_level(with, amax);
   const numeric::BlockScale one = numeric::block_scale(with, amax, {amax, 1, 1});
-  return {amax, with.divides ? 1 / one.scale : one.factor, one.scale};
+  return {amax, with.divides ? 1 / one.factor : one.factor, one.scale};
 }
 
 StoredForms stored_forms(const Dump& dump, const Plan& plan, Index row) {

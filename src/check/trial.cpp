@@ -17,6 +17,22 @@ float value_gain(const Trial& trial) {
   return trial.theory.level_claim == LevelClaim::reciprocal ? 1 / right / right : 1 / right;
 }
 
+bool has_exact_powers(const Trial& trial) {
+  constexpr Index kLookedAt = 64;
+  const detail::SchemeSpec& spec = trial.plan.spec();
+  if (spec.scale != numeric::kFP32 || trial.single_scale || numeric::gives_powers_of_two(spec.rule))
+    return true;
+  if (!trial.reader || !trial.reader->has_scales()) return false;
+  const ScaleGrid& grid = trial.reader->grid();
+  for (Index i = 0; i < std::min(grid.real.size(), kLookedAt); ++i) {
+    if (!is_power_of_two(
+            trial.reader->scale(i / grid.real.cols * grid.rows_per_scale, i % grid.real.cols)
+                .value_or(1)))
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool Trial::is_plain() const {
@@ -46,6 +62,7 @@ std::optional<Trial> make_trial(Subject& subject, const Theory& theory) {
 
   Trial trial = {&subject, theory, &subject.input(theory.view), plan, reader, std::move(*level)};
   trial.single_scale = has_single_scale(plan);
+  trial.has_exact_powers = has_exact_powers(trial);
   if (dump.values) trial.value_gain = value_gain(trial);
   if (plan.block.size() > kLargeBlock) {
     find_block_maxima(trial);

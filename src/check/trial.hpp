@@ -20,6 +20,8 @@ struct Trial {
   std::optional<DumpReader> reader;  // none for a dump of values
   SecondLevel level;
   bool single_scale = false;
+  /// False where a scale that is a power of two is so by chance, and so proves no exact factor.
+  bool has_exact_powers = true;
   float value_gain = 1;  // on a dump of values
 
   const std::vector<float>* maxima = nullptr;         // of every block, once they are known

@@ -28,10 +28,9 @@ std::vector<Shape> possible_shapes(const Part& codes, const std::string& name, c
   } else if (codes.shape.size() < 2) {
     throw InputError(codes.origin + " has no rows and columns; give the sizes with --shape M,N,K");
   } else {
-    for (const std::int64_t bits : {code_bits, std::int64_t{8}}) {
-      shapes.emplace_back(codes.shape).back() =
-          codes.shape.back() * io::stored_type(codes.type).bits / bits;
-    }
+    Shape bytes = codes.shape;
+    bytes.back() = bytes.back() * io::stored_type(codes.type).bits / 8;
+    return checking::shapes_of_codes(scheme, bytes);
   }
   for (Shape& shape : shapes) {
     if (scheme.spec().transposed)

@@ -139,7 +139,7 @@ TEST_CASE("Faults of the tensor scale") {
       {"tensor-scale", "256 for 448", kTensorScaled, "off_grid", {tensor_scale_aims_at_256}},
       // One scale for the tensor meets a floor only if all values are tiny.
       {"tensor-scale", "floor under the maximum", {kFp8}, "faint", {amax_floor}},
-      {"overflow", "supplied too small", kTensorScaled, "saturation", {amax_too_small}, kSupplied},
+      {"overflow", "too small", kTensorScaled, "saturation", {amax_too_small}},
       {"overflow",
        "NaN from the cast",
        kTensorScaled,

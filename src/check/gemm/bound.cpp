@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "check/fusion.hpp"
+#include "check/patterns.hpp"
 #include "check/tolerance.hpp"
 #include "gemm/reference_product.hpp"
 
@@ -142,6 +143,17 @@ BoundSurvey hold_to_bound(const Claim& claim) {
     }
   }
   return tally.finish();
+}
+
+std::string describe_wrong_places(const Claim& claim, const BoundSurvey& survey) {
+  std::vector<Index> rows;
+  std::vector<Index> cols;
+  for (const WrongOutput& output : survey.wrong) {
+    rows.push_back(output.at.row);
+    cols.push_back(output.at.col);
+  }
+  const Extent result = claim.problem.result();
+  return describe_places(rows, result.rows, "row") + describe_places(cols, result.cols, "column");
 }
 
 }  // namespace fp4lab::checking

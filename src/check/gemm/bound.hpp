@@ -30,4 +30,7 @@ struct BoundSurvey {
 
 BoundSurvey hold_to_bound(const Claim& claim);
 
+/// Sentences on any pattern in the rows and columns of the wrong outputs.
+std::string describe_wrong_places(const Claim& claim, const BoundSurvey& survey);
+
 }  // namespace fp4lab::checking

@@ -118,10 +118,13 @@ GemmCheckResult check_claim(const Claim& claim) {
 }
 
 Claim make_claim(const QuantizedTensor& a, const QuantizedTensor& b, const TensorView& d,
-                 GemmSettings settings, const Epilogue& epilogue, const Options& options) {
+                 GemmSettings settings, const Epilogue& epilogue, const Options& options,
+                 const double& done) {
   settings.output = d.dtype() == DType::bf16 ? DType::bf16 : DType::f32;
-  Claim claim = {
-      detail::make_problem(a, b, settings, epilogue), d, settings, {.threads = options.threads}};
+  Claim claim = {detail::make_problem(a, b, settings, epilogue), d, settings, options};
+  // How many products a verdict takes is not known, but the caller may want to stop them.
+  if (options.progress)
+    claim.options.progress = [&options, &done](double /*share*/) { options.progress(done); };
   // Raw dumps have no shape.
   const Extent size = claim.problem.result();
   if (d.shape().size() == 1 && d.size() == size.size() && d.size() > 0) {
@@ -160,8 +163,9 @@ GemmCheckResult check_gemm(const QuantizedTensor& a, const QuantizedTensor& b, c
   const detail::Job job(options);
   if (const auto unequal = checking::unequal_transforms(a, b))
     return checking::fault({&*unequal, 1});
+  const double done = 0;
   GemmCheckResult result =
-      checking::check_claim(checking::make_claim(a, b, d, settings, epilogue, options));
+      checking::check_claim(checking::make_claim(a, b, d, settings, epilogue, options, done));
   job.finish();
   return result;
 }
@@ -183,6 +187,7 @@ std::vector<GemmCheckResult> check_grouped_gemm(std::span<const QuantizedTensor>
         fmt::format("there are {} groups, and {} epilogues", a.size(), epilogues.size()));
   }
   std::vector<GemmCheckResult> results(a.size());
+  double done = 0;
   std::vector<checking::Claim> claims;
   std::vector<float> alphas(a.size(), NAN);
   for (std::size_t group = 0; group < a.size(); ++group) {
@@ -193,7 +198,7 @@ std::vector<GemmCheckResult> check_grouped_gemm(std::span<const QuantizedTensor>
     try {
       claims.push_back(checking::make_claim(a[group], b[group], d[group], settings,
                                             epilogues.empty() ? Epilogue{} : epilogues[group],
-                                            options));
+                                            options, done));
     } catch (const InputError& error) {
       throw InputError(fmt::format("group {}: {}", group, error.what()));
     }
@@ -206,7 +211,8 @@ std::vector<GemmCheckResult> check_grouped_gemm(std::span<const QuantizedTensor>
     claim.all_b = b;
     claim.all_alphas = alphas;
     results[claim.group] = checking::check_claim(claim);
-    job.report(static_cast<double>(claim.group + 1) / static_cast<double>(a.size()));
+    done = static_cast<double>(claim.group + 1) / static_cast<double>(a.size());
+    job.report(done);
   }
   checking::suspect_group_offsets(results);
   return results;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/patterns.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::checking {
@@ -28,7 +27,8 @@ std::optional<double> explains(const Bench& bench, const Combination& variants, 
   for (const Variant* variant : variants) variant->change(sample);
   const std::vector<Sum> sums = sums_of(sample);
   const std::optional<double> gain = fits_gain ? fitted_gain(sample, sums) : 1;
-  if (!gain) return {};
+  // Scales read from E8M0's padding are all alike, and an absurd gain can make up for them.
+  if (!gain || (!variants.empty() && std::abs(std::log2(std::abs(*gain))) > 100)) return {};
   const std::vector<double> ratios = error_ratios(sample, sums, *gain, fits_gain);
   if (!are_typical(ratios)) return {};
   if (is_probe) return gain;
@@ -86,17 +86,10 @@ Diagnosis unexplained_product(const Claim& claim, const Sample& sample, const Bo
     diagnosis.clause =
         fmt::format("no known fault explains {}, of {}", text::counted(survey.beyond, "output"),
                     text::with_commas(result.size()));
-    std::vector<Index> rows;
-    std::vector<Index> cols;
-    for (const WrongOutput& output : survey.wrong) {
-      rows.push_back(output.at.row);
-      cols.push_back(output.at.col);
-    }
     const WrongOutput& first = survey.wrong[0];
-    diagnosis.evidence = fmt::format("Row {}, column {} is {} in place of {:.9g}.{}{} ",
-                                     first.at.row, first.at.col, text::exact(first.found),
-                                     first.expected, describe_places(rows, result.rows, "row"),
-                                     describe_places(cols, result.cols, "column"));
+    diagnosis.evidence =
+        fmt::format("Row {}, column {} is {} in place of {:.9g}.{} ", first.at.row, first.at.col,
+                    text::exact(first.found), first.expected, describe_wrong_places(claim, survey));
   }
   const std::vector<Sum> sums = sums_of(sample);
   diagnosis.evidence +=
@@ -113,12 +106,13 @@ Diagnosis unexplained_product(const Claim& claim, const Sample& sample, const Bo
 
 std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample,
                                         const BoundSurvey& survey) {
-  for (GemmSymptom* symptom : {leaking_padding, unwritten_outputs}) {
+  for (GemmSymptom* symptom : {leaking_padding, blank_output}) {
     if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
   }
   if (std::vector<Diagnosis> found = undo_faults(claim, sample, survey); !found.empty())
     return found;
-  for (GemmSymptom* symptom : {narrow_sums, narrow_accumulator, one_sided_transform}) {
+  for (GemmSymptom* symptom :
+       {narrow_sums, blank_region, narrow_accumulator, one_sided_transform}) {
     if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
   }
   return {unexplained_product(claim, sample, survey)};

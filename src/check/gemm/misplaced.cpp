@@ -136,6 +136,7 @@ void add_layouts(const detail::Problem& problem, Variants& variants) {
 }
 
 void add_groups(const Claim& claim, Variants& variants) {
+  constexpr Index kOneRow = 0;  // in place of what a group's rows are padded to
   const Index groups = std::ssize(claim.all_a);
   const std::string mend =
       "Offset each group's scales by the rows before it, padded as they are stored.";
@@ -149,9 +150,11 @@ void add_groups(const Claim& claim, Variants& variants) {
         const ScaleGrid grid = grid_of(own, layout);
         Index rows = 0;
         for (const QuantizedTensor& before : all.first(group)) {
-          rows +=
-              round_up(ceil_div(storage_of(before.scheme, before.shape).rows, grid.rows_per_scale),
-                       row_unit);
+          rows += row_unit == kOneRow
+                      ? 1
+                      : round_up(ceil_div(storage_of(before.scheme, before.shape).rows,
+                                          grid.rows_per_scale),
+                                 row_unit);
         }
         return read_from(buffer, rows * grid.padded.cols, grid);
       };
@@ -163,6 +166,8 @@ void add_groups(const Claim& claim, Variants& variants) {
       add(fmt::format("the scales of {{}} were read from where those of group {} start", other),
           other, layout.unit.rows);
     }
+    add("the offset into the scales of {} is the group's number, and not its first row",
+        claim.group, kOneRow);
     const bool padded = layout.unit.rows > 1;
     add(padded ? "the offset into the scales of {} leaves out the padding of each group to 128 rows"
                : "the offset into the scales of {} pads each group to 128 rows, and the buffer "

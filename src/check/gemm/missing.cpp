@@ -5,11 +5,16 @@
 #include <cmath>
 
 #include "check/gemm/variant.hpp"
-#include "check/patterns.hpp"
 #include "check/tolerance.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::checking {
+namespace {
+
+constexpr std::string_view kCoverAll =
+    "Check that the launch succeeded, that its grid is rounded up, and that alpha is not zero.";
+
+}  // namespace
 
 Variants missing_addends(const Claim& claim) {
   Variants variants;
@@ -96,37 +101,34 @@ Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain) {
   return found("tensor-scale", "alpha is wrong");
 }
 
-std::optional<Diagnosis> unwritten_outputs(const Claim& claim, const Sample& sample,
-                                           const BoundSurvey& survey) {
-  const std::string mend =
-      "Check that the launch succeeded, that its grid is rounded up, and that alpha is not zero.";
-  const Extent result = claim.problem.result();
-  const float fill = survey.wrong.empty() ? sample.found[0] : survey.wrong.back().found;
+std::optional<Diagnosis> blank_output(const Claim& /*claim*/, const Sample& sample,
+                                      const BoundSurvey& survey) {
+  const float fill = sample.found[0];
+  const auto is_fill = [&](float value) { return value == fill; };
+  if (!std::isfinite(fill) || (fill != 0 && sample.size() < 4)) return {};
+  if (!std::ranges::all_of(sample.found, is_fill) ||
+      !std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found))
+    return {};
+  return Diagnosis{"unwritten", fmt::format("the output is {} throughout", text::exact(fill)),
+                   std::string(kCoverAll)};
+}
+
+std::optional<Diagnosis> blank_region(const Claim& claim, const Sample& /*sample*/,
+                                      const BoundSurvey& survey) {
+  if (survey.beyond < 4) return {};
+  const float fill = survey.wrong[0].found;
   const auto is_fill = [&](float value) {
-    return numeric::to_bits(value) == numeric::to_bits(fill) || (value == 0 && fill == 0);
+    return value == fill || (std::isnan(value) && std::isnan(fill));
   };
-  if (!std::isfinite(fill) && !std::isnan(fill)) return {};
-  const bool all_same = std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found);
-  if (all_same && std::ranges::all_of(sample.found, is_fill) && (fill == 0 || sample.size() >= 4) &&
-      !std::isnan(fill)) {
-    return Diagnosis{"unwritten", fmt::format("the output is {} throughout", text::exact(fill)),
-                     mend};
-  }
-  if (!all_same || survey.beyond < 4) return {};
-  std::vector<Index> rows;
-  std::vector<Index> cols;
-  for (const WrongOutput& output : survey.wrong) {
-    rows.push_back(output.at.row);
-    cols.push_back(output.at.col);
-  }
-  const std::string places =
-      describe_places(rows, result.rows, "row") + describe_places(cols, result.cols, "column");
+  if (std::isinf(fill) || !std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found))
+    return {};
+  const std::string places = describe_wrong_places(claim, survey);
   // NaN could be the buffer's old content only if it keeps to a region.
   if (places.empty() && std::isnan(fill)) return {};
   return Diagnosis{
       "unwritten",
-      fmt::format("{} hold {}", text::counted(survey.beyond, "output"), text::exact(fill)), mend,
-      "All the others are right." + places};
+      fmt::format("{} hold {}", text::counted(survey.beyond, "output"), text::exact(fill)),
+      std::string(kCoverAll), "All the others are right." + places};
 }
 
 }  // namespace fp4lab::checking

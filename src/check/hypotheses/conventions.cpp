@@ -19,7 +19,7 @@ Hypothesis named_rule(const std::string& rule, bool for_powers, std::string_view
     const bool suits = for_powers
                            ? numeric::gives_powers_of_two(spec.rule) ||
                                  spec.scale->mantissa_bits == 0 || spec.scale == numeric::kFP32
-                           : spec.block != detail::kTensorBlock || rule == "nearest";
+                           : spec.scale != numeric::kFP32 || rule == "nearest";
     return suits && change_keys(theory, {{"rule", rule}});
   };
   return {Slot::rule,

@@ -1,5 +1,6 @@
 // A sound quantization of the wrong values.
 #include "check/hypothesis.hpp"
+#include "tensor/access.hpp"
 
 namespace fp4lab::checking {
 namespace {
@@ -17,12 +18,18 @@ Hypothesis other_view(View view, const Diagnosis& diagnosis) {
 void add_input_hypotheses(Subject& subject, Hypotheses& hypotheses) {
   const Fusion fusion = subject.settings().fusion;
   if (fusion == Fusion::none) {
-    // In a square, this is the same as the wrong axis.
     const TensorView& input = subject.input();
-    if (input.rows() == input.cols() || std::min(input.rows(), input.cols()) == 1) return;
-    hypotheses.push_back(other_view(
+    if (std::min(input.rows(), input.cols()) == 1) return;
+    Hypothesis strides = other_view(
         View::column_major, {"strides", "a column-major input was read as if it were row-major",
-                             "Follow the input's strides, or make it contiguous first."}));
+                             "Follow the input's strides, or make it contiguous first."});
+    // The bytes may be those of the wrong axis too. An input that is column-major settles it.
+    if (detail::row_stride(input) == 1) {
+      strides.reach = Reach::all;
+      hypotheses.insert(hypotheses.begin(), strides);
+    } else if (input.rows() != input.cols()) {
+      hypotheses.push_back(strides);
+    }
     return;
   }
   hypotheses.push_back(

@@ -96,7 +96,7 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
     hypotheses.push_back(other_format(name, !subject.settings().scheme));
   }
   for (const std::string_view block :
-       {"16", "32", "64", "128", "16x16", "32x32", "128x128", "row", "tensor"}) {
+       {"16", "32", "64", "128", "256", "16x16", "32x32", "128x128", "row", "tensor"}) {
     hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("block", block), "config",
                                        fmt::format("the blocks are those of block={}", block)));
   }

@@ -81,6 +81,7 @@ std::optional<Diagnosis> zero_block(Residual& residual) {
     return std::popcount(piece.wrong) == piece.count;
   });
   if (!evidence) return {};
+  if (residual.trial.level.amax == 0) residual.level_is_wrong = false;
   return Diagnosis{"zero-block", "blocks of zeros are wrong",
                    "Guard the division by a maximum or a scale of zero.", *evidence};
 }

@@ -19,9 +19,11 @@ Index first_wrong_run(const Survey& survey) {
   return std::ranges::find(survey.runs, Outcome::wrong) - survey.runs.begin();
 }
 
-/// Whether a block's codes and scale are far from zero under any convention.
+/// Whether a block is clear of both ends of the range, where other faults give uniform bytes.
 bool is_ordinary(const Trial& trial, const Piece& piece) {
-  return piece.amax > 0 && piece.expected_scale > trial.with().scale.min_normal;
+  const numeric::Grid& scale = trial.with().scale;
+  const bool overflowed = std::isnan(piece.found_scale) && piece.expected_scale == scale.max;
+  return piece.amax > 0 && piece.expected_scale > scale.min_normal && !overflowed;
 }
 
 bool is_uniform(std::span<const std::byte> bytes) {

@@ -46,11 +46,13 @@ std::optional<Diagnosis> narrow_rounding(Residual& residual) {
   constexpr Uncertainty kTwoRoundings = {2, DType::bf16};
   const Trial& trial = residual.trial;
   if (trial.with().element.format.mantissa_bits > 3) return {};
-  Trial lenient = trial;
-  lenient.theory.uncertainty = kTwoRoundings;
+  Theory theory = trial.theory;
+  theory.uncertainty = kTwoRoundings;
+  const Trial lenient = *make_trial(*trial.subject, theory);
   // The finer the elements, the likelier it is that a stray code lies near a boundary.
   const Index count = claim_under(residual, lenient, 1 + trial.with().element.format.mantissa_bits);
   if (count == 0) return {};
+  residual.level_is_wrong = lenient.level.outcome == Outcome::wrong;
   return Diagnosis{
       "last-bit", "something on the way was rounded to 16 bits, or should have been",
       "Keep the scale, its reciprocal and the product in FP32; or declare the rounding "
