@@ -3,6 +3,7 @@ project(fp4lab VERSION 0.1.0 LANGUAGES CXX)
 
 option(FP4LAB_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FP4LAB_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(FP4LAB_BUILD_PYTHON "Build the Python package's core" OFF)
 option(FP4LAB_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 option(FP4LAB_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
@@ -30,6 +31,9 @@ foreach(layer text scheme tensor io quantize gemm recipe analysis check report c
   add_subdirectory(src/${layer})
 endforeach()
 
+if(FP4LAB_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(FP4LAB_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -9,7 +9,7 @@ target_link_libraries(fp4lab_bench_harness
   PRIVATE benchmark::benchmark hwy::hwy ${CMAKE_DL_LIBS})
 
 # A suite is one file that defines make_suite().
-foreach(suite quantize schemes gemm check)
+foreach(suite quantize schemes gemm check python)
   add_executable(bench_${suite} ${suite}.cpp)
   fp4lab_compile_options(bench_${suite})
   target_link_libraries(bench_${suite} PRIVATE fp4lab_bench_harness)

@@ -21,6 +21,7 @@ has_package() {
   case $1 in
     g++) has_command "${CXX:-c++}" ;;
     ninja-build) has_command ninja ;;
+    python3-dev) python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' &>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' &>/dev/null ;;
     libhwy-dev) has_header hwy/highway.h || [[ -d $own_highway ]] ;;
     libfmt-dev) has_header fmt/format.h ;;

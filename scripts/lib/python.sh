@@ -1,4 +1,4 @@
-# The two Python environments: the linters, and the libraries that we compare ourselves with.
+# The Python environments: for the tests, the linters, and the libraries that we compare with.
 
 # install_requirements ENVIRONMENT FILE: a copy of the file records what has been installed.
 install_requirements() {
@@ -39,4 +39,9 @@ provide_peers() {
   export FP4LAB_PEERS=$root/.cache/peers
   [[ -x $FP4LAB_PEERS/bin/python ]] || create_peers_environment "$FP4LAB_PEERS"
   install_requirements "$FP4LAB_PEERS" "$1"
+}
+
+# cmake_flags_for PYTHON: builds the package's core for that interpreter, whichever came before.
+cmake_flags_for() {
+  printf '%s\n' '-U*Python_*' -Unanobind_DIR '-UNB_*' -DFP4LAB_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$1"
 }

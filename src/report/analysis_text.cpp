@@ -26,7 +26,9 @@ std::vector<std::string> tensor_labels(const std::vector<TensorResult>& tensors)
   bool one_source = true;
   for (const TensorResult& tensor : tensors) {
     one_source = one_source && tensor.source == tensors.front().source;
-    while (!tensor.source.starts_with(common) || tensor.source == common) common.remove_suffix(1);
+    while (!common.empty() && (!tensor.source.starts_with(common) || tensor.source == common)) {
+      common.remove_suffix(1);
+    }
   }
   const std::size_t skipped = common.rfind('/') + 1;  // 0 if they share no folder
   std::vector<std::string> labels;

@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  bindings/arrays.cpp bindings/checks.cpp bindings/files.cpp bindings/module.cpp
+  bindings/products.cpp bindings/tensors.cpp)
+fp4lab_compile_options(_core)
+target_compile_definitions(_core PRIVATE FP4LAB_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE fp4lab fmt::fmt)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION fp4lab COMPONENT wheel)
+  install(TARGETS fp4lab_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  add_custom_target(wheel_contents DEPENDS _core fp4lab_cli)
+else()
+  # Links make this folder importable as it stands, for the tests.
+  set(package ${CMAKE_CURRENT_BINARY_DIR}/fp4lab)
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fp4lab
+    fp4lab/*.py fp4lab/torch)
+  foreach(source ${sources})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fp4lab/${source} ${package}/${source} SYMBOLIC)
+  endforeach()
+endif()

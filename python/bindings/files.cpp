@@ -1,0 +1,67 @@
+// Reading checkpoints, and writing recordings.
+#include "fp4lab/files.hpp"
+
+#include <nanobind/stl/filesystem.h>
+
+#include "arrays.hpp"
+#include "io/quantized_format.hpp"
+#include "io/safetensors_writer.hpp"
+
+namespace fp4lab::python {
+namespace {
+
+nb::tuple read_entry(const Checkpoint& file, const std::string& name) {
+  auto stored = std::make_unique<StoredTensor>(file.read(name));
+  const std::span<const std::byte> bytes = stored->bytes();
+  const Shape strides = stored->strides();
+  const Entry& entry = file.entry(name);
+  const nb::object memory = array_of(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                     {std::ssize(bytes)}, capsule_of(std::move(stored)));
+  return nb::make_tuple(memory, entry.type, entry.shape, strides);
+}
+
+void save_floats(const std::filesystem::path& path, const std::vector<std::string>& names,
+                 const std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>& arrays) {
+  io::FilePlan plan;
+  std::vector<TensorView> views;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const TensorView& view = views.emplace_back(view_of(Array(arrays.at(i))));
+    plan.entries.push_back({names[i], std::string(dtype_name(view.dtype())), view.shape()});
+  }
+  without_gil(0, [&](const Options& options) {
+    io::SafetensorsWriter writer(path, plan);
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      writer.write(names[i], views[i].memory());
+      options.progress(0);
+    }
+    writer.commit();
+  });
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def(nb::init<std::filesystem::path>())
+      .def("types",
+           [](const Checkpoint& file) {
+             io::JsonObject types;
+             for (const Entry& entry : file.entries()) types.emplace_back(entry.name, entry.type);
+             return object_of(types);
+           })
+      .def("quantized_parts",
+           [](const Checkpoint& file) {
+             nb::dict parts;
+             for (const std::string& name : quantized_names(file)) {
+               if (io::read_record(file, name)) parts[name.c_str()] = io::part_names(file, name);
+             }
+             return parts;
+           })
+      .def("read", read_entry)
+      .def("read_quantized", [](const Checkpoint& file, const std::string& name) {
+        return load_quantized(file, name);
+      });
+  module.def("save_floats", save_floats);
+}
+
+}  // namespace fp4lab::python

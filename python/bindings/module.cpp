@@ -1,0 +1,24 @@
+// The package's private core. python/fp4lab/_core.pyi declares it, and the package wraps it.
+#include "arrays.hpp"
+#include "fp4lab/error.hpp"
+#include "report/text.hpp"
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace python = fp4lab::python;
+  // Results that live until the interpreter ends are no leak.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator([](const std::exception_ptr& thrown, void* /*data*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const fp4lab::OutputError& error) {
+      PyErr_SetString(PyExc_OSError, fp4lab::report::printable(error.what()).c_str());
+    } catch (const fp4lab::Error& error) {
+      PyErr_SetString(PyExc_ValueError, fp4lab::report::printable(error.what()).c_str());
+    }
+  });
+  module.attr("version") = FP4LAB_VERSION;
+  python::bind_tensors(module);
+  python::bind_products(module);
+  python::bind_checks(module);
+  python::bind_files(module);
+}

@@ -1,0 +1,81 @@
+// Matrix products, and a linear layer's passes.
+#include "products.hpp"
+
+#include <algorithm>
+
+#include "fp4lab/recipe.hpp"
+#include "numeric/bits.hpp"
+
+namespace fp4lab::python {
+namespace {
+
+nb::object result_of(Product product, DType output) {
+  const Shape shape = {product.rows, product.cols};
+  if (output == DType::f32) return array_of(std::move(product.values), shape);
+  Buffer<std::uint16_t> halves(product.values.size());
+  std::ranges::transform(product.values, halves.begin(), [](float value) {
+    return static_cast<std::uint16_t>(numeric::to_bits(value) >> 16);
+  });
+  return array_of(std::move(halves), shape);
+}
+
+void make_settings(GemmSettings* self, const std::optional<std::string>& model,
+                   std::int64_t split_k, std::int64_t promote_every, bool bf16) {
+  new (self) GemmSettings{model ? std::optional(parse_accumulation(*model)) : std::nullopt, split_k,
+                          promote_every, bf16 ? DType::bf16 : DType::f32};
+}
+
+nb::tuple multiply(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
+                   const Addends& addends, int threads) {
+  const Epilogue epilogue = addends.epilogue();
+  Product product = without_gil(
+      threads, [&](const Options& options) { return gemm(a, b, settings, epilogue, options); });
+  const std::string note = product.note;
+  return nb::make_tuple(array_of(std::move(product.values), {product.rows, product.cols}), note);
+}
+
+nb::object run_forward(const Array& x, const Array& w, const std::optional<Array>& bias,
+                       const Recipe& recipe, const PassSettings& pass, int threads) {
+  const std::array views = {view_of(x), view_of(w)};
+  const std::optional<TensorView> bias_view = view_of(bias);
+  return result_of(without_gil(threads,
+                               [&](const Options& options) {
+                                 return forward(views[0], views[1], recipe, pass, bias_view,
+                                                options);
+                               }),
+                   pass.gemm.output);
+}
+
+nb::object run_backward(const Array& x, const Array& w, const Array& dy, bool of_weight,
+                        const Recipe& recipe, const PassSettings& pass, int threads) {
+  const std::array views = {view_of(x), view_of(w), view_of(dy)};
+  Gradients gradients = without_gil(threads, [&](const Options& options) {
+    return backward(views[0], views[1], views[2], recipe, pass, of_weight ? Wanted::dw : Wanted::dx,
+                    options);
+  });
+  return result_of(*std::move(of_weight ? gradients.dw : gradients.dx), pass.gemm.output);
+}
+
+}  // namespace
+
+void bind_products(nb::module_& module) {
+  using nb::arg;
+  nb::class_<GemmSettings>(module, "GemmSettings")
+      .def("__init__", make_settings, arg().none(), arg(), arg(), arg());
+  nb::class_<Addends>(module, "Addends")
+      .def(nb::init<std::optional<Array>, std::optional<Array>, std::optional<float>>(),
+           arg().none(), arg().none(), arg().none());
+  nb::class_<Recipe>(module, "Recipe")
+      .def(nb::init<std::string_view>())
+      .def_prop_ro("name", &Recipe::name);
+  nb::class_<PassSettings>(module, "Pass")
+      .def("__init__", [](PassSettings* self, std::uint64_t seed, std::string_view layer,
+                          std::uint64_t step, const GemmSettings& settings) {
+        new (self) PassSettings{{seed, layer_number(layer), step}, settings};
+      });
+  module.def("gemm", multiply);
+  module.def("forward", run_forward, arg(), arg(), arg().none(), arg(), arg(), arg());
+  module.def("backward", run_backward);
+}
+
+}  // namespace fp4lab::python

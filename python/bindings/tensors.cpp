@@ -1,0 +1,110 @@
+// Schemes, quantizing and analysis.
+#include "arrays.hpp"
+#include "fp4lab/analyze.hpp"
+#include "fp4lab/quantize.hpp"
+#include "io/quantized_format.hpp"
+#include "report/analysis.hpp"
+
+namespace fp4lab::python {
+namespace {
+
+using Self = nb::pointer_and_handle<QuantizedTensor>;
+
+nb::object codes_of(Self self) {
+  const QuantizedTensor& tensor = *self.p;
+  const Storage storage = storage_of(tensor.scheme, tensor.shape);
+  if (storage.code_bits == 16) {
+    return array_of(reinterpret_cast<const std::uint16_t*>(tensor.codes.data()),
+                    {storage.rows, storage.cols}, self.h);
+  }
+  return array_of(tensor.codes.data(), {storage.rows, storage.code_row_bytes}, self.h);
+}
+
+nb::object scales_of(Self self) {
+  const QuantizedTensor& tensor = *self.p;
+  const Storage storage = storage_of(tensor.scheme, tensor.shape, tensor.scale_layout);
+  const Shape shape = tensor.scale_layout == ScaleLayout::linear
+                          ? Shape{storage.scale_rows, storage.scale_cols}
+                          : Shape{storage.scale_bytes};
+  if (storage.scale_bits == 32)
+    return array_of(reinterpret_cast<const float*>(tensor.scales.data()), shape, self.h);
+  return array_of(tensor.scales.data(), shape, self.h);
+}
+
+void bind_quantized(nb::module_& module) {
+  nb::class_<QuantizedTensor>(module, "Quantized")
+      .def_prop_ro("scheme", [](const QuantizedTensor& tensor) { return tensor.scheme.name(); })
+      .def_prop_ro(
+          "scale_layout",
+          [](const QuantizedTensor& tensor) { return io::layout_name(tensor.scale_layout); })
+      .def_prop_ro("codes", codes_of)
+      .def_prop_ro("scales", scales_of)
+      .def_ro("shape", &QuantizedTensor::shape)
+      .def_ro("tensor_scale", &QuantizedTensor::tensor_scale)
+      .def_ro("amax", &QuantizedTensor::amax)
+      .def_ro("global_scale", &QuantizedTensor::global_scale)
+      .def("dequantize", [](const QuantizedTensor& tensor, int threads) {
+        return array_of(
+            without_gil(threads,
+                        [&](const Options& options) { return dequantize(tensor, options); }),
+            tensor.shape);
+      });
+  module.def("quantize",
+             [](const Array& x, const Scheme& scheme, std::string_view layout, int threads) {
+               const TensorView view = view_of(x);
+               return without_gil(threads, [&](const Options& options) {
+                 QuantizedTensor tensor = quantize(view, scheme, options);
+                 set_scale_layout(tensor, io::parse_layout(layout));
+                 return tensor;
+               });
+             });
+}
+
+void add_tensor(report::Analysis& analysis, const std::string& source, const std::string& name,
+                const Array& x, bool detail, int threads) {
+  const TensorView view = view_of(x);
+  analysis.tensors.push_back(without_gil(threads, [&](const Options& options) {
+    report::TensorResult result = {source, name, view.shape(), view.dtype()};
+    if (!detail) result.stats = analyze(view, analysis.schemes, options);
+    for (std::size_t i = 0; detail && i < analysis.schemes.size(); ++i) {
+      result.details.push_back(analyze_detail(view, analysis.schemes[i], options));
+      result.stats.push_back(result.details.back().stats);
+    }
+    return result;
+  }));
+}
+
+void bind_analysis(nb::module_& module) {
+  nb::class_<report::Analysis>(module, "Analysis")
+      .def("__init__",
+           [](report::Analysis* self, const std::vector<Scheme>& schemes) {
+             new (self) report::Analysis{schemes};
+           })
+      .def("add", add_tensor)
+      .def("text",
+           [](const report::Analysis& analysis) { return report::analysis_text(analysis, {}, {}); })
+      .def("report", [](const report::Analysis& analysis) {
+        const report::Records records = report::analysis_records(analysis);
+        io::JsonArray results;
+        for (std::size_t i = 0; i < records.count; ++i) results.emplace_back(records.at(i));
+        io::JsonObject whole = records.extras;
+        whole.emplace_back("results", std::move(results));
+        return object_of(whole);
+      });
+}
+
+}  // namespace
+
+void bind_tensors(nb::module_& module) {
+  nb::class_<Scheme>(module, "Scheme")
+      .def(nb::init<std::string_view>())
+      .def_prop_ro("name", &Scheme::name);
+  module.def("expand_sweep", [](std::string_view text) {
+    const Sweep sweep = expand_sweep(text);
+    return nb::make_tuple(sweep.schemes, sweep.skipped);
+  });
+  bind_quantized(module);
+  bind_analysis(module);
+}
+
+}  // namespace fp4lab::python

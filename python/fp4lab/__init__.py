@@ -1,0 +1,28 @@
+"""NVFP4, MXFP4 and FP8 quantization and matrix products, emulated to the bit.
+
+Every function takes arrays from NumPy, PyTorch or JAX. `fp4lab.testing` has assertions for a
+kernel's tests, and `fp4lab.torch` and `fp4lab.jax` have layers and recorders.
+"""
+
+from ._analysis import Analysis, analyze
+from ._checks import CheckResult, Finding, check, check_gemm
+from ._core import version as __version__
+from ._files import Tensors, load
+from ._products import gemm
+from ._quantized import Quantized, fake_quantize, quantize
+
+__all__ = [
+    "Analysis",
+    "CheckResult",
+    "Finding",
+    "Quantized",
+    "Tensors",
+    "__version__",
+    "analyze",
+    "check",
+    "check_gemm",
+    "fake_quantize",
+    "gemm",
+    "load",
+    "quantize",
+]

@@ -1,0 +1,111 @@
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+version: str
+
+class Scheme:
+    def __init__(self, text: str, /) -> None: ...
+    @property
+    def name(self) -> str: ...
+
+class Quantized:
+    scheme: str
+    scale_layout: str
+    codes: _Array
+    scales: _Array
+    shape: list[int]
+    tensor_scale: list[float]
+    amax: list[float]
+    global_scale: list[float]
+    def dequantize(self, threads: int, /) -> _Array: ...
+
+class Analysis:
+    def __init__(self, schemes: Sequence[Scheme], /) -> None: ...
+    def add(self, source: str, name: str, x: _Array, detail: bool, threads: int, /) -> None: ...
+    def text(self) -> str: ...
+    def report(self) -> dict[str, Any]: ...
+
+class GemmSettings:
+    def __init__(
+        self, model: str | None, split_k: int, promote_every: int, bf16: bool, /
+    ) -> None: ...
+
+class Addends:
+    def __init__(self, c: _Array | None, bias: _Array | None, alpha: float | None, /) -> None: ...
+
+class Recipe:
+    def __init__(self, text: str, /) -> None: ...
+    @property
+    def name(self) -> str: ...
+
+class Pass:
+    def __init__(self, seed: int, layer: str, step: int, settings: GemmSettings, /) -> None: ...
+
+class Dump:
+    def __init__(
+        self,
+        codes: _Array | None,
+        scales: _Array | None,
+        values: _Array | None,
+        scale_layout: str,
+        tensor_scale: list[float],
+        amax: list[float],
+        global_scale: list[float],
+        /,
+    ) -> None: ...
+
+class Checkpoint:
+    def __init__(self, path: str | PathLike[str], /) -> None: ...
+    def types(self) -> dict[str, str]: ...
+    def quantized_parts(self) -> dict[str, list[str]]: ...
+    def read(self, name: str, /) -> tuple[_Array, str, list[int], list[int]]: ...
+    def read_quantized(self, name: str, /) -> Quantized: ...
+
+def expand_sweep(text: str, /) -> tuple[list[Scheme], list[str]]: ...
+def quantize(x: _Array, scheme: Scheme, layout: str, threads: int, /) -> Quantized: ...
+def gemm(
+    a: Quantized, b: Quantized, settings: GemmSettings, addends: Addends, threads: int, /
+) -> tuple[_Array, str]: ...
+def forward(
+    x: _Array, w: _Array, bias: _Array | None, recipe: Recipe, settings: Pass, threads: int, /
+) -> _Array: ...
+def backward(
+    x: _Array,
+    w: _Array,
+    dy: _Array,
+    of_weight: bool,
+    recipe: Recipe,
+    settings: Pass,
+    threads: int,
+    /,
+) -> _Array: ...
+def check(
+    x: _Array,
+    dump: Dump,
+    scheme: Scheme | None,
+    supplied_scale: bool,
+    pre: str,
+    ulps: float,
+    ulps_of: str,
+    threads: int,
+    /,
+) -> dict[str, Any]: ...
+def check_gemm(
+    a: Quantized,
+    a_floats: _Array | None,
+    b: Quantized,
+    b_floats: _Array | None,
+    d: _Array,
+    settings: GemmSettings,
+    addends: Addends,
+    threads: int,
+    /,
+) -> dict[str, Any]: ...
+def assemble(dump: Dump, scheme: Scheme, shapes: Sequence[Sequence[int]], /) -> Quantized: ...
+def shapes_of_codes(scheme: Scheme, byte_shape: Sequence[int], /) -> list[list[int]]: ...
+def save_floats(path: str | PathLike[str], names: list[str], arrays: list[_Array], /) -> None: ...

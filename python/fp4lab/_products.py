@@ -1,0 +1,66 @@
+"""Matrix products."""
+
+import warnings
+from typing import Any, NamedTuple
+
+from . import _core
+from ._arrays import Array, ArrayLike, as_floats, in_library_of, optional_floats, widened
+from ._names import scheme_of
+from ._quantized import Quantized
+
+
+class Operand(NamedTuple):
+    codes: _core.Quantized
+    floats: Array | None  # if the codes were made here
+
+
+def operand_of(x: ArrayLike | Quantized, scheme: str | None, name: str, threads: int) -> Operand:
+    if isinstance(x, Quantized):
+        return Operand(x._tensor, None)
+    floats = as_floats(x, name)
+    if scheme is None:
+        raise ValueError(f"'{name}' is not quantized, so it needs a scheme")
+    return Operand(_core.quantize(floats, scheme_of(scheme), "linear", threads), floats)
+
+
+def addends_of(
+    c: ArrayLike | None, bias: ArrayLike | None, alpha: ArrayLike | None
+) -> _core.Addends:
+    if alpha is not None and not isinstance(alpha, int | float):
+        alpha = widened(as_floats(alpha, "alpha")).item()
+    return _core.Addends(optional_floats(c, "c"), optional_floats(bias, "bias"), alpha)
+
+
+def gemm(
+    a: ArrayLike | Quantized,
+    b: ArrayLike | Quantized,
+    scheme: str | None = None,
+    *,
+    b_scheme: str | None = None,
+    c: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    alpha: ArrayLike | None = None,
+    accumulate: str | None = None,
+    split_k: int = 1,
+    promote_every: int = 0,
+    output_type: str = "f32",
+    threads: int = 0,
+) -> Any:
+    """alpha * a @ b.T + c + bias, for a [M, K] and b [N, K], with the tensor cores' own rounding.
+
+    Floats are first quantized under `scheme`, or for b under `b_scheme` if that is given. `alpha`
+    replaces the tensor scales. `accumulate` is 'blackwell', 'blackwell-mma-sync', 'hopper', 'fp32'
+    or 'exact'; by default 'blackwell', or with a warning 'fp32' for what that cannot multiply.
+    The result is FP32 [M, N] in the library of `a`, rounded to BF16 for `output_type='bf16'`.
+    """
+    if output_type not in ("f32", "bf16"):
+        raise ValueError(f"output_type takes 'f32' or 'bf16', not {output_type!r}")
+    settings = _core.GemmSettings(accumulate, split_k, promote_every, output_type == "bf16")
+    left = operand_of(a, scheme, "a", threads)
+    right = operand_of(b, b_scheme or scheme, "b", threads)
+    values, note = _core.gemm(
+        left.codes, right.codes, settings, addends_of(c, bias, alpha), threads
+    )
+    if note:
+        warnings.warn(note, stacklevel=2)
+    return in_library_of(a, values)

@@ -1,0 +1,137 @@
+"""Quantizing, and its result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._arrays import Array, ArrayLike, as_floats, in_library_of
+from ._dumps import code_bytes, dump_of
+from ._names import scheme_of
+
+
+def _level(values: list[float]) -> NDArray[np.float32] | None:
+    return np.array(values, dtype=np.float32) if values else None
+
+
+class Quantized:
+    """Codes and scales, as `quantize` and `from_parts` give them. Its arrays are read-only."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: _core.Quantized) -> None:
+        self._tensor = tensor
+
+    @classmethod
+    def from_parts(
+        cls,
+        codes: ArrayLike,
+        scales: ArrayLike | None = None,
+        tensor_scale: ArrayLike | None = None,
+        *,
+        scheme: str,
+        shape: Sequence[int] | None = None,
+        scale_layout: str = "linear",
+        amax: ArrayLike | None = None,
+        global_scale: ArrayLike | None = None,
+    ) -> "Quantized":
+        """A kernel's buffers, in any of the forms that `check` takes.
+
+        `shape` is that of the original tensor; by default, the codes give it.
+        """
+        parsed = scheme_of(scheme)
+        memory = code_bytes(codes)
+        shapes = [list(shape)] if shape is not None else _core.shapes_of_codes(parsed, memory.shape)
+        dump = dump_of(
+            codes=memory,
+            scales=scales,
+            tensor_scale=tensor_scale,
+            amax=amax,
+            global_scale=global_scale,
+            scale_layout=scale_layout,
+        )
+        return cls(_core.assemble(dump, parsed, shapes))
+
+    @property
+    def scheme(self) -> str:
+        """In its canonical spelling."""
+        return self._tensor.scheme
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the original tensor."""
+        return tuple(self._tensor.shape)
+
+    @property
+    def codes(self) -> Array:
+        """Rows of uint8, or of uint16 for 16-bit elements; 4-bit codes two to a byte, low first."""
+        return self._tensor.codes
+
+    @property
+    def scales(self) -> Array:
+        """One for each block: uint8 bits, or float32 for wider formats. Flat if swizzled."""
+        return self._tensor.scales
+
+    @property
+    def scale_layout(self) -> str:
+        """'linear', '128x4' or '8x4'."""
+        return self._tensor.scale_layout
+
+    @property
+    def tensor_scale(self) -> NDArray[np.float32] | None:
+        """The second level as a multiplier: one value, one for each row, or None."""
+        return _level(self._tensor.tensor_scale)
+
+    @property
+    def amax(self) -> NDArray[np.float32] | None:
+        """The maximum, where the dialect decodes from that."""
+        return _level(self._tensor.amax)
+
+    @property
+    def global_scale(self) -> NDArray[np.float32] | None:
+        """The second level as a divisor, where the dialect decodes with that."""
+        return _level(self._tensor.global_scale)
+
+    def dequantize(self, *, threads: int = 0) -> NDArray[np.float32]:
+        """The values in the original shape, with any transform and transposition undone."""
+        return self._tensor.dequantize(threads)
+
+    def __repr__(self) -> str:
+        return f"<{self.shape} as {self.scheme!r}, with {self.scale_layout} scales>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = (
+            "codes",
+            "scales",
+            "tensor_scale",
+            "scheme",
+            "shape",
+            "scale_layout",
+            "amax",
+            "global_scale",
+        )
+        return _unpickle, ({name: getattr(self, name) for name in names},)
+
+
+def _unpickle(parts: dict[str, Any]) -> Quantized:
+    return Quantized.from_parts(**parts)
+
+
+def quantize(
+    x: ArrayLike, scheme: str, *, scale_layout: str = "linear", threads: int = 0
+) -> Quantized:
+    """Quantizes `x`, in blocks along its last axis, under a scheme such as 'nvfp4:block=16x16'.
+
+    `scale_layout` is 'linear', '128x4' or '8x4'. `threads` changes no bit; 0 takes every core.
+    """
+    return Quantized(_core.quantize(as_floats(x, "x"), scheme_of(scheme), scale_layout, threads))
+
+
+def fake_quantize(x: ArrayLike, scheme: str, *, threads: int = 0) -> Any:
+    """Quantizes and dequantizes. The result is FP32, in the library and on the device of `x`.
+
+    It carries no gradient.
+    """
+    return in_library_of(x, quantize(x, scheme, threads=threads).dequantize(threads=threads))

@@ -1,0 +1,142 @@
+"""The layers, and their passes."""
+
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._arrays import Array, as_floats, optional_floats
+from .._names import counter_of, recipe_of
+
+
+def _as_tensor(values: Array, like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    is_bf16 = values.dtype.kind == "u"
+    # Shaped by NumPy, since PyTorch forbids changing a view in place that a Function returns.
+    values = values.reshape(shape)
+    tensor = (
+        torch.from_numpy(values.view("int16")).view(torch.bfloat16).detach()
+        if is_bf16
+        else torch.from_numpy(values)
+    )
+    return tensor.to(like.device, like.dtype)
+
+
+class _Passes(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: torch.Tensor,
+        w: torch.Tensor,
+        bias: torch.Tensor | None,
+        layer: "Emulated",
+        step: int,
+    ) -> torch.Tensor:
+        recipe, seed, name, model = (
+            recipe_of(layer.recipe),
+            counter_of(layer.seed, "seed"),
+            layer.name,
+            layer.accumulate,
+        )
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            seed ^= torch.distributed.get_rank() << 32
+
+        def settings(output: torch.Tensor) -> tuple[_core.Recipe, _core.Pass, int]:
+            gemm = _core.GemmSettings(model, 1, 0, output.dtype == torch.bfloat16)
+            return recipe, _core.Pass(seed, name, step, gemm), torch.get_num_threads()
+
+        ctx.save_for_backward(x, w)
+        ctx.settings = settings
+        ctx.bias_dtype = None if bias is None else bias.dtype
+        y = _core.forward(
+            as_floats(x, "x"), as_floats(w, "w"), optional_floats(bias, "bias"), *settings(x)
+        )
+        return _as_tensor(y, x, (*x.shape[:-1], w.shape[0]))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, w = ctx.saved_tensors
+        operands = as_floats(x, "x"), as_floats(w, "w"), as_floats(dy, "dy")
+        dx, dw = (
+            _as_tensor(
+                _core.backward(*operands, of_weight, *ctx.settings(tensor)), tensor, tensor.shape
+            )
+            if wanted
+            else None
+            for of_weight, tensor, wanted in zip(
+                (False, True), (x, w), ctx.needs_input_grad, strict=False
+            )
+        )
+        dbias = None
+        if ctx.needs_input_grad[2]:
+            dbias = dy.reshape(-1, w.shape[0]).sum(0, dtype=torch.float32).to(ctx.bias_dtype)
+        return dx, dw, dbias, None, None
+
+
+class Emulated(torch.nn.Module):
+    """What the layers share. None of it is in the state dict, so checkpoints fit either way."""
+
+    recipe: str
+    name: str
+    seed: int
+    step: int
+    accumulate: str | None
+
+    def _configure(self, recipe: str, name: str, seed: int, accumulate: str | None) -> None:
+        self.recipe = recipe_of(recipe).name
+        self.name = name
+        self.seed = counter_of(seed, "seed")
+        self.step = 0
+        self.accumulate = accumulate
+
+    @torch.compiler.disable
+    def _multiply(
+        self, x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        if torch.is_autocast_enabled(x.device.type):
+            dtype = torch.get_autocast_dtype(x.device.type)
+            x, w, bias = x.to(dtype), w.to(dtype), None if bias is None else bias.to(dtype)
+        y = _Passes.apply(x, w, bias, self, counter_of(self.step, "step"))
+        if y.requires_grad:
+            self.step += 1
+        return y
+
+
+class Linear(Emulated, torch.nn.Linear):
+    """`torch.nn.Linear`, with its output and both gradients computed under a recipe.
+
+    `seed`, `name` and the attribute `step` choose the bits of stochastic rounding, so give each
+    layer its own name. `step` counts the calls that can be followed by a backward pass.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        recipe: str = "te_nvfp4",
+        name: str = "",
+        seed: int = 0,
+        accumulate: str | None = None,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self._configure(recipe, name, seed, accumulate)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return self._multiply(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, recipe={self.recipe!r}"
+
+
+class Conv1D(Emulated):
+    """What `convert` makes of Transformers' Conv1D, whose weight is [in, out]."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._multiply(x, self.weight.T, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"nx={self.weight.shape[0]}, nf={self.weight.shape[1]}, recipe={self.recipe!r}"

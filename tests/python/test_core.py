@@ -1,0 +1,218 @@
+import pickle
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import fp4lab
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import pytest
+from fp4lab.testing import assert_gemm, assert_quantized
+
+
+def mxfp4_by_hand(x):
+    blocks = x.astype(np.float32).reshape(-1, 32)
+    scales = 2.0 ** (np.floor(np.log2(np.abs(blocks).max(1, keepdims=True))) - 2)
+    return ((blocks / scales).astype(ml_dtypes.float4_e2m1fn).astype(np.float32) * scales).reshape(
+        x.shape
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64, ml_dtypes.bfloat16, ">f4"])
+def test_any_type_and_strides_give_the_values_worked_out_by_hand(dtype, normal):
+    whole = normal(2, 64, 128).astype(dtype)
+    odd = np.frombuffer(b"\0" + whole.tobytes(), dtype, offset=1).reshape(whole.shape)
+    for x in (
+        whole,
+        whole[::-1, ::2, 32:96],
+        whole[0].T,
+        whole[..., ::-2],
+        np.broadcast_to(whole[0, 0], (3, 128)),
+        odd,
+    ):
+        assert fp4lab.fake_quantize(x, "mxfp4").tobytes() == mxfp4_by_hand(x).tobytes()
+
+
+def test_the_parts_are_as_documented():
+    q = fp4lab.quantize([[6.0, -3.0, 0.5, 0.0]], "nvfp4")
+    assert (q.scheme, q.shape, q.scale_layout) == ("nvfp4", (1, 4), "linear")
+    assert q.codes.tolist() == [[0xD7, 0x01]]
+    assert q.scales.tolist() == [[0x7E]]
+    assert q.tensor_scale.tolist() == [np.float32(1 / 448)]
+    assert fp4lab.quantize(np.float32([896.0]), "fp8").scales.tolist() == [[2.0]]
+    assert fp4lab.quantize(np.ones((3, 32)), "mxfp4", scale_layout="128x4").scales.shape == (512,)
+    assert fp4lab.quantize(np.ones((0, 32)), "mxfp4").dequantize().shape == (0, 32)
+    assert fp4lab.fake_quantize(2.5, "mxfp4").tolist() == 2
+    codes = q.codes
+    del q
+    assert codes.tolist() == [[0xD7, 0x01]]
+    assert not codes.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "scheme", ["nvfp4:dialect=vllm", "nvfp4:axis=col,rht=16", "fp8", "fp8:block=row", "bf16"]
+)
+def test_a_result_survives_pickling(scheme, normal):
+    q = fp4lab.quantize(normal(2, 5, 33), scheme)
+    assert pickle.loads(pickle.dumps(q)).dequantize().tobytes() == q.dequantize().tobytes()
+
+
+def test_inputs_are_not_copied(normal):
+    x = normal(1024, 1024).astype(ml_dtypes.bfloat16).T[::2]
+    tracemalloc.start()
+    fp4lab.analyze(x, "nvfp4")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
+
+
+def test_analysis_equals_the_commands_and_goes_into_pandas(normal, save, command):
+    x = normal(8, 64)
+    path = save(**{"<b>": x, "h": x.astype(ml_dtypes.bfloat16), "ids": np.arange(3)})
+    assert fp4lab.analyze(path) == command("analyze", path)
+    analysis = fp4lab.analyze(
+        {"<b>": x, "inner": {"w": x}, "ids": np.arange(3)}, ["mxfp4:block={32,16}"], detail=True
+    )
+    frame = pd.DataFrame(analysis)
+    assert frame.tensor.tolist() == ["<b>", "<b>", "inner.w", "inner.w"]
+    assert frame.mse[0] == pytest.approx(np.mean((mxfp4_by_hand(x) - x.astype(float)) ** 2))
+    assert analysis[0]["detail"]["blocks"] == 16
+    assert "&lt;b&gt;" in analysis._repr_html_()
+    assert "Total of 2 tensors" in repr(analysis)
+
+
+def test_load_gives_arrays_and_quantized_tensors(normal, save, command, tmp_path):
+    x = normal(4, 32).astype(ml_dtypes.bfloat16)
+    command("quantize", save(x=x, ids=np.arange(3)), "-s", "mxfp4", "-o", tmp_path / "q")
+    assert fp4lab.load(tmp_path / "saved.safetensors")["x"].tobytes() == x.tobytes()
+    tensors = fp4lab.load(tmp_path / "q")
+    assert sorted(tensors) == ["ids", "x"]
+    assert tensors["ids"].tolist() == [0, 1, 2]
+    assert tensors["x"].dequantize().tobytes() == mxfp4_by_hand(x).tobytes()
+    np.save(tmp_path / "f.npy", np.asfortranarray(x.astype(np.float32)))
+    assert fp4lab.load(tmp_path / "f.npy")["f"].tolist() == x.astype(np.float32).tolist()
+
+
+def test_gemm_gives_the_product_worked_out_by_hand(normal):
+    a, b, bias = normal(3, 64), normal(5, 64), np.float32([1, 2, 3, 4, 5])
+    expected = 2 * mxfp4_by_hand(a).astype(float) @ mxfp4_by_hand(b).T + bias
+    assert (
+        fp4lab.gemm(a, fp4lab.quantize(b, "mxfp4"), "mxfp4", alpha=2, bias=bias).tolist()
+        == expected.tolist()
+    )
+    with pytest.warns(UserWarning, match="fp32"):
+        fp4lab.gemm(a, b, "nvfp4", b_scheme="mxfp4")
+
+
+def test_the_assertions_fail_with_the_diagnosis(normal):
+    x = normal(32, 64)
+    q = fp4lab.quantize(x, "nvfp4")
+    scales = q.scales.view(ml_dtypes.float8_e4m3fn)
+    assert (
+        assert_quantized(x, q.codes, scales, q.tensor_scale, scheme="nvfp4", strict=True).verdict
+        == "exact"
+    )
+    assert fp4lab.check(x, mxfp4_by_hand(x)).matches[0] == "mxfp4"
+    assert fp4lab.check(x, q)
+    with pytest.raises(AssertionError, match=r"nibbles are swapped(.|\n)*low nibble"):
+        assert_quantized(x, q.codes << 4 | q.codes >> 4, scales, q.tensor_scale, scheme="nvfp4")
+    result = fp4lab.check(x, q.codes, scales, 1 / q.tensor_scale, scheme="nvfp4")
+    assert not result
+    assert result.ids == ["reciprocal-tensor-scale"]
+    assert pd.DataFrame([result]).verdict.tolist() == ["fault"]
+
+    unpacked = np.stack([q.codes & 15, q.codes >> 4], -1).reshape(32, 64)
+    theirs = fp4lab.Quantized.from_parts(unpacked, scales, q.tensor_scale, scheme="nvfp4")
+    d = q.dequantize() @ q.dequantize().T
+    assert assert_gemm(theirs, theirs, d).verdict == "close"
+    with pytest.raises(AssertionError, match="close"):
+        assert_gemm(x, x, d, "nvfp4", strict=True)
+    with pytest.raises(AssertionError, match="lpha was left out"):
+        assert_gemm(theirs, theirs, d / q.tensor_scale**2)
+
+
+X = np.ones((2, 32), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: fp4lab.quantize(np.arange(4), "nvfp4"), TypeError, "int64, not F32"),
+        (lambda: fp4lab.quantize(X.astype(np.uint16), "nvfp4"), TypeError, "uint16"),
+        (lambda: fp4lab.quantize(None, "nvfp4"), TypeError, "object"),
+        (lambda: fp4lab.quantize(np.ma.masked_array(X), "nvfp4"), TypeError, "mask"),
+        (lambda: fp4lab.quantize(X, 4), TypeError, "string"),
+        (lambda: fp4lab.quantize(X, "nvfp4:blok=8"), ValueError, "'block'"),
+        (lambda: fp4lab.quantize(X, "nvfp4", threads=-1), ValueError, "threads"),
+        (lambda: fp4lab.quantize(X, "fp8", scale_layout="128x4"), ValueError, "one-byte"),
+        (lambda: fp4lab.gemm(X, X.T, "nvfp4"), ValueError, "K is 32 in a and 2 in b"),
+        (lambda: fp4lab.gemm(X, X), ValueError, "needs a scheme"),
+        (lambda: fp4lab.gemm(X, X, "nvfp4", accumulate="hoper"), ValueError, "hopper"),
+        (lambda: fp4lab.check(X, X, pre="gelu"), ValueError, "silu-mul"),
+        (
+            lambda: fp4lab.Quantized.from_parts(np.zeros((2, 16), np.uint8), scheme="nvfp4"),
+            ValueError,
+            "expected 4 bytes",
+        ),
+        (lambda: fp4lab.analyze({}), ValueError, "no F32"),
+        (lambda: fp4lab.load("absent.npy"), ValueError, "absent.npy"),
+    ],
+)
+def test_bad_arguments_raise_the_commands_messages(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+def test_calls_from_several_threads_agree(normal):
+    x = normal(256, 512)
+    results = []
+    threads = [
+        threading.Thread(target=lambda: results.append(fp4lab.fake_quantize(x, "mxfp4").tobytes()))
+        for _ in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == [mxfp4_by_hand(x).tobytes()] * 4
+
+
+def run_script(text):
+    start = "import os, signal, threading, numpy as np, fp4lab\n"
+    return subprocess.run(
+        [sys.executable, "-c", start + text],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+
+
+def test_ctrl_c_stops_work_that_would_take_days():
+    # The timer can fire only if the GIL was released.
+    done = run_script(
+        "threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
+        "fp4lab.analyze(np.broadcast_to(np.ones(4096, 'f'), (2**33, 4096)), 'mxfp4')"
+    )
+    assert done.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    done = run_script(
+        "work = lambda: fp4lab.quantize(np.ones((512, 512)), 'nvfp4', threads=2)\n"
+        "work()\n"
+        "if os.fork() == 0: signal.alarm(60); work(); os._exit(7)\n"
+        "print(os.waitstatus_to_exitcode(os.wait()[1]))"
+    )
+    assert done.stdout == "7\n"
+
+
+def test_only_numpy_is_imported():
+    assert (
+        run_script(
+            "import sys; print({'torch', 'jax', 'ml_dtypes', 'pandas'} & set(sys.modules))"
+        ).stdout
+        == "set()\n"
+    )

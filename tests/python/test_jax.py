@@ -1,0 +1,128 @@
+import functools
+import runpy
+from pathlib import Path
+
+import fp4lab
+import numpy as np
+import pytest
+
+jax = pytest.importorskip("jax", reason="JAX is missing; run scripts/test --all")
+jnp = jax.numpy
+fj = pytest.importorskip("fp4lab.jax", exc_type=ModuleNotFoundError)
+
+DENSE = (((2,), (0,)), ((), ()))
+PLAIN = (((1,), (0,)), ((), ()))
+
+
+def test_arrays_pass_as_they_are(normal):
+    x = jnp.asarray(normal(8, 64), jnp.bfloat16)
+    result = fp4lab.fake_quantize(x, "nvfp4")
+    assert isinstance(result, jax.Array)
+    assert result.tobytes() == fp4lab.fake_quantize(np.array(x), "nvfp4").tobytes()
+    assert fp4lab._arrays.as_floats(x, "x").ctypes.data == x.unsafe_buffer_pointer()
+
+
+@pytest.mark.parametrize("recipe", ["te_nvfp4", "te_nvfp4_no_rht"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_compiled_product_has_the_bits_of_cpp(recipe, dtype, normal, cpp_layer):
+    x, w, dy = (normal(*shape).astype(dtype) for shape in ((2, 20, 64), (48, 64), (2, 20, 48)))
+
+    @jax.jit
+    def passes(step):
+        product = functools.partial(
+            fj.dot_general, dimension_numbers=DENSE, recipe=recipe, name="up", seed=7, step=step
+        )
+        y, backward = jax.vjp(product, x, w.T)
+        dx, dkernel = backward(dy)
+        return y, dx, dkernel.T
+
+    for step in (0, 1):
+        assert b"".join(np.float32(part).tobytes() for part in passes(step)) == cpp_layer(
+            x, w, dy, recipe, 7, "up", step
+        )
+
+
+def test_any_axes_give_what_lax_gives_on_small_integers():
+    random = np.random.default_rng(1)
+    a, b = (random.integers(-4, 5, shape).astype("f") for shape in ((3, 2, 5, 4), (4, 6, 2, 3)))
+    axes = (((0, 3), (3, 0)), ((1,), (2,)))
+    results = []
+    for product in (functools.partial(fj.dot_general, recipe="bf16"), jax.lax.dot_general):
+        y, backward = jax.vjp(lambda a, b, product=product: product(a, b, axes), a, b)
+        results.append([part.tolist() for part in (y, *backward(jnp.sign(y)))])
+    assert results[0] == results[1]
+
+
+def test_vmap_and_scan_equal_a_loop(normal):
+    xs, w = normal(3, 16, 32), normal(32, 16)
+    gradient = jax.grad(lambda w, x, step: jnp.sum(fj.dot_general(x, w, PLAIN, step=step) ** 2))
+    steps = jnp.arange(3)
+    looped = np.stack([gradient(w, x, step) for step, x in enumerate(xs)]).tobytes()
+    assert jax.vmap(gradient, (None, 0, 0))(w, xs, steps).tobytes() == looped
+    assert jax.lax.scan(lambda _, at: (0, gradient(w, *at)), 0, (xs, steps))[1].tobytes() == looped
+
+
+def test_without_a_step_other_data_draws_other_bits(normal):
+    w, dy = normal(32, 16), normal(16, 16)
+
+    def dx(x):  # which depends on x only through the random bits
+        return jax.vjp(lambda x: fj.dot_general(x, w, PLAIN), x)[1](dy)[0].tobytes()
+
+    x = normal(16, 32)
+    assert dx(x) == dx(x) != dx(x + 1)
+
+
+def test_large_operands_do_not_stall_the_host_call(normal):
+    x = normal(512, 512)
+    y = jax.jit(lambda x: fj.dot_general(x, x, PLAIN, recipe="all=nvfp4"))(x)
+    assert y.tobytes() == fp4lab.gemm(x, x.T, "nvfp4").tobytes()
+
+
+def test_bad_arguments_are_found_while_tracing():
+    x = jnp.ones((4, 4))
+    with pytest.raises(ValueError, match="te_nvfp4"):
+        fj.dot_general(x, x, PLAIN, recipe="te_nvfp")
+    with pytest.raises(ValueError, match="hopper"):
+        fj.dot_general(x, x, PLAIN, accumulate="hopper")
+    with pytest.raises(TypeError, match="int32"):
+        fj.dot_general(x.astype(int), x, PLAIN)
+    with pytest.raises(TypeError, match="contracting"):
+        fj.dot_general(x, x[:3], PLAIN)
+
+
+def test_a_step_compiled_earlier_is_recorded_under_flaxs_names(normal, tmp_path, command):
+    nn = pytest.importorskip("flax.linen")
+    dense = functools.partial(
+        nn.Dense, dot_general=functools.partial(fj.dot_general, recipe="bf16")
+    )
+    model, x = nn.Sequential([dense(16), nn.relu, dense(8)]), normal(48, 32)
+    parameters = model.init(jax.random.key(0), x)
+    step = jax.jit(jax.grad(lambda parameters: jnp.sum(model.apply(parameters, x) ** 2)))
+    step(parameters)
+    with fj.record(tmp_path / "r"):
+        gradients = step(parameters)
+    tensors = fp4lab.load(tmp_path / "r")
+    assert tensors["layers_0.x"].tobytes() == x.tobytes()
+    np.testing.assert_allclose(
+        tensors["layers_2.x"].T @ tensors["layers_2.dy"],
+        gradients["params"]["layers_2"]["kernel"],
+        rtol=0.05,
+        atol=0.1,
+    )
+    assert len(command("plan", tmp_path / "r")) == 2
+
+
+def test_scanned_layers_are_recorded_apart(normal, tmp_path):
+    x, kernels = normal(16, 16), normal(3, 16, 16)
+    with fj.record(tmp_path / "r"):
+        y = jax.lax.scan(lambda x, w: (fj.dot_general(x, w, PLAIN, name="block"), None), x, kernels)
+    assert y[0].shape == x.shape
+    assert fp4lab.load(tmp_path / "r")["block.2.w"].tolist() == kernels[2].T.tolist()
+
+
+def test_the_flax_example_learns():
+    pytest.importorskip("flax")
+    losses = runpy.run_path(Path(__file__).parents[2] / "python/examples/train_flax.py")["train"](
+        "te_nvfp4", 100
+    )
+    assert np.mean(losses[-10:]) < losses[0] / 4

@@ -1,0 +1,213 @@
+import copy
+
+import fp4lab
+import ml_dtypes
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch", reason="PyTorch is missing; run scripts/test --all")
+nn = torch.nn
+ft = pytest.importorskip("fp4lab.torch", exc_type=ModuleNotFoundError)
+
+
+class Conv1D(nn.Module):
+    """As Transformers has it."""
+
+    def __init__(self, outputs, inputs):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(inputs, outputs) / 8)
+        self.bias = nn.Parameter(torch.randn(outputs))
+
+    def forward(self, x):
+        return x @ self.weight + self.bias
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attn = Conv1D(32, 32)
+        self.mlp = nn.Sequential(nn.Linear(32, 48), nn.ReLU(inplace=True), nn.Linear(48, 32))
+
+    def forward(self, x):
+        return x + self.mlp(self.attn(x))
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.h = nn.Sequential(*(Block() for _ in range(4)))
+        self.lm_head = nn.Linear(32, 8)
+
+    def forward(self, x):
+        return self.lm_head(self.h(x))
+
+
+def converted(model):
+    return [
+        name for name, module in model.named_modules() if isinstance(module, ft.Linear | ft.Conv1D)
+    ]
+
+
+def test_tensors_pass_as_they_are(normal):
+    x = normal(64, 32)
+    tensor = torch.tensor(x, requires_grad=True).bfloat16().T
+    expected = fp4lab.fake_quantize(x.astype(ml_dtypes.bfloat16).T, "nvfp4:rht=16")
+    assert torch.equal(fp4lab.fake_quantize(tensor, "nvfp4:rht=16"), torch.from_numpy(expected))
+    assert fp4lab._arrays.as_floats(tensor, "x").ctypes.data == tensor.data_ptr()
+    q = fp4lab.quantize(tensor, "mxfp8")
+    codes = torch.tensor(q.codes).view(torch.float8_e4m3fn)
+    assert fp4lab.check(tensor, codes, torch.tensor(q.scales), scheme="mxfp8").verdict == "exact"
+    with pytest.raises(TypeError, match="meta"):
+        fp4lab.quantize(tensor.to("meta"), "nvfp4")
+
+
+@pytest.mark.parametrize("recipe", ["te_nvfp4", "mxfp4", "fp8"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_layer_has_the_bits_of_cpp(recipe, dtype, normal, cpp_layer):
+    arrays = [normal(*shape).astype(dtype) for shape in ((2, 20, 64), (48, 64), (2, 20, 48))]
+    x, w, dy = (torch.tensor(array.astype("f")).to(getattr(torch, dtype)) for array in arrays)
+    layer = ft.Linear(64, 48, bias=False, recipe=recipe, name="up", seed=7)
+    layer.weight = nn.Parameter(w)
+    x.requires_grad_()
+    for step in (0, 1):
+        y = layer(x)
+        found = (y, *torch.autograd.grad(y, (x, layer.weight), dy))
+        assert b"".join(part.detach().float().numpy().tobytes() for part in found) == cpp_layer(
+            *arrays, recipe, 7, "up", step
+        )
+
+
+def test_converting_keeps_the_parameters_and_under_bf16_nearly_the_results():
+    plain, x = Model(), torch.randn(2, 16, 32)
+    model = copy.deepcopy(plain)
+    parameters = list(model.parameters())
+    ft.convert(model, "bf16")
+    assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
+    assert list(model.state_dict()) == list(plain.state_dict())
+    for each in (plain, model):
+        each(x).square().sum().backward()
+    for ours, theirs in zip(model.parameters(), plain.parameters(), strict=True):
+        assert 0 < (ours.grad - theirs.grad).norm() < 0.1 * theirs.grad.norm()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model.h[0].attn(x).dtype == torch.bfloat16
+
+
+def test_selections():
+    assert len(converted(ft.convert(Model()))) == 12
+    assert converted(ft.convert(Model(), include=ft.mlp, exclude=ft.outer_blocks(1, 2))) == [
+        "h.1.mlp.0",
+        "h.1.mlp.2",
+    ]
+    assert converted(ft.convert(Model(), include=["h.3.a*", "lm_head"])) == ["h.3.attn", "lm_head"]
+    names = [
+        "layer.1.attention.output.dense",
+        "layer.1.output.dense",
+        "layers.0.self_attn.q_proj",
+        "layers.0.fc1",
+    ]
+    assert ft.mlp(names) == names[1::2]
+    with pytest.raises(ValueError, match="no layer matches 'attn'"):
+        ft.convert(Model(), include="attn")
+    with pytest.raises(ValueError, match="te_nvfp4"):
+        ft.convert(Model(), "te_nvfp")
+
+
+def test_inference_does_not_pass_the_layers_by():
+    layer, x = nn.TransformerEncoderLayer(32, 2, 64, 0, batch_first=True), torch.randn(1, 4, 32)
+    expected = ft.convert(layer)(x)
+    with torch.no_grad():
+        assert torch.allclose(layer.eval()(x), expected, atol=1e-4)
+
+
+def test_a_switch_of_recipe_and_a_resumed_step_repeat_the_bits():
+    def gradient(model):
+        model.zero_grad()
+        model(torch.ones(16, 32).cumsum(0).sin()).sum().backward()
+        return model.h[0].attn.weight.grad.clone()
+
+    model = ft.convert(Model())
+    first, second = gradient(model), gradient(model)
+    assert not torch.equal(first, second)
+    ft.set_step(model, 1)
+    assert torch.equal(gradient(copy.deepcopy(model)), second)
+    ft.set_recipe(model, "bf16")
+    assert torch.equal(gradient(model), gradient(ft.convert(Model(), "bf16")))
+
+
+def test_a_recording_holds_what_autograd_saw(tmp_path, command):
+    model, path = Model(), tmp_path / "r"
+    with ft.record(model, path, max_rows=None):
+        for _ in range(2):
+            model(torch.randn(2, 12, 32)).square().sum().backward()
+    tensors = fp4lab.load(path)
+    for name, gradient in (
+        ("h.1.mlp.0", model.h[1].mlp[0].weight.grad),
+        ("h.2.attn", model.h[2].attn.weight.grad.T),
+    ):
+        np.testing.assert_allclose(
+            tensors[f"{name}.dy"].T @ tensors[f"{name}.x"], gradient, rtol=1e-3, atol=1e-3
+        )
+    assert tensors["h.2.attn.w"].tolist() == model.h[2].attn.weight.T.tolist()
+    assert "forward" not in vars(model.h[2].attn)
+    assert len(command("layer", path, "--recipe", "te_nvfp4")) == len(command("plan", path)) == 12
+
+
+def test_a_cap_keeps_runs_of_16_and_needs_no_gradients(tmp_path):
+    layer = nn.Linear(1, 1)
+    with torch.no_grad(), ft.record(layer, tmp_path / "r", max_rows=64, weights=False):
+        for rows in torch.arange(1600.0).reshape(5, 320, 1):
+            layer(rows)
+    tensors = fp4lab.load(tmp_path / "r")
+    assert list(tensors) == ["x"]
+    runs = tensors["x"].reshape(4, 16)
+    assert (runs == runs[:, :1] // 16 * 16 + np.arange(16)).all()
+    assert runs.max() >= 320
+
+
+def test_an_offloaded_weight_is_recorded(tmp_path):
+    layer = nn.Linear(4, 4, bias=False)
+    weight, absent = layer.weight, nn.Parameter(torch.empty(4, 4, device="meta"))
+    layer.register_forward_pre_hook(lambda module, _: setattr(module, "weight", weight))
+    layer.register_forward_hook(lambda module, *_: setattr(module, "weight", absent))
+    layer.weight = absent
+    with ft.record(layer, tmp_path / "r"):
+        layer(torch.ones(1, 4))
+    assert fp4lab.load(tmp_path / "r")["w"].tolist() == weight.tolist()
+
+
+def test_experts_are_recorded_as_groups(tmp_path, command):
+    model = nn.Module()
+    model.experts = nn.ModuleList(nn.ModuleDict({"up": nn.Linear(32, 16)}) for _ in range(2))
+    model.expert_down = nn.Parameter(torch.randn(2, 8, 16))
+    with ft.record(model, tmp_path / "r"):
+        for expert, rows in enumerate((5, 20)):
+            hidden = model.experts[expert].up(torch.randn(rows, 32))
+            nn.functional.linear(hidden, model.expert_down[expert]).sum().backward()
+    assert fp4lab.load(tmp_path / "r")["expert_down[1].w"].tolist() == model.expert_down[1].tolist()
+    rows = {
+        result["layer"]: result["recorded_rows"]
+        for result in command("layer", tmp_path / "r", "--recipe", "fp8")
+    }
+    assert rows == {
+        "experts.up[0]": 5,
+        "experts.up[1]": 20,
+        "expert_down[0]": 5,
+        "expert_down[1]": 20,
+    }
+
+
+def test_an_interrupted_recording_leaves_nothing(tmp_path):
+    model = Model()
+
+    def interrupted():
+        with ft.record(model, tmp_path / "r"):
+            model(torch.ones(1, 32))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert list(tmp_path.iterdir()) == []
+    assert "forward" not in vars(model.h[0].attn)
+    with pytest.raises(OSError, match="folder"), ft.record(model, tmp_path / "absent" / "r"):
+        pass
