@@ -25,8 +25,9 @@ struct GemmCheckResult {
 };
 
 /// Judges `d`, which a kernel gave for `gemm(a, b, settings, epilogue)`. The output's type is that
-/// of `d`, which may be F16 too. If `settings` names a model, only that one is `exact`.
-/// Throws InputError as `gemm` does, except that a transform which does not cancel is a finding.
+/// of `d`, which may be F16 too; for BF16 that was widened, set `settings.output`. If `settings`
+/// names a model, only that one is `exact`. Throws InputError as `gemm` does, except that a
+/// transform which does not cancel is a finding.
 [[nodiscard]] GemmCheckResult check_gemm(const QuantizedTensor& a, const QuantizedTensor& b,
                                          const TensorView& d, const GemmSettings& settings = {},
                                          const Epilogue& epilogue = {},

@@ -8,7 +8,7 @@ from . import _core
 from ._arrays import FLOAT_NAMES, ArrayLike, as_floats, memory_of
 from ._dumps import code_bytes, dump_of
 from ._names import scheme_of
-from ._products import addends_of, operand_of
+from ._products import addends_of, operand_of, settings_of
 from ._quantized import Quantized
 
 
@@ -121,14 +121,16 @@ def check_gemm(
     accumulate: str | None = None,
     split_k: int = 1,
     promote_every: int = 0,
+    output_type: str = "f32",
     threads: int = 0,
 ) -> CheckResult:
     """Judges `d`, which a kernel gave for what `gemm` computes from the other arguments.
 
     Give the kernel's own operands where you can, through `Quantized.from_parts`. With
-    `accumulate`, only that model's bits are exact.
+    `accumulate`, only that model's bits are exact. `output_type='bf16'` is for a BF16 `d` that
+    has been widened.
     """
-    settings = _core.GemmSettings(accumulate, split_k, promote_every, False)
+    settings = settings_of(accumulate, split_k, promote_every, output_type)
     left = operand_of(a, scheme, "a", threads)
     right = operand_of(b, b_scheme or scheme, "b", threads)
     return _result_of(

@@ -9,16 +9,16 @@ from ._arrays import FLOAT_NAMES, Array, ArrayLike, as_floats, memory_of, widene
 def _as_bytes(array: Array, name: str, what: str) -> Array:
     if array.dtype.kind in "OSUcbMm":
         raise TypeError(f"{what}: its type is {name}, which holds no codes or scales")
+    # Bytes are often held in wider integers. Words of packed codes are not all that small.
+    is_wide = name in ("int32", "uint32", "int64", "uint64") and array.size > 0
+    if is_wide and array.min() >= 0 and (array.itemsize == 8 or array.any()) and array.max() < 256:
+        array = array.astype(np.uint8)
     return np.ascontiguousarray(array).view(np.uint8)
 
 
 def code_bytes(codes: ArrayLike) -> Array:
     """The codes' bytes, in their shape."""
-    array, name = memory_of(codes)
-    # NumPy and PyTorch count in 64 bits by default, and no kernel packs so wide.
-    if name == "int64" and array.size > 0 and array.min() >= 0 and array.max() < 256:
-        array = array.astype(np.uint8)
-    return _as_bytes(array, name, "codes")
+    return _as_bytes(*memory_of(codes), "codes")
 
 
 def _scale_bytes(scales: ArrayLike) -> Array:

@@ -23,6 +23,14 @@ def operand_of(x: ArrayLike | Quantized, scheme: str | None, name: str, threads:
     return Operand(_core.quantize(floats, scheme_of(scheme), "linear", threads), floats)
 
 
+def settings_of(
+    accumulate: str | None, split_k: int, promote_every: int, output_type: str
+) -> _core.GemmSettings:
+    if output_type not in ("f32", "bf16"):
+        raise ValueError(f"output_type takes 'f32' or 'bf16', not {output_type!r}")
+    return _core.GemmSettings(accumulate, split_k, promote_every, output_type == "bf16")
+
+
 def addends_of(
     c: ArrayLike | None, bias: ArrayLike | None, alpha: ArrayLike | None
 ) -> _core.Addends:
@@ -53,9 +61,7 @@ def gemm(
     or 'exact'; by default 'blackwell', or with a warning 'fp32' for what that cannot multiply.
     The result is FP32 [M, N] in the library of `a`, rounded to BF16 for `output_type='bf16'`.
     """
-    if output_type not in ("f32", "bf16"):
-        raise ValueError(f"output_type takes 'f32' or 'bf16', not {output_type!r}")
-    settings = _core.GemmSettings(accumulate, split_k, promote_every, output_type == "bf16")
+    settings = settings_of(accumulate, split_k, promote_every, output_type)
     left = operand_of(a, scheme, "a", threads)
     right = operand_of(b, b_scheme or scheme, "b", threads)
     values, note = _core.gemm(

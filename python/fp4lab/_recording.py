@@ -39,19 +39,20 @@ class LayerRecord:
         self._max_rows = max_rows
         # Every layer has the same keys, so that all keep the same tokens.
         self._random = random.Random(seed)
+        self._seed = seed
         self._runs: list[Run] = []
+        self._with_gradients = False
 
-    @property
-    def has_gradients(self) -> bool:
-        return any(run.dy is not None for run in self._runs)
+    def sample(self, rows: int, with_gradient: bool) -> list[Run]:
+        """Offers a call's rows, and returns the runs to fill in. Earlier runs may make way.
 
-    def drop_unpaired(self) -> None:
-        """For a backward pass that brings its own x. The first starts the sample afresh."""
-        if not self.has_gradients:
-            self._runs = []
-
-    def sample(self, rows: int) -> list[Run]:
-        """Offers a call's rows, and returns the runs to fill in. Earlier runs may make way."""
+        Once a call is to have a gradient, only such calls count.
+        """
+        if with_gradient and not self._with_gradients:
+            self._with_gradients, self._runs = True, []
+            self._random.seed(self._seed)
+        if self._with_gradients and not with_gradient:
+            return []
         new = [
             Run(self._random.random(), slice(at, min(at + _RUN, rows)))
             for at in range(0, rows, _RUN)
@@ -69,7 +70,7 @@ class LayerRecord:
         return [run for run in new if run.key <= limit]
 
     def entries(self) -> dict[str, Array]:
-        # A pass without a backward, such as one that is recomputed later, must not unpair them.
+        # A pass whose backward never came must not unpair them.
         runs = [run for run in self._runs if run.dy is not None] or self._runs
         runs = sorted(runs, key=lambda run: run.size < _RUN)
         parts = {

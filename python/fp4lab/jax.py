@@ -45,13 +45,9 @@ class _Recorder:
             if checksum not in variants:
                 variants.append(checksum)
             layer = self._recording.layer(f"{name}.{variants.index(checksum)}")
-            if dy is not None:
-                layer.drop_unpaired()
-            elif layer.has_gradients:
-                return
             if self._weights and layer.w is None:
                 layer.w = w.copy()
-            for run in layer.sample(len(x)):
+            for run in layer.sample(len(x), dy is not None):
                 run.x = x[run.rows].copy()
                 run.dy = None if dy is None else dy[run.rows].copy()
 

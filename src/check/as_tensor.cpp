@@ -89,15 +89,21 @@ std::optional<std::vector<Dump>> cut_dump(const Dump& dump, const Scheme& scheme
   return scales.empty() ? std::optional(parts) : std::nullopt;
 }
 
-void share_levels(const Dump& whole, Index group, Index groups, Rect rows, bool by_row,
-                  Dump& part) {
-  for (const auto& [member, unused] : kLevels) {
-    const std::vector<float>& values = whole.*member;
-    part.*member = values;
-    if (by_row && std::ssize(values) >= rows.row_end()) {
-      (part.*member).assign(values.begin() + rows.row, values.begin() + rows.row_end());
-    } else if (std::ssize(values) == groups) {
-      part.*member = {values[group]};
+/// A second level for each row or for each group is shared out, and any other is common to all.
+void share_levels(const Dump& whole, const Scheme& scheme, const std::vector<TensorView>& views,
+                  const std::vector<Index>& offsets, std::vector<Dump>& parts) {
+  const bool by_row = scheme.spec().global == detail::GlobalScale::row;
+  for (Index g = 0; g < std::ssize(views); ++g) {
+    const Index first = offsets.empty() ? views[g].rows() * g : offsets[g];
+    const Index end = first + views[g].rows();
+    for (const auto& [member, unused] : kLevels) {
+      const std::vector<float>& values = whole.*member;
+      parts[g].*member = values;
+      if (by_row && std::ssize(values) >= end) {
+        (parts[g].*member).assign(values.begin() + first, values.begin() + end);
+      } else if (values.size() == views.size()) {
+        parts[g].*member = {values[g]};
+      }
     }
   }
 }
@@ -127,6 +133,15 @@ std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
   };
   const auto reader = DumpReader::open(dump, plan, {order_of(dump.scale_layout)}, lone_nibbles);
   if (!reader) return std::nullopt;
+  // Real scales where linear padding would be, and none in the swizzled padding, settle the layout.
+  if (dump.scale_layout == ScaleLayout::linear && reader->scale_padding().differing > 0) {
+    for (const ScaleLayout layout : {ScaleLayout::swizzled_128x4, ScaleLayout::swizzled_8x4}) {
+      Dump swizzled = dump;
+      swizzled.scale_layout = layout;
+      const auto other = DumpReader::open(swizzled, plan, {order_of(layout)}, lone_nibbles);
+      if (other && other->scale_padding().differing == 0) return tensor_of(swizzled, scheme, shape);
+    }
+  }
   const Index row_bytes = plan.storage.code_row_bytes;
   tensor.codes.resize(plan.stored.rows * row_bytes);
   for (Index row = 0; row < plan.stored.rows; ++row) {
@@ -138,35 +153,40 @@ std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
   return copy_level(dump, plan, tensor) ? std::optional(tensor) : std::nullopt;
 }
 
+std::optional<std::vector<Dump>> dumps_of_groups(const Dump& dump, const Scheme& scheme,
+                                                 const Shape& shape,
+                                                 const std::vector<Index>& offsets) {
+  const Index rows = detail::folded(shape).rows;
+  if (scheme.spec().transposed || rows == 0 || std::ssize(dump.codes.bytes) % rows != 0)
+    return std::nullopt;
+  std::optional<std::vector<Dump>> parts =
+      cut_dump(dump, scheme, shape, {offsets}, dump.scale_layout);
+  if (!parts && dump.scale_layout == ScaleLayout::linear &&
+      storage_of(scheme, shape).scale_bits == 8) {
+    parts = cut_dump(dump, scheme, shape, {offsets}, ScaleLayout::swizzled_128x4);
+  }
+  if (parts) share_levels(dump, scheme, outlines(shape, {offsets}), offsets, *parts);
+  return parts;
+}
+
 std::optional<std::vector<QuantizedTensor>> groups_of(const Dump& dump, const Scheme& scheme,
                                                       const Shape& shape, const Groups& groups) {
   const std::vector<TensorView> views = outlines(shape, {groups.offsets});
-  const Index count = std::ssize(views);
-  const Index rows = detail::folded(shape).rows;
-  std::optional<std::vector<Dump>> parts;
-  if (!scheme.spec().transposed && rows > 0 && std::ssize(dump.codes.bytes) % rows == 0) {
-    parts = cut_dump(dump, scheme, shape, groups, dump.scale_layout);
-    if (!parts && dump.scale_layout == ScaleLayout::linear &&
-        storage_of(scheme, shape).scale_bits == 8) {
-      parts = cut_dump(dump, scheme, shape, groups, ScaleLayout::swizzled_128x4);
-    }
-  }
+  std::optional<std::vector<Dump>> parts = dumps_of_groups(dump, scheme, shape, groups.offsets);
   std::vector<QuantizedTensor> uncut;
   if (!parts) {
-    Dump bare = {dump.codes, dump.scales, dump.scale_layout};
-    const std::optional<QuantizedTensor> whole = tensor_of(bare, scheme, shape);
+    const std::optional<QuantizedTensor> whole =
+        tensor_of({dump.codes, dump.scales, dump.scale_layout}, scheme, shape);
     if (!whole) return std::nullopt;
     uncut = detail::split_quantized(*whole, {groups.offsets});
     parts.emplace();
     for (const QuantizedTensor& tensor : uncut) parts->push_back(dump_of(tensor));
+    share_levels(dump, scheme, views, groups.offsets, *parts);
   }
 
   const std::vector<TensorView> valid = outlines(shape, groups);
   std::vector<QuantizedTensor> tensors;
-  for (Index g = 0; g < count; ++g) {
-    const Index first = groups.offsets.empty() ? views[g].rows() * g : groups.offsets[g];
-    share_levels(dump, g, count, {first, 0, views[g].rows(), 0},
-                 scheme.spec().global == detail::GlobalScale::row, (*parts)[g]);
+  for (std::size_t g = 0; g < views.size(); ++g) {
     std::optional<QuantizedTensor> tensor = tensor_of((*parts)[g], scheme, views[g].shape());
     if (!tensor) return std::nullopt;
     if (valid[g].rows() < views[g].rows())

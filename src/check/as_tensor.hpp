@@ -16,6 +16,12 @@ std::vector<Shape> shapes_of_codes(const Scheme& scheme, const Shape& byte_shape
 std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
                                          const Shape& shape);
 
+/// Each group's part of a dump whose scales are stored group by group; nothing if they are not.
+/// No offsets means stacked. Throws InputError if they do not fit the shape.
+std::optional<std::vector<Dump>> dumps_of_groups(const Dump& dump, const Scheme& scheme,
+                                                 const Shape& shape,
+                                                 const std::vector<std::int64_t>& offsets);
+
 /// One tensor for each group. The scales may be padded group by group, and each group may have a
 /// tensor scale of its own. Throws InputError if the groups do not fit the shape.
 std::optional<std::vector<QuantizedTensor>> groups_of(const Dump& dump, const Scheme& scheme,

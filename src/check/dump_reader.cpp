@@ -71,7 +71,9 @@ bool DumpReader::fit_codes(const DumpPart& part, const detail::Plan& plan,
   codes_ = start_of(part);
   pitch_ = std::ssize(part.bytes) / rows_;
   if (pitch_ * rows_ != std::ssize(part.bytes)) return false;
-  if (part.row_bytes != 0 && part.row_bytes != pitch_) return false;
+  const bool row_is_block =
+      part.row_bytes == plan.block.cols || part.row_bytes * 8 == plan.block.cols * code_bits_;
+  if (part.row_bytes != 0 && part.row_bytes != pitch_ && !row_is_block) return false;
   const std::array widths = {cols_, plan.stored.cols, round_up(plan.stored.cols, plan.block.cols)};
   const auto is_packed = [&](Index width) { return ceil_div(width * code_bits_, 8) == pitch_; };
   if (std::ranges::any_of(widths, is_packed)) return true;

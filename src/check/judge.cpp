@@ -209,7 +209,7 @@ void Judge::judge_values(const BlockScale& scale, const float* dumped) {
     double squares = 0;
     for (int i = 0; i < std::max<Index>(size, piece_.count); ++i)
       squares += double{run[i]} * run[i];
-    floor += std::sqrt(squares) * (ulp_of(type, 1) + size * 0x1p-23);
+    floor += std::sqrt(squares) * (ulp_of(type, 1) / 2 + size * 0x1p-23);
   }
 
   const auto decoded = [&](std::uint32_t code) {

@@ -106,41 +106,63 @@ std::optional<std::string> find_bias(const Window& window, double allowance) {
   return {};
 }
 
-/// Whether the choice at each item goes with that at `earlier(item)`, which is -1 for none.
+/// How far the choice at each item goes with that at `earlier(item)`, which is negative for none.
 template <class Earlier>
-bool repeats(const Window& window, double allowance, Earlier earlier) {
-  Tally tally;
+Tally agreement(const Window& window, Earlier earlier) {
+  // A kernel may add its bits to the magnitude or to the signed value.
+  Tally outward;
+  Tally upward;
   for (Index item = 0; item < std::ssize(window.draws); ++item) {
     const Index other = earlier(item);
     if (other < 0) continue;
-    const float known = window.draws[other].surprise;
-    tally.add(known * window.draws[item].surprise, known * known * window.draws[item].variance());
+    const Draw& known = window.draws[other];
+    const Draw& draw = window.draws[item];
+    const float term = known.surprise * draw.surprise;
+    const float variance = known.surprise * known.surprise * draw.variance();
+    outward.add(term, variance);
+    upward.add(known.negative == draw.negative ? term : -term, variance);
   }
-  return tally.is_significant(allowance * allowance + 0x1p-10);
+  return std::abs(upward.sum) > std::abs(outward.sum) ? upward : outward;
 }
 
-std::optional<std::string> find_repeats(const Window& window, double allowance, bool whole_rows) {
+struct Repeat {
+  std::string text;
+  /// Bias makes choices agree at every distance alike, and repeated bits at some only.
+  bool stands_out = false;
+};
+
+std::optional<Repeat> find_repeats(const Window& window, double allowance, bool whole_rows) {
   const Index cols = window.size.cols;
-  const auto at_lag = [&](Index lag) {
-    return repeats(window, allowance, [=](Index item) { return item - lag; });
+  std::optional<Repeat> found;
+  double strongest = 0;
+  double weakest = 1;
+  const auto weigh = [&](const Tally& tally, const std::string& text) {
+    if (tally.count < 256) return;
+    const double mean = std::abs(tally.sum) / tally.count;
+    weakest = std::min(weakest, mean);
+    // Multiples of a period agree as well as the period does.
+    if (mean < 1.2 * strongest || !tally.is_significant(allowance * allowance + 0x1p-10)) return;
+    strongest = mean;
+    found = {text};
   };
-  for (Index lag = 1; lag < (whole_rows ? window.size.size() : cols); lag *= 2) {
-    if (!at_lag(lag)) continue;
-    return fmt::format("The choices repeat every {}.",
-                       lag == 1 ? "value" : text::counted(lag, "value"));
-  }
-  for (Index rows = 1; rows < window.size.rows; rows *= 2) {
-    if (!at_lag(rows * cols)) continue;
-    return fmt::format("The choices repeat every {}.",
-                       rows == 1 ? "row" : text::counted(rows, "row"));
+  const auto at_lag = [&](Index lag, Index count, const char* unit) {
+    weigh(agreement(window, [=](Index item) { return item - lag; }),
+          fmt::format("The choices repeat every {}.",
+                      count == 1 ? unit : text::counted(count, unit)));
+  };
+  for (Index lag = 1; lag < cols; lag *= 2) at_lag(lag, lag, "value");
+  for (Index rows = 1; rows < window.size.rows; rows *= 2) at_lag(rows * cols, rows, "row");
+  for (Index lag = 1; whole_rows && lag < window.size.size(); lag *= 2) {
+    if (lag > cols && lag % cols != 0) at_lag(lag, lag, "value");
   }
   const auto mirrored = [&](Index item) {
     const Index row = item / cols;
     const Index col = item % cols;
     return col < row && row < cols ? col * cols + row : -1;
   };
-  if (repeats(window, allowance, mirrored)) return "The choices at (i, j) and (j, i) are the same.";
-  return {};
+  weigh(agreement(window, mirrored), "The choices at (i, j) and (j, i) are the same.");
+  if (found) found->stands_out = strongest - weakest > 0.04;
+  return found;
 }
 
 }  // namespace
@@ -157,16 +179,18 @@ std::optional<Diagnosis> test_random_bits(const Trial& trial) {
   for (const Index cols : {kWide, kNarrow}) {
     if (cols == kNarrow && trial.plan.stored.size() <= kWindowValues) break;
     const Window window = read_window(trial, cols);
-    if (const std::optional<std::string> bias = find_bias(window, allowance)) {
+    const std::optional<std::string> bias = find_bias(window, allowance);
+    const std::optional<Repeat> repeat =
+        find_repeats(window, allowance, window.size.cols == trial.plan.stored.cols);
+    if (repeat && (repeat->stands_out || !bias)) {
+      return Diagnosis{"random-bits", "the random bits repeat",
+                       "Give every value's whole position to the generator's counter.",
+                       repeat->text + rate};
+    }
+    if (bias) {
       return Diagnosis{"random-bits", "the stochastic rounding is biased",
                        "Add uniform bits just below the last place that is kept, and then cut.",
                        *bias + rate};
-    }
-    const bool whole_rows = window.size.cols == trial.plan.stored.cols;
-    if (const std::optional<std::string> repeat = find_repeats(window, allowance, whole_rows)) {
-      return Diagnosis{"random-bits", "the random bits repeat",
-                       "Give every value's whole position to the generator's counter.",
-                       *repeat + rate};
     }
   }
   return {};

@@ -216,3 +216,42 @@ def test_only_numpy_is_imported():
         ).stdout
         == "set()\n"
     )
+
+
+def test_bytes_may_be_held_in_wider_integers_and_in_rows_of_one_block(normal):
+    x = normal(8, 64)
+    q = fp4lab.quantize(x, "mxfp4")
+    for codes in (q.codes.astype(np.int32), q.codes.view(np.int32), q.codes.reshape(-1, 16)):
+        assert fp4lab.check(x, codes, q.scales.astype(np.int64), scheme="mxfp4").verdict == "exact"
+
+
+def test_an_input_that_was_not_quantized_fits_no_scheme(normal):
+    x = normal(32, 64).astype(ml_dtypes.bfloat16)
+    assert fp4lab.check(x, x).ids == fp4lab.check(x, x, scheme="nvfp4").ids == ["unexplained"]
+
+
+def test_bits_that_every_row_shares_are_called_repeated(normal):
+    x = np.clip(normal(256, 512), -1.9, 1.9)
+    x[:, ::32] = 4
+    values = np.floor(x * 2 + np.random.default_rng(1).random(512)).astype("f") / 2
+    assert (
+        "repeat every row"
+        in fp4lab.check(x, values, scheme="mxfp4:round=stochastic").findings[0].message
+    )
+
+
+def test_faults_of_a_bf16_product_are_not_taken_for_alpha(normal):
+    a, b = (fp4lab.quantize(np.abs(normal(24, 8192)), "nvfp4") for _ in range(2))
+    left, right = a.dequantize().astype(float), b.dequantize().astype(float)
+    short = (left[:, :-128] @ right[:, :-128].T).astype(ml_dtypes.bfloat16)
+    assert "last 128 of" in fp4lab.check_gemm(a, b, short).summary
+    cut = (fp4lab.gemm(a, b).view(np.uint32) >> 16).astype(np.uint16).view(ml_dtypes.bfloat16)
+    assert fp4lab.check_gemm(a, b, cut).ids == ["last-bit"]
+    widened = fp4lab.gemm(a, b, output_type="bf16")
+    assert "--output-type" in fp4lab.check_gemm(a, b, widened).findings[0].mend
+    assert fp4lab.check_gemm(a, b, widened, output_type="bf16").verdict == "exact"
+
+
+def test_an_operands_swizzle_shows_in_its_padding(normal):
+    q = fp4lab.quantize(normal(40, 96), "nvfp4", scale_layout="128x4")
+    assert fp4lab.Quantized.from_parts(q.codes, q.scales, scheme="nvfp4").scale_layout == "128x4"

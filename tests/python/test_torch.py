@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch", reason="PyTorch is missing; run scripts/test --all")
+pytest.importorskip("torch.utils.checkpoint")
 nn = torch.nn
 ft = pytest.importorskip("fp4lab.torch", exc_type=ModuleNotFoundError)
 
@@ -211,3 +212,32 @@ def test_an_interrupted_recording_leaves_nothing(tmp_path):
     assert "forward" not in vars(model.h[0].attn)
     with pytest.raises(OSError, match="folder"), ft.record(model, tmp_path / "absent" / "r"):
         pass
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_changes_neither_the_gradients_nor_the_recording(reentrant, tmp_path):
+    results = []
+    for run in (
+        lambda block, x: block(x),
+        lambda block, x: torch.utils.checkpoint.checkpoint(block, x, use_reentrant=reentrant),
+    ):
+        model = ft.convert(Model())
+        x = torch.randn(128, 32, requires_grad=True)
+        with ft.record(model, tmp_path / "r", include="h.0.*", max_rows=32):
+            for _ in range(2):
+                run(model.h[0], x).sum().backward()
+        recorded = {name: values.tobytes() for name, values in fp4lab.load(tmp_path / "r").items()}
+        results.append((model.h[0].attn.step, x.grad.tolist(), recorded))
+    assert results[0] == results[1]
+
+
+def test_an_encoder_with_padding_is_converted_and_recorded_in_inference(tmp_path):
+    model = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(32, 2, 64, 0, batch_first=True), 1
+    ).eval()
+    arguments = {"src": torch.randn(1, 4, 32), "src_key_padding_mask": torch.arange(4)[None] > 2}
+    with torch.no_grad():
+        with ft.record(model, tmp_path / "r"):
+            model(**arguments)
+        assert ft.convert(model)(**arguments).shape == (1, 4, 32)
+    assert "layers.0.linear1.x" in fp4lab.load(tmp_path / "r")

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import torch
 
+from .. import _core
 from .._names import counter_of, recipe_of
 from ._linear import Conv1D, Emulated, Linear
 from ._selection import Selection, choose, is_conv1d, linear_layers, stacked_experts
@@ -21,12 +22,18 @@ def _emulated(model: torch.nn.Module) -> dict[str, Emulated]:
     return layers
 
 
-def _has_own_forward(module: torch.nn.Module) -> bool:
-    return not (
+def _is_plain(module: torch.nn.Module) -> bool:
+    kind = type(module)
+    known = (
         isinstance(module, Emulated)
-        or type(module).__name__ == "Conv1D"
-        or type(module).forward is torch.nn.Linear.forward
-    ) or torch.nn.utils.parametrize.is_parametrized(module)
+        or kind.__name__ == "Conv1D"
+        or kind.forward is torch.nn.Linear.forward
+    )
+    return (
+        known
+        and not torch.nn.utils.parametrize.is_parametrized(module)
+        and not torch.nn.parameter.is_lazy(module.weight)
+    )
 
 
 def convert(
@@ -47,9 +54,10 @@ def convert(
     """
     recipe_of(recipe)
     counter_of(seed, "seed")
+    _core.GemmSettings(accumulate, 1, 0, False)
     layers = linear_layers(model)
     chosen = choose(model, list(layers), include, exclude)
-    left = [name for name in chosen if _has_own_forward(layers[name])]
+    left = [name for name in chosen if not _is_plain(layers[name])]
     for name in chosen:
         if name in left:
             continue
@@ -63,6 +71,8 @@ def convert(
         # In inference this layer has a fused path that would pass its linear layers by.
         if isinstance(module, torch.nn.TransformerEncoderLayer):
             module.activation_relu_or_gelu = 0
+        elif isinstance(module, torch.nn.TransformerEncoder):
+            module.use_nested_tensor = False
     if left := left + list(stacked_experts(model)):
         warnings.warn(
             f"{len(left)} layers are not plain linear ones and are left, such as {left[0]!r}",

@@ -9,6 +9,11 @@ from .._arrays import Array, as_floats, optional_floats
 from .._names import counter_of, recipe_of
 
 
+def is_recomputing() -> bool:
+    """Whether this forward pass runs within a backward one, as checkpointing makes it."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def _as_tensor(values: Array, like: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     is_bf16 = values.dtype.kind == "u"
     # Shaped by NumPy, since PyTorch forbids changing a view in place that a Function returns.
@@ -83,11 +88,13 @@ class Emulated(torch.nn.Module):
     accumulate: str | None
 
     def _configure(self, recipe: str, name: str, seed: int, accumulate: str | None) -> None:
+        _core.GemmSettings(accumulate, 1, 0, False)
         self.recipe = recipe_of(recipe).name
         self.name = name
         self.seed = counter_of(seed, "seed")
         self.step = 0
         self.accumulate = accumulate
+        self._has_counted = False
 
     @torch.compiler.disable
     def _multiply(
@@ -96,9 +103,12 @@ class Emulated(torch.nn.Module):
         if torch.is_autocast_enabled(x.device.type):
             dtype = torch.get_autocast_dtype(x.device.type)
             x, w, bias = x.to(dtype), w.to(dtype), None if bias is None else bias.to(dtype)
-        y = _Passes.apply(x, w, bias, self, counter_of(self.step, "step"))
-        if y.requires_grad:
+        repeats = self._has_counted and is_recomputing()
+        y = _Passes.apply(x, w, bias, self, counter_of(self.step - repeats, "step"))
+        if y.requires_grad and not repeats:
             self.step += 1
+        if not is_recomputing():
+            self._has_counted = y.requires_grad
         return y
 
 

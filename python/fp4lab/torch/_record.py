@@ -9,6 +9,7 @@ import torch
 
 from .._arrays import Array, as_floats
 from .._recording import Recording
+from ._linear import is_recomputing
 from ._selection import Selection, choose, is_conv1d, linear_layers, stacked_experts
 
 
@@ -23,6 +24,7 @@ class _Recorder:
     def __init__(self, recording: Recording, weights: bool) -> None:
         self._recording = recording
         self._weights = weights
+        self._awaiting_gradients: set[str] = set()
         self.is_open = True
 
     def add(
@@ -34,11 +36,15 @@ class _Recorder:
         part: slice = slice(None),
     ) -> None:
         """`part` is the rows of x and y that are this layer's. `y` must not be a view."""
+        if not is_recomputing() and y.requires_grad:
+            self._awaiting_gradients.add(name)
+        elif is_recomputing() and name in self._awaiting_gradients:
+            return
         rows = x.detach().reshape(-1, x.shape[-1])[part]
         layer = self._recording.layer(name)
         if self._weights and layer.w is None:
             layer.w = _copy(w, y.dtype)
-        runs = layer.sample(len(rows))
+        runs = layer.sample(len(rows), y.requires_grad)
         for run in runs:
             run.x = _copy(rows[run.rows], y.dtype)
 
@@ -155,6 +161,11 @@ def record(
     chosen = choose(model, [*layers, *stacks], include, exclude)
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, recorder, "is_open", False)
+        # The fused inference path of torch.nn's Transformer would pass its linear layers by.
+        undo.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
         for name in chosen:
             if name in layers:
                 undo.enter_context(_watching(_as_group(name), layers[name], recorder))

@@ -133,8 +133,8 @@ BoundSurvey hold_to_bound(const Claim& claim) {
             share * (std::abs(alpha) * sizes[item] + std::abs(c[col]) + std::abs(bias[col])) +
             std::abs(alpha) * underflow;
         const double ending = epilogue_error(
-            claim.d.dtype(), product + std::copysign(summing, product), c[col], bias[col]);
-        const double ratio = error_ratio(claim.d.dtype(), expected, found[col], summing + ending);
+            claim.output(), product + std::copysign(summing, product), c[col], bias[col]);
+        const double ratio = error_ratio(claim.output(), expected, found[col], summing + ending);
         tally.add({{row, col}, expected, found[col], sums[item]}, ratio);
         tally.suspect({row, col}, std::isinf(ratio)
                                       ? ratio

@@ -120,7 +120,8 @@ GemmCheckResult check_claim(const Claim& claim) {
 Claim make_claim(const QuantizedTensor& a, const QuantizedTensor& b, const TensorView& d,
                  GemmSettings settings, const Epilogue& epilogue, const Options& options,
                  const double& done) {
-  settings.output = d.dtype() == DType::bf16 ? DType::bf16 : DType::f32;
+  if (dtype_bytes(d.dtype()) == 2)
+    settings.output = d.dtype() == DType::bf16 ? DType::bf16 : DType::f32;
   Claim claim = {detail::make_problem(a, b, settings, epilogue), d, settings, options};
   // How many products a verdict takes is not known, but the caller may want to stop them.
   if (options.progress)

@@ -18,6 +18,10 @@ struct Claim {
   std::vector<float> all_alphas{};
   Index group = 0;
 
+  /// What the kernel rounded to. BF16 is often widened for a dump.
+  [[nodiscard]] DType output() const {
+    return settings.output == DType::bf16 ? DType::bf16 : d.dtype();
+  }
   [[nodiscard]] double alpha(Index row, Index col) const {
     return problem.alpha.applies() ? problem.alpha.at(row, col) : 1;
   }

@@ -49,12 +49,18 @@ std::vector<Diagnosis> undo_faults(const Claim& claim, const Sample& sample,
   const Bench probe = {
       make_sample(claim, select_outputs(claim.problem.result(), kProbeOutputs, survey.suspects))};
   const Variants nibbles = swapped_nibbles(claim);
+  const Variants tails = dropped_tail(sample);
   Variants others = missing_addends(claim);
-  for (const Variants& more : {dropped_tail(sample), misplaced_scales(claim), narrow_operands()}) {
+  for (const Variants& more : {tails, misplaced_scales(claim), narrow_operands()}) {
     others.insert(others.end(), more.begin(), more.end());
   }
 
-  std::vector<Combination> combinations = {{}};
+  std::vector<Combination> combinations;
+  // A tail that fits with the right alpha says more than an alpha that is fitted.
+  for (const Variant& tail : tails) {
+    if (explains(whole, {&tail}, false, false)) combinations.push_back({&tail});
+  }
+  combinations.emplace_back();
   for (const Variant& other : others) combinations.push_back({&other});
   for (const Variant& swapped : nibbles) {
     combinations.push_back({&swapped});
@@ -106,7 +112,7 @@ Diagnosis unexplained_product(const Claim& claim, const Sample& sample, const Bo
 
 std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample,
                                         const BoundSurvey& survey) {
-  for (GemmSymptom* symptom : {leaking_padding, blank_output}) {
+  for (GemmSymptom* symptom : {leaking_padding, blank_output, cut_output}) {
     if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
   }
   if (std::vector<Diagnosis> found = undo_faults(claim, sample, survey); !found.empty())

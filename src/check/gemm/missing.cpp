@@ -43,21 +43,31 @@ Variants dropped_tail(const Sample& sample) {
       length[end] += sum * sum;
     }
   });
-  Index best = 0;
-  const auto fit = [&](Index end) {
-    return length[end] > 0 ? along[end] * along[end] / length[end] : 0;
+  const auto best_end = [&](Index step, const auto& fit) {
+    Index best = 0;
+    for (Index end = step; end < depth; end += step)
+      best = best == 0 || fit(end) > fit(best) ? end : best;
+    return best;
   };
-  for (Index end = 1; end < depth; ++end) best = fit(end) > fit(best) ? end : best;
-  if (best == 0) return {};
-  const auto change = [=](Sample& cut) {
-    for (std::size_t row = 0; row < cut.a.rows.size(); ++row) {
-      std::fill_n(&cut.a.elements[row * depth + best], depth - best, 0.0F);
-    }
-  };
-  return {{{"tail-block",
-            fmt::format("the last {} of the {} values of K were left out", depth - best, depth),
-            "Round the number of steps over K up, and fill the last with zeros."},
-           change}};
+  // Where all terms have one sign, a shorter sum is much like a smaller alpha. So the first guess
+  // keeps alpha, and ends on a whole step.
+  const Index with_alpha = best_end(16, [&](Index end) { return 2 * along[end] - length[end]; });
+  const Index with_any = best_end(
+      1, [&](Index end) { return length[end] > 0 ? along[end] * along[end] / length[end] : 0; });
+  Variants variants;
+  for (const Index end : {with_alpha, with_any}) {
+    if (end == 0) continue;
+    const auto change = [=](Sample& cut) {
+      for (std::size_t row = 0; row < cut.a.rows.size(); ++row)
+        std::fill_n(&cut.a.elements[row * depth + end], depth - end, 0.0F);
+    };
+    variants.push_back(
+        {{"tail-block",
+          fmt::format("the last {} of the {} values of K were left out", depth - end, depth),
+          "Round the number of steps over K up, and fill the last with zeros."},
+         change});
+  }
+  return variants;
 }
 
 Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain) {

@@ -16,7 +16,7 @@ constexpr Index kMostFalseLeads = 6;
 constexpr double kMostWorkForAll = 0x1p30;
 
 bool same_output(const Claim& claim, float computed, float found) {
-  computed = rounded_to(claim.d.dtype(), computed);
+  computed = rounded_to(claim.output(), computed);
   return numeric::to_bits(computed) == numeric::to_bits(found) ||
          (numeric::is_nan(computed) && numeric::is_nan(found));
 }

@@ -8,6 +8,7 @@
 
 #include "check/fusion.hpp"
 #include "check/gemm/variant.hpp"
+#include "check/tolerance.hpp"
 
 namespace fp4lab::checking {
 namespace {
@@ -154,6 +155,20 @@ Variants narrow_operands() {
   return variants;
 }
 
+std::optional<Diagnosis> cut_output(const Claim& /*claim*/, const Sample& sample,
+                                    const BoundSurvey& /*survey*/) {
+  if (dtype_bytes(sample.output) != 2 || sample.size() < 16) return {};
+  // Half a step further out, a cut output is as near as a rounded one.
+  Sample restored = sample;
+  for (float& value : restored.found)
+    value += std::copysign(static_cast<float>(ulp_of(sample.output, value) / 2), value);
+  if (!are_typical(error_ratios(restored, sums_of(sample)))) return {};
+  return Diagnosis{
+      "last-bit",
+      fmt::format("the output is cut to {}, and not rounded", dtype_name(sample.output)),
+      "Round to nearest even."};
+}
+
 std::optional<Diagnosis> narrow_sums(const Claim& /*claim*/, const Sample& sample,
                                      const BoundSurvey& survey) {
   const std::vector<Sum> right = sums_of(sample);
@@ -189,7 +204,13 @@ std::optional<Diagnosis> narrow_sums(const Claim& /*claim*/, const Sample& sampl
                                  narrowing.name()));
       };
       for (Index i = 0; i < sample.size(); ++i) simulated[i] = narrowed(i, right[i].total);
-      if (follows(sample, right, simulated)) return named("each sum");
+      if (follows(sample, right, simulated)) {
+        Diagnosis diagnosis = named("each sum");
+        diagnosis.mend +=
+            " If the output has that type and was widened for the dump, keep its type, or give "
+            "--output-type bf16.";
+        return diagnosis;
+      }
 
       for_each_output(sample, [&](Index i, std::span<const double> terms) {
         simulated[i] = 0;

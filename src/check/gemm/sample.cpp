@@ -61,7 +61,7 @@ std::vector<double> Side::values() const {
 Sample make_sample(const Claim& claim, const Selection& selection) {
   const detail::Problem& problem = claim.problem;
   Sample sample = {make_side(problem.a, selection.rows), make_side(problem.b, selection.cols),
-                   claim.d.dtype()};
+                   claim.output()};
   sample.found = gather(claim.d, selection.rows, selection.cols);
   for (const Index row : selection.rows) {
     for (const Index col : selection.cols) {
@@ -110,7 +110,8 @@ std::vector<double> error_ratios(const Sample& sample, std::span<const Sum> sums
                                  bool fitted) {
   const auto depth = static_cast<double>(sample.a.depth);
   const double typical = (depth / 2 + 4 * std::sqrt(depth) + 8) * 0x1p-24 + 3 * sample.model_error;
-  const double gain_error = fitted ? ulp_of(sample.output, 1) / 2 + typical : 0;
+  const double gain_error =
+      fitted ? ulp_of(sample.output, 1) * std::min(0.5, 2 / std::sqrt(sample.size())) + typical : 0;
   std::vector<double> ratios;
   for (Index i = 0; i < sample.size(); ++i) {
     const double alpha = sample.alpha[i] * gain;

@@ -29,7 +29,7 @@ Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain);
 
 /// Faults that are known by a signature, or by simulating the sums.
 using GemmSymptom = std::optional<Diagnosis>(const Claim&, const Sample&, const BoundSurvey&);
-GemmSymptom blank_output, blank_region, leaking_padding, narrow_sums, narrow_accumulator,
-    one_sided_transform;
+GemmSymptom blank_output, cut_output, blank_region, leaking_padding, narrow_sums,
+    narrow_accumulator, one_sided_transform;
 
 }  // namespace fp4lab::checking

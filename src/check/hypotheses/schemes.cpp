@@ -96,7 +96,7 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
     hypotheses.push_back(other_format(name, !subject.settings().scheme));
   }
   for (const std::string_view block :
-       {"16", "32", "64", "128", "256", "16x16", "32x32", "128x128", "row", "tensor"}) {
+       {"tensor", "row", "16", "32", "64", "128", "256", "16x16", "32x32", "128x128"}) {
     hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("block", block), "config",
                                        fmt::format("the blocks are those of block={}", block)));
   }
@@ -106,9 +106,11 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
     hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("global", global), "config",
                                        fmt::format("each {} has a second-level scale", global)));
   }
-  hypotheses.insert(hypotheses.end(),
-                    {other_transform("off", ""), other_transform("16", "te"),
-                     other_transform("16", "none"), other_transform("32", "none")});
+  hypotheses.push_back(other_transform("off", ""));
+  // A transform spreads the rounding of 16-bit values so far that fine elements fit anything.
+  if (subject.dump().values && dtype_bytes(subject.dump().values->dtype()) == 2) return;
+  hypotheses.insert(hypotheses.end(), {other_transform("16", "te"), other_transform("16", "none"),
+                                       other_transform("32", "none")});
 }
 
 }  // namespace fp4lab::checking
