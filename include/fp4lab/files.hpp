@@ -24,12 +24,23 @@ struct Entry {
   std::string file{};  ///< The path of the file or shard that holds it.
 };
 
+/// What a file may not say about its values.
+struct ReadOptions {
+  /// The type of raw bytes, of 16-bit integers that stand for BF16 or F16, or of bytes that stand
+  /// for a smaller float: "bf16", "e4m3" and so on, as docs/files.md lists them. Entries of a
+  /// smaller float that is named here are widened, exactly, to BF16.
+  std::string dtype{};
+  /// The shape of raw bytes or of text.
+  std::optional<Shape> shape{};
+};
+
 /// One entry's values, usually mapped from the file. They stay valid while any copy of this lives.
 class StoredTensor {
  public:
-  /// The values in native byte order.
+  /// From the first value to the last, in native byte order.
   [[nodiscard]] std::span<const std::byte> bytes() const& { return bytes_; }
-  /// In items. Empty means row-major, which safetensors entries always are.
+  /// In items. Empty means row-major without gaps. Only an entry of F32, BF16, F16 or F64 with
+  /// two or more axes can be otherwise.
   [[nodiscard]] const Shape& strides() const { return strides_; }
   /// Throws InputError unless the type is F32, BF16, F16 or F64.
   [[nodiscard]] TensorView view() const&;
@@ -48,17 +59,19 @@ class StoredTensor {
   std::span<const std::byte> bytes_;
 };
 
-/// The tensors of a file, of a sharded model (its folder or its index) or of a folder of files.
+/// The tensors of a file, of a sharded model (its folder or its index) or of a tree of folders.
 /// Formats are told by content; docs/files.md lists them. Immutable and cheap to copy.
 class Checkpoint {
  public:
   /// Reads and checks the headers only. Throws InputError, naming the file and the cause.
-  explicit Checkpoint(const std::filesystem::path& path);
+  explicit Checkpoint(const std::filesystem::path& path, const ReadOptions& options = {});
 
   [[nodiscard]] const std::filesystem::path& path() const;
   /// In the order of the files and their headers.
   [[nodiscard]] const std::vector<Entry>& entries() const;
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
+  /// What was passed over or assumed, in words for the user. Each names its file.
+  [[nodiscard]] const std::vector<std::string>& notes() const;
 
   [[nodiscard]] bool contains(std::string_view name) const;
   /// These two throw InputError if there is no such entry.

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "fp4lab/buffer.hpp"
@@ -15,12 +14,10 @@
 namespace fp4lab {
 namespace {
 
-io::Listing list_path(const std::filesystem::path& path) {
+io::Listing list_path(const std::filesystem::path& path, const ReadOptions& options) {
   std::error_code ignored;
-  if (!std::filesystem::is_directory(path, ignored)) return io::list_file(path);
-  io::Listing listing;
-  for (const auto& file : io::scan_folder(path).inputs) io::append(listing, io::list_file(file));
-  return listing;
+  return std::filesystem::is_directory(path, ignored) ? io::list_folder(path, options)
+                                                      : io::list_file(path, options);
 }
 
 [[noreturn]] void refuse_duplicate(const Entry& first, const Entry& second) {
@@ -30,15 +27,6 @@ io::Listing list_path(const std::filesystem::path& path) {
                        : fmt::format("{} appears twice: it is in {} too", where, first.file));
 }
 
-Buffer<std::byte> swap_bytes(std::span<const std::byte> bytes, std::size_t item_bytes) {
-  Buffer<std::byte> swapped(bytes.size());
-  for (std::size_t at = 0; at < bytes.size(); at += item_bytes) {
-    const auto item = bytes.subspan(at, item_bytes);
-    std::reverse_copy(item.begin(), item.end(), &swapped[at]);
-  }
-  return swapped;
-}
-
 }  // namespace
 
 struct Checkpoint::Contents {
@@ -46,14 +34,16 @@ struct Checkpoint::Contents {
   std::vector<Entry> entries;
   std::vector<io::Placement> placements;
   std::map<std::string, std::string> metadata;
+  std::vector<std::string> notes;
   std::unordered_map<std::string_view, std::size_t> index;  // of the names in `entries`
 };
 
-Checkpoint::Checkpoint(const std::filesystem::path& path) {
-  io::Listing listing = list_path(path);
+Checkpoint::Checkpoint(const std::filesystem::path& path, const ReadOptions& options) {
+  io::Listing listing = list_path(path, options);
   auto contents = std::make_shared<Contents>();
   contents->path = path;
   contents->metadata = std::move(listing.metadata);
+  contents->notes = std::move(listing.notes);
   contents->entries.reserve(listing.entries.size());  // the index points into them
   contents->placements.reserve(listing.entries.size());
   for (auto& [entry, placement] : listing.entries) {
@@ -75,6 +65,10 @@ const std::vector<Entry>& Checkpoint::entries() const {
 
 const std::map<std::string, std::string>& Checkpoint::metadata() const {
   return contents_->metadata;
+}
+
+const std::vector<std::string>& Checkpoint::notes() const {
+  return contents_->notes;
 }
 
 bool Checkpoint::contains(std::string_view name) const {
@@ -102,11 +96,11 @@ StoredTensor Checkpoint::read(std::string_view name) const {
   tensor.strides_ = placement.strides;
   tensor.owner_ = mapping;
   tensor.bytes_ = mapping->bytes();
-  if (placement.big_endian) {
-    const auto swapped = std::make_shared<const Buffer<std::byte>>(
-        swap_bytes(mapping->bytes(), io::stored_type(found.type).bits / 8));
-    tensor.owner_ = swapped;
-    tensor.bytes_ = *swapped;
+  if (placement.decode) {
+    const auto decoded = std::make_shared<const Buffer<std::byte>>(io::with_context(
+        io::tensor_context(found.file, name), [&] { return placement.decode(mapping->bytes()); }));
+    tensor.owner_ = decoded;
+    tensor.bytes_ = *decoded;
   }
   return tensor;
 }

@@ -1,20 +1,34 @@
-// Which files of a folder to read.
+// Which files of a folder and its subfolders to read.
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <string_view>
 #include <vector>
+
+#include "io/readers.hpp"
 
 namespace fp4lab::io {
 
-struct FolderScan {
-  /// The indexes of shards if there are any, and otherwise the tensor files; sorted by name.
-  std::vector<std::filesystem::path> inputs;
-  /// Every other file that seems to hold tensors: the shards, and formats that are not read.
-  std::vector<std::filesystem::path> others;
+struct PassedOver {
+  std::filesystem::path path;
+  std::string_view reason;
 };
 
-/// Hidden files and subfolders are passed over. Throws InputError if there is nothing to read, or
-/// if a numbered shard is missing.
-FolderScan scan_folder(const std::filesystem::path& folder);
+struct FolderScan {
+  /// Files of tensors and indexes of shards, folder by folder, each sorted by name.
+  std::vector<std::filesystem::path> inputs{};
+  /// What else may hold tensors, an index's shards included.
+  std::vector<PassedOver> others{};
+  /// Folders that cannot be listed, and numbered shards that are missing.
+  std::vector<std::string> errors{};
+};
+
+/// Hidden files and folders are left out. Throws InputError if there is nothing to read.
+FolderScan scan_folder(const std::filesystem::path& folder, const ReadOptions& options = {});
+
+/// Every input as one listing. Where they lie in several folders, names begin with the way there,
+/// as in "step1/x". Throws InputError if any cannot be read.
+Listing list_folder(const std::filesystem::path& folder, const ReadOptions& options);
 
 }  // namespace fp4lab::io

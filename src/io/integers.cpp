@@ -2,16 +2,34 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <cstring>
 
 #include "io/context.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::io {
+namespace {
+
+std::optional<std::vector<std::int64_t>> whole_numbers(const StoredTensor& stored) {
+  std::vector<std::int64_t> numbers;
+  for (std::size_t at = 0; at < stored.bytes().size(); at += sizeof(double)) {
+    double number = 0;
+    std::memcpy(&number, &stored.bytes()[at], sizeof number);
+    if (number != std::trunc(number) || std::abs(number) > 0x1p53) return std::nullopt;
+    numbers.push_back(static_cast<std::int64_t>(number));
+  }
+  return numbers;
+}
+
+}  // namespace
 
 std::vector<std::int64_t> read_integers(const Checkpoint& checkpoint, const std::string& name) {
   const Entry& entry = checkpoint.entry(name);
   const StoredType& type = stored_type(entry.type);
+  if (type.dtype == DType::f64 && entry.shape.size() <= 1) {  // as text is read
+    if (auto numbers = whole_numbers(checkpoint.read(name))) return *std::move(numbers);
+  }
   const bool is_signed = type.kind == TypeKind::signed_integer;
   if ((!is_signed && type.kind != TypeKind::unsigned_integer) || entry.shape.size() > 1) {
     throw InputError(fmt::format("{} is {} {}, not a list of integers",

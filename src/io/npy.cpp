@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "fp4lab/error.hpp"
+#include "io/limits.hpp"
 #include "io/stored_type.hpp"
-#include "io/utf8.hpp"
 
 namespace fp4lab::io {
 namespace {
@@ -18,11 +18,12 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 
 // ml_dtypes saves bfloat16 as V2, E5M2 as f1, and all its other one-byte types alike as V1.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 15> kTypeNames = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kTypeNames = {{
     {"f2", "F16"},
     {"f4", "F32"},
     {"f8", "F64"},
     {"V2", "BF16"},
+    {"bfloat16", "BF16"},
     {"f1", "F8_E5M2"},
     {"V1", "U8"},
     {"b1", "BOOL"},
@@ -36,18 +37,12 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 15> kTypeNam
     {"u8", "U64"},
 }};
 
-struct Header {
-  std::string_view descr;
-  bool fortran_order = false;
-  Shape shape;
-};
-
 /// Reads the little of Python's syntax that a header uses.
 class HeaderParser {
  public:
   explicit HeaderParser(std::string_view text) : rest_(text) {}
 
-  Header parse() {
+  NumpyArray parse() {
     std::optional<std::string_view> descr;
     std::optional<bool> fortran_order;
     std::optional<Shape> shape;
@@ -56,7 +51,7 @@ class HeaderParser {
       const std::string_view key = quoted();
       expect(":");
       if (key == "descr") {
-        if (take("[")) throw InputError("arrays of records are not supported; save one field");
+        if (take("[")) throw UnusableArray("arrays of records are not supported; save one field");
         descr = quoted();
       } else if (key == "fortran_order") {
         fortran_order = take("True");
@@ -69,7 +64,7 @@ class HeaderParser {
       take(",");
     }
     if (!descr || !fortran_order || !shape) fail("all of 'descr', 'fortran_order' and 'shape'");
-    return {*descr, *fortran_order, *shape};
+    return {std::string(*descr), *fortran_order, *shape};
   }
 
  private:
@@ -106,6 +101,8 @@ class HeaderParser {
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
       if (error != std::errc() || extent < 0) fail("a shape of whole numbers from 0 to 2^63");
       rest_.remove_prefix(end - rest_.data());
+      if (shape.size() == kMaxDimensions)
+        fail(fmt::format("at most {} dimensions", kMaxDimensions));
       shape.push_back(extent);
       take("L");  // Python 2 wrote its long integers so
       take(",");
@@ -121,13 +118,15 @@ const StoredType& type_of(std::string_view descr) {
   for (const auto& [numpy_code, name] : kTypeNames) {
     if (code == numpy_code) return stored_type(name);
   }
-  if (code.starts_with('c')) throw InputError("complex values are not supported");
+  if (code.starts_with('c')) throw UnusableArray("complex values are not supported");
   if (code.starts_with('O')) {
-    throw InputError(
-        "this holds pickled objects, as when a dict is given to np.save; save each array by "
-        "itself");
+    throw UnusableArray(
+        "this holds pickled objects, as when a dict is given to np.save; use np.savez");
   }
-  throw InputError(fmt::format("the NumPy type '{}' is not supported", descr.substr(0, 40)));
+  if (code == "f12" || code == "f16") {
+    throw UnusableArray("long doubles differ between machines; save astype('float64')");
+  }
+  throw UnusableArray(fmt::format("the NumPy type '{}' is not supported", descr.substr(0, 40)));
 }
 
 /// The header's text; the data follows it.
@@ -146,42 +145,62 @@ std::string_view header_text(std::string_view bytes) {
   throw InputError("the file is cut short, inside its header");
 }
 
-Shape column_major_strides(const Shape& shape) {
-  Shape strides;
-  std::int64_t stride = 1;
-  for (const std::int64_t extent : shape) {
-    strides.push_back(stride);
-    stride *= extent;
-  }
-  return strides;
-}
-
 }  // namespace
 
 bool is_npy(std::string_view bytes) {
   return bytes.starts_with(kMagic);
 }
 
-Listing list_npy(const FileContent& file) {
-  const std::string_view text = header_text(file.bytes);
-  const Header header = HeaderParser(text).parse();
-  const StoredType& type = type_of(header.descr);
+NumpyArray read_npy_header(std::string_view bytes) {
+  if (!is_npy(bytes)) throw InputError("not in the .npy format");
+  const std::string_view text = header_text(bytes);
+  NumpyArray array = HeaderParser(text).parse();
+  array.data_offset = text.data() + text.size() - bytes.data();
+  return array;
+}
 
-  Placement placement = {.offset = text.data() + text.size() - file.bytes.data(),
-                         .bytes = byte_count(type, header.shape),
-                         .big_endian = header.descr.starts_with('>')};
-  const std::int64_t present = std::ssize(file.bytes) - placement.offset;
-  if (present != placement.bytes) {
-    throw InputError(fmt::format(
-        "{}: the shape {} in {} needs {} bytes, but {} follow the header",
-        present < placement.bytes ? "the file is cut short" : "the file holds more than one array",
-        shape_text(header.shape), type.name, placement.bytes, present));
+std::int64_t data_bytes(const NumpyArray& array) {
+  return byte_count(type_of(array.descr), array.shape);
+}
+
+void add_array(Listing& listing, Entry entry, const NumpyArray& array, const Storage& storage) {
+  const StoredType& type = type_of(array.descr);
+  const std::int64_t present = storage.size - array.data_offset;
+  if (const std::int64_t needed = data_bytes(array); present != needed) {
+    throw InputError(
+        fmt::format("{}: the shape {} in {} needs {} bytes, but {} follow the header",
+                    present < needed ? "the file is cut short" : "the header does not fit the data",
+                    shape_text(array.shape), type.name, needed, present));
   }
-  if (header.fortran_order) placement.strides = column_major_strides(header.shape);
+  Layout layout = {.item_bytes = type.bits / 8,
+                   .shape = array.shape,
+                   .offset = array.data_offset,
+                   .big_endian = array.descr.starts_with('>')};
+  for (std::int64_t stride = 1; const std::int64_t extent : array.shape) {
+    if (array.fortran_order) layout.strides.push_back(stride);
+    stride *= extent;
+  }
+  entry.type = type.name;
+  entry.shape = array.shape;
+  Placement placement = place(storage, layout, type.dtype.has_value());
+  placement.is_untyped = array.descr.ends_with("V1");
+  listing.entries.push_back({std::move(entry), std::move(placement)});
+}
 
-  const std::string name = valid_utf8(file.path.stem().string());
-  return {
-      .entries = {{{name, std::string(type.name), header.shape, file.path.string()}, placement}}};
+Listing list_npy(const FileContent& file) {
+  Listing listing;
+  // np.save may be called again and again on one open file.
+  for (std::string_view rest = file.bytes; !rest.empty();) {
+    const NumpyArray array = read_npy_header(rest);
+    const auto end = static_cast<std::size_t>(array.data_offset + data_bytes(array));
+    const std::size_t size = end < rest.size() && is_npy(rest.substr(end)) ? end : rest.size();
+    std::string name = name_of(file);
+    if (size < file.bytes.size()) name += fmt::format(".{}", listing.entries.size());
+    add_array(listing, {.name = name, .file = file.path.string()}, array,
+              storage_in(file.bytes, rest.substr(0, size)));
+    rest.remove_prefix(size);
+  }
+  return listing;
 }
 
 }  // namespace fp4lab::io

@@ -1,14 +1,35 @@
-// NumPy's .npy: a magic string, a Python dict as text, and one array.
+// NumPy's .npy: a magic string, a Python dict as text, and an array.
 #pragma once
 
+#include <string>
 #include <string_view>
 
+#include "fp4lab/error.hpp"
 #include "io/readers.hpp"
 
 namespace fp4lab::io {
 
+/// An array that is sound but does not hold real numbers. Among others, it is skipped.
+class UnusableArray : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+struct NumpyArray {
+  std::string descr;  // as "<f4"
+  bool fortran_order = false;
+  Shape shape{};
+  std::int64_t data_offset = 0;
+};
+
 bool is_npy(std::string_view bytes);
 /// The entry is named after the file, without its extension.
 Listing list_npy(const FileContent& file);
+
+/// `bytes` need not go beyond the header.
+NumpyArray read_npy_header(std::string_view bytes);
+std::int64_t data_bytes(const NumpyArray& array);
+/// Gives `entry` its type and shape. The data must end where the storage does.
+void add_array(Listing& listing, Entry entry, const NumpyArray& array, const Storage& storage);
 
 }  // namespace fp4lab::io

@@ -5,14 +5,20 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstring>
 #include <iterator>
 
 #include "io/context.hpp"
+#include "io/declared_type.hpp"
+#include "io/limits.hpp"
 #include "io/mapped_file.hpp"
 #include "io/npy.hpp"
+#include "io/npz.hpp"
+#include "io/pickle.hpp"
+#include "io/pytorch.hpp"
 #include "io/safetensors.hpp"
 #include "io/shard_index.hpp"
+#include "io/text_table.hpp"
+#include "io/utf8.hpp"
 
 namespace fp4lab::io {
 namespace {
@@ -26,38 +32,25 @@ struct FileFormat {
   std::string_view advice{};
 };
 
-bool is_zip(std::string_view bytes) {
-  return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6");
-}
-
-bool is_npz(std::string_view bytes) {
-  constexpr std::size_t kNameLengthAt = 26;
-  constexpr std::size_t kNameAt = 30;
-  if (!is_zip(bytes) || bytes.size() < kNameAt) return false;
-  return bytes.substr(kNameAt, little_endian(bytes.substr(kNameLengthAt, 2))).ends_with(".npy");
-}
-
-bool is_pickle(std::string_view bytes) {
-  return bytes.size() > 2 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5;
+Listing list_zip(const FileContent& file) {
+  const std::vector<ZipMember> members = zip_members(file.bytes);
+  return is_torch_archive(members) ? list_torch_archive(file, members) : list_npz(file, members);
 }
 
 bool is_gguf(std::string_view bytes) {
   return bytes.starts_with("GGUF");
 }
 
-constexpr std::string_view kTorchAdvice =
-    "write its tensors (of a module, its state_dict()) with safetensors.torch.save_file";
-
 // The first match wins. Safetensors has no magic number, and its header length can look like a
 // pickle's, so it comes before that.
 constexpr std::array kFormats = {
     FileFormat{"a .npy file", is_npy, list_npy},
     FileFormat{"a GGUF file", is_gguf, nullptr, "use the model's safetensors files"},
-    FileFormat{"a .npz archive", is_npz, nullptr, "unzip it and give the folder of .npy files"},
-    FileFormat{"a zip archive, as torch.save writes", is_zip, nullptr, kTorchAdvice},
+    FileFormat{"a zip archive", is_zip, list_zip},
+    FileFormat{"an older PyTorch file", is_legacy_torch, list_legacy_torch},
     FileFormat{"a safetensors file", is_safetensors, list_safetensors},
     FileFormat{"an index of shards", is_shard_index, list_shards},
-    FileFormat{"a Python pickle, as older PyTorch files are", is_pickle, nullptr, kTorchAdvice},
+    FileFormat{"a Python pickle", is_pickle, list_pickle},
 };
 
 const FileFormat* find_format(std::string_view bytes) {
@@ -74,9 +67,29 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
-/// What a file of no known format most likely is.
-std::string_view diagnose(std::string_view bytes) {
-  if (bytes.empty()) return "the file is empty";
+bool has_extension(const std::filesystem::path& path,
+                   std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, lower_case(path.extension().string())) > 0;
+}
+
+bool is_named_as_tensors(const std::filesystem::path& path) {
+  return has_extension(path, {".safetensors", ".npy", ".npz", ".pt", ".pth", ".gguf"});
+}
+
+bool is_named_as_text(const std::filesystem::path& path) {
+  return has_extension(path, {".txt", ".csv", ".tsv"});
+}
+
+/// Raw bytes can begin in any way, so this asks for more than a byte or two.
+bool has_signature(std::string_view bytes) {
+  const FileFormat* format = find_format(bytes);
+  if (format == nullptr) return false;
+  if (format->list == list_safetensors) return has_safetensors_header(bytes);
+  return format->list != list_pickle || holds_pickled_arrays(bytes);
+}
+
+/// What stands in the place of the data; empty if nothing does.
+std::string_view failed_download(std::string_view bytes) {
   const std::string start = lower_case(bytes.substr(0, 512));
   if (start.starts_with("version https://git-lfs")) {
     return "this is a Git LFS pointer, not the data; fetch that with 'git lfs pull'";
@@ -84,52 +97,129 @@ std::string_view diagnose(std::string_view bytes) {
   if (start.find("<html") != std::string::npos || start.find("<!doctype") != std::string::npos) {
     return "this is a web page (HTML), probably from a failed download";
   }
-  if (bytes.size() <= 8) return "the file is cut short: it is too small to hold a header";
-  if (start.starts_with("\x1f\x8b"sv)) return "this is compressed with gzip; unpack it first";
-  return "not a safetensors or .npy file, nor an index of shards";
+  return "";
 }
 
-bool has_tensor_extension(const std::filesystem::path& path) {
-  const std::string name = lower_case(path.filename().string());
-  return name.ends_with(".safetensors") || name.ends_with(".npy");
+/// What a file of no known format most likely is.
+std::string_view diagnose(std::string_view bytes) {
+  constexpr std::array kSignatures = {
+      std::pair("\x1f\x8b\x08"sv, "this is compressed with gzip; unpack it first"),
+      std::pair("\x28\xb5\x2f\xfd"sv, "this is compressed with zstd; unpack it first"),
+      std::pair("\3757zXZ"sv, "this is compressed with xz; unpack it first"),
+      std::pair("\x89HDF"sv, "this is an HDF5 file, which fp4lab does not read")};
+  if (bytes.empty()) return "the file is empty";
+  for (const auto& [signature, cause] : kSignatures) {
+    if (bytes.starts_with(signature)) return cause;
+  }
+  if (bytes.size() > 262 && bytes.substr(257, 5) == "ustar") {
+    return "this is a tar archive; unpack it first";
+  }
+  if (bytes.size() <= 8) return "the file is cut short: it is too small to hold a header";
+  if (bytes.starts_with("\x80\x02\x8a\x0a")) return "the file is cut short, inside its header";
+  return "not a safetensors, PyTorch, NumPy or GGUF file, nor a table of numbers; for raw bytes, "
+         "give --dtype and --shape";
+}
+
+Listing list_by_format(const FileContent& file, const ReadOptions& options) {
+  const bool is_signed = has_signature(file.bytes);
+  if (!is_signed) {
+    if (const auto cause = failed_download(file.bytes); !cause.empty()) {
+      throw InputError(std::string(cause));
+    }
+    // Bytes of exactly the stated size are raw, even if they happen to spell digits.
+    const bool fits = fits_raw(std::ssize(file.bytes), options) && !is_named_as_text(file.path);
+    if (!fits && (is_table(file.bytes) || (is_named_as_text(file.path) && is_text(file.bytes)))) {
+      return list_table(file, options.shape);
+    }
+    const bool is_described = options.shape && !options.dtype.empty();
+    if (fits || (is_described && !is_named_as_tensors(file.path))) return list_raw(file, options);
+  }
+  const FileFormat* format = find_format(file.bytes);
+  if (format == nullptr) throw InputError(std::string(diagnose(file.bytes)));
+  if (format->list == nullptr) {
+    throw InputError(
+        fmt::format("this is {}, which fp4lab does not read; {}", format->name, format->advice));
+  }
+  try {
+    return format->list(file);
+  } catch (const InputError& error) {
+    if (is_signed || is_named_as_tensors(file.path)) throw;
+    throw InputError(fmt::format("as {}: {}; for raw bytes, give --dtype and --shape", format->name,
+                                 error.what()));
+  }
+}
+
+bool holds_tensors(const FileContent& file, const ReadOptions& options) {
+  if (is_zip(file.bytes)) {  // the first member's name tells these from other archives
+    const std::string_view name = first_zip_name(file.bytes);
+    return name.ends_with(".npy") || name.ends_with(".pkl") || name.ends_with("/version") ||
+           name.find("/data/") != std::string_view::npos;
+  }
+  if (has_signature(file.bytes)) return !is_shard_index(file.bytes);
+  return fits_raw(std::ssize(file.bytes), options) || is_table(file.bytes) ||
+         (has_extension(file.path, {".bin", ".ckpt"}) && !failed_download(file.bytes).empty());
 }
 
 }  // namespace
 
 void append(Listing& whole, Listing part) {
   std::move(part.entries.begin(), part.entries.end(), std::back_inserter(whole.entries));
+  std::move(part.notes.begin(), part.notes.end(), std::back_inserter(whole.notes));
   whole.metadata.merge(part.metadata);
 }
 
-Listing list_file(const std::filesystem::path& path) {
-  return with_context(path.string(), [&path] {
-    const MappedFile file(path);
-    const FileFormat* format = find_format(file.text());
-    if (format == nullptr) throw InputError(std::string(diagnose(file.text())));
-    if (format->list == nullptr) {
-      throw InputError(
-          fmt::format("this is {}, which fp4lab does not read; {}", format->name, format->advice));
-    }
-    return format->list({path, file.text()});
-  });
+std::string name_of(const FileContent& file) {
+  return valid_utf8(file.path.stem().string());
 }
 
-Recognition recognise(const std::filesystem::path& path) {
+Listing list_content(const FileContent& file, const ReadOptions& options) {
+  Listing listing = list_by_format(file, options);
+  require_tensor_count(listing.entries.size());
+  apply_declared_type(listing, options.dtype);
+  return listing;
+}
+
+Listing list_file(const std::filesystem::path& path, const ReadOptions& options) {
+  Listing listing = with_context(path.string(), [&] {
+    const MappedFile file(path);
+    return list_content({path, file.text()}, options);
+  });
+  for (std::string& note : listing.notes) note.insert(0, path.string() + ": ");
+  return listing;
+}
+
+void require_tensor_count(std::size_t count) {
+  if (count <= kMaxTensors) return;
+  throw InputError(fmt::format("there are more than {} tensors, which is the limit", kMaxTensors));
+}
+
+Recognition recognise(const std::filesystem::path& path, const ReadOptions& options) {
   // These must be read even if their content is wrong, so that the damage is reported.
-  if (has_tensor_extension(path)) return Recognition::readable;
+  if (is_named_as_tensors(path)) return Recognition::readable;
+  const bool is_named_as_raw = has_extension(path, {".bin", ".raw"});
   try {
     const MappedFile file(path);
-    const FileFormat* format = find_format(file.text());
-    if (format == nullptr || format->list == list_shards) return Recognition::other;
-    return format->list != nullptr ? Recognition::readable : Recognition::unsupported;
+    if (holds_tensors({path, file.text()}, options)) return Recognition::readable;
   } catch (const InputError&) {
-    return Recognition::other;
+    if (is_named_as_raw) return Recognition::readable;
   }
+  if (is_named_as_raw && options.shape && !options.dtype.empty()) return Recognition::readable;
+  return is_named_as_raw || has_extension(path, {".csv", ".tsv", ".ckpt"}) ? Recognition::doubtful
+                                                                           : Recognition::other;
+}
+
+bool is_raw(const FileContent& file) {
+  if (is_named_as_tensors(file.path) || has_signature(file.bytes)) return false;
+  if (!failed_download(file.bytes).empty() || has_extension(file.path, {".json"})) return false;
+  if (is_named_as_text(file.path)) return !is_text(file.bytes);
+  // Scales near 1 are the digits in E4M3, and 0x20, 0x2C and 0x0A are codes like any other.
+  return has_extension(file.path, {".bin", ".raw"}) || !file.bytes.ends_with('\n') ||
+         !is_table(file.bytes);
 }
 
 std::uint64_t little_endian(std::string_view bytes) {
   std::uint64_t number = 0;
-  std::memcpy(&number, bytes.data(), std::min(bytes.size(), sizeof number));
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
   return number;
 }
 

@@ -10,18 +10,11 @@
 #include <vector>
 
 #include "fp4lab/files.hpp"
+#include "io/placement.hpp"
 
 namespace fp4lab::io {
 
 static_assert(std::endian::native == std::endian::little, "files are mapped as they are");
-
-/// Where an entry's values lie in its file.
-struct Placement {
-  std::int64_t offset = 0;
-  std::int64_t bytes = 0;
-  Shape strides{};
-  bool big_endian = false;
-};
 
 struct PlacedEntry {
   Entry entry;
@@ -32,6 +25,7 @@ struct PlacedEntry {
 struct Listing {
   std::vector<PlacedEntry> entries{};
   std::map<std::string, std::string> metadata{};
+  std::vector<std::string> notes{};  // `list_file` puts the path in front
 };
 
 struct FileContent {
@@ -42,13 +36,28 @@ struct FileContent {
 /// Moves `part` to the end of `whole`.
 void append(Listing& whole, Listing part);
 
-/// Lists a file of any format. Throws InputError, naming the file and the cause.
-Listing list_file(const std::filesystem::path& path);
+/// For a tensor that its file does not name: the file's name without its extension.
+std::string name_of(const FileContent& file);
 
-enum class Recognition : std::uint8_t { readable, unsupported, other };
+/// Lists a file of any format. Throws InputError with the cause.
+Listing list_content(const FileContent& file, const ReadOptions& options = {});
+/// The same, with the path in front of errors and notes.
+Listing list_file(const std::filesystem::path& path, const ReadOptions& options = {});
 
-/// Whether a file in a folder holds tensors, as far as its first bytes show.
-Recognition recognise(const std::filesystem::path& path);
+/// Throws InputError beyond the limit.
+void require_tensor_count(std::size_t count);
+
+enum class Recognition : std::uint8_t {
+  readable,
+  doubtful,  // named like raw bytes or a table, and not readable as it stands
+  other,
+};
+
+/// Whether a file that nobody named holds tensors, as far as its first bytes show.
+Recognition recognise(const std::filesystem::path& path, const ReadOptions& options = {});
+
+/// Whether a file that may be a kernel's bytes, of no stated size, is in no format of tensors.
+bool is_raw(const FileContent& file);
 
 /// The unsigned little-endian number in up to eight bytes.
 std::uint64_t little_endian(std::string_view bytes);

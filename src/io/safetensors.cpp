@@ -101,6 +101,15 @@ bool is_safetensors(std::string_view bytes) {
   return !is_text && start != std::string_view::npos && header[start] == '{';
 }
 
+bool has_safetensors_header(std::string_view bytes) {
+  const std::uint64_t length = little_endian(bytes.substr(0, kLengthBytes));
+  if (!is_safetensors(bytes) || length < 2 || length > kMaxHeaderBytes) return false;
+  const std::string_view header = bytes.substr(kLengthBytes, std::min<std::uint64_t>(length, 4096));
+  const auto is_binary = [](char letter) { return letter >= 0 && letter < '\t'; };
+  return std::ranges::none_of(header, is_binary) &&
+         (header.find("\":") != std::string_view::npos || header.starts_with("{}"));
+}
+
 Listing list_safetensors(const FileContent& file) {
   const std::string_view header = header_of(file.bytes);
   Listing listing;

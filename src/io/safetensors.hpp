@@ -11,6 +11,8 @@ inline constexpr std::string_view kMetadataKey = "__metadata__";
 inline constexpr std::size_t kLengthBytes = 8;
 
 bool is_safetensors(std::string_view bytes);
+/// A stricter test, which raw bytes do not pass by chance.
+bool has_safetensors_header(std::string_view bytes);
 Listing list_safetensors(const FileContent& file);
 
 }  // namespace fp4lab::io

@@ -3,34 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "fp4lab/buffer.hpp"
 #include "fp4lab/error.hpp"
 #include "io/json.hpp"
 #include "io/limits.hpp"
+#include "io/placement.hpp"
 #include "io/safetensors.hpp"
 #include "io/stored_type.hpp"
 #include "io/utf8.hpp"
 
 namespace fp4lab::io {
-namespace {
-
-Buffer<std::byte> gather_row_major(const StoredTensor& tensor, const Entry& entry) {
-  const std::size_t item_bytes = stored_type(entry.type).bits / 8;
-  Buffer<std::byte> result(tensor.bytes().size());
-  for (std::size_t item = 0; item * item_bytes < result.size(); ++item) {
-    std::size_t source = 0;
-    std::size_t rest = item;
-    for (std::size_t axis = entry.shape.size(); axis-- > 0; rest /= entry.shape[axis]) {
-      source += rest % entry.shape[axis] * tensor.strides()[axis];
-    }
-    std::memcpy(&result[item * item_bytes], &tensor.bytes()[source * item_bytes], item_bytes);
-  }
-  return result;
-}
-
-}  // namespace
 
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const FilePlan& plan)
     : path_(path), file_(path) {
@@ -103,7 +85,9 @@ void SafetensorsWriter::copy(const Checkpoint& source, const std::string& name) 
   if (tensor.strides().empty()) {
     write(name, tensor.bytes());
   } else {
-    write(name, gather_row_major(tensor, source.entry(name)));
+    const Entry& entry = source.entry(name);
+    write(name,
+          gather(tensor.bytes(), stored_type(entry.type).bits / 8, entry.shape, tensor.strides()));
   }
 }
 

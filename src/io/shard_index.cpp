@@ -41,14 +41,12 @@ Listing list_shard(const fs::path& folder, const fs::path& name) {
   if (!fs::exists(path, error) && !error) {
     throw InputError(fmt::format("the shard '{}' is missing", name.string()));
   }
-  // An index that named itself would otherwise be followed for ever.
-  if (with_context(path.string(), [&path] {
-        const MappedFile shard(path);
-        return is_shard_index(shard.text());
-      })) {
-    throw InputError(fmt::format("the shard '{}' is itself an index", name.string()));
-  }
-  return list_file(path);
+  return with_context(path.string(), [&path] {
+    const MappedFile shard(path);
+    // An index that named itself would otherwise be followed for ever.
+    if (is_shard_index(shard.text())) throw InputError("this shard is itself an index");
+    return list_content({path, shard.text()});
+  });
 }
 
 }  // namespace

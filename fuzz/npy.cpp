@@ -1,0 +1,9 @@
+// The .npy format.
+#include "io/npy.hpp"
+
+#include "entries.hpp"
+#include "target.hpp"
+
+void fp4lab::fuzz::exercise(std::string_view input) {
+  read_entries(io::list_npy(as_file(input)), input);
+}

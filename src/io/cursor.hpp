@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "fp4lab/error.hpp"
+#include "io/readers.hpp"
+
+namespace fp4lab::io {
+
+/// Takes bytes from the front, and throws InputError where there are too few.
+class Cursor {
+ public:
+  /// `lack` is that error's message.
+  Cursor(std::string_view bytes, const char* lack) : rest_(bytes), lack_(lack) {}
+
+  [[nodiscard]] std::string_view rest() const { return rest_; }
+
+  std::string_view take(std::uint64_t count) {
+    if (count > rest_.size()) throw InputError(lack_);
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  /// Unsigned and little-endian.
+  std::uint64_t number(std::size_t bytes) { return little_endian(take(bytes)); }
+
+  /// Without its end.
+  std::string_view line() {
+    const std::string_view taken = take(rest_.find('\n'));
+    take(1);
+    return taken;
+  }
+
+ private:
+  std::string_view rest_;
+  const char* lack_;
+};
+
+}  // namespace fp4lab::io

@@ -1,0 +1,29 @@
+// What the user says of a file that does not say it itself: ReadOptions.
+#pragma once
+
+#include <string_view>
+
+#include "io/readers.hpp"
+#include "io/stored_type.hpp"
+
+namespace fp4lab::io {
+
+/// The type with this name, such as "bf16", "bfloat16" or "F8_E4M3", in any letter case.
+/// Throws InputError, with the choices.
+const StoredType& declared_type(std::string_view name);
+/// Its shortest name, as "e4m3".
+std::string_view declared_name(const StoredType& type);
+
+/// Whether integers of the type `stored` can be the bits of floats of the type `declared`.
+bool can_stand_for(const StoredType& stored, const StoredType& declared);
+
+/// Whether the options give a type and a shape, and these take exactly so many bytes.
+bool fits_raw(std::int64_t bytes, const ReadOptions& options);
+/// One tensor, named after the file. The options must give a type and a shape.
+Listing list_raw(const FileContent& file, const ReadOptions& options);
+
+/// Gives the type to the entries that can stand for it, and widens small floats of that type to
+/// BF16. Notes the entries whose type is still in doubt. `dtype` may be empty.
+void apply_declared_type(Listing& listing, std::string_view dtype);
+
+}  // namespace fp4lab::io
