@@ -1,6 +1,14 @@
 # Configures and builds the presets of CMakePresets.json. Progress goes to standard error, which
 # leaves standard output to the results.
 
+use_ccache() {
+  if has_command ccache; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
+    # Without these, ccache passes over every file that uses a precompiled header.
+    export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
+  fi
+}
+
 # configure_preset PRESET [CMAKE_ARGUMENT]...
 configure_preset() {
   local tool
@@ -8,11 +16,7 @@ configure_preset() {
     has_command "$tool" || fail "$tool is not installed"
   done
   provide_highway
-  if has_command ccache; then
-    export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
-    # Without these, ccache passes over every file that uses a precompiled header.
-    export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
-  fi
+  use_ccache
   cmake --preset "$@" --log-level=WARNING --no-warn-unused-cli >/dev/null
 } >&2
 

@@ -2,9 +2,10 @@
 # shellcheck disable=SC2034  # The scripts use the lists.
 
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libeigen3-dev libboost-dev)
+  libeigen3-dev libboost-dev zlib1g-dev)
 test_packages=(catch2 ccache)
 bench_packages=(libbenchmark-dev libopenblas-dev)
+fuzz_packages=(clang libclang-rt-dev)
 
 # Whether the compiler finds any of the headers.
 has_header() {
@@ -14,6 +15,11 @@ has_header() {
       "${CXX:-c++}" -E -x c++ - &>/dev/null && return
   done
   return 1
+}
+
+has_libfuzzer() {
+  clang++ -fsanitize=fuzzer,address -x c++ - -o /dev/null &>/dev/null \
+    <<<'extern "C" int LLVMFuzzerTestOneInput(const char*, unsigned long) { return 0; }'
 }
 
 # Asks for the thing itself where it can, so that a copy from elsewhere counts too.
@@ -29,6 +35,8 @@ has_package() {
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libeigen3-dev) has_header eigen3/Eigen/Core Eigen/Core ;;
     libboost-dev) has_header boost/multiprecision/cpp_int.hpp ;;
+    zlib1g-dev) has_header zlib.h ;;
+    libclang-rt-dev) has_libfuzzer ;;
     catch2) has_header catch2/catch.hpp catch2/catch_test_macros.hpp ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     lib* | ca-certificates) [[ $(dpkg-query -Wf '${Status}' "$1" 2>/dev/null) == *'ok installed' ]] ;;
@@ -52,7 +60,7 @@ apt_name() {
   case $1 in
     catch2) apt_offers libcatch2-dev && echo libcatch2-dev || echo catch2 ;;
     clang-format-14) apt_offers "$1" && echo "$1" || echo clang-format ;;
-    libhwy-dev) ! apt_offers "$1" || echo "$1" ;;
+    libhwy-dev | libclang-rt-dev) ! apt_offers "$1" || echo "$1" ;;
     *) echo "$1" ;;
   esac
 }

@@ -25,6 +25,7 @@ add_executable(fp4lab_cli
   plan.cpp
   progress.cpp
   quantize.cpp
+  reading.cpp
   recipes.cpp
   recording.cpp
   rewrite.cpp

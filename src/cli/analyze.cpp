@@ -84,7 +84,7 @@ int run(const Arguments& arguments) {
                                              : std::vector<Scheme>{"nvfp4", "mxfp4", "fp8"};
   const report::TableChoice choice = table_choice(arguments);
   const int threads = thread_count(arguments);
-  Inputs inputs = open_each(arguments.operands);
+  Inputs inputs = open_each(arguments.operands, read_options(arguments));
   Outputs outputs(arguments, inputs.files);
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
@@ -103,8 +103,8 @@ Command analyze_command() {
   return {"analyze",
           "Measure the error of each tensor under each scheme",
           kInputs,
-          {kSchemes, kTensors, kGroups, kValidRows, kDetail, kMeasure, kSort, kTop, kJson, kCsv,
-           kThreads},
+          {kSchemes, kTensors, kBlockAxis, kDtype, kRawShape, kGroups, kValidRows, kDetail,
+           kMeasure, kSort, kTop, kJson, kCsv, kThreads},
           {"analyze model.safetensors", "analyze model/ -s 'nvfp4:block={16,16x16}' --top 10",
            "analyze x.npy -s mxfp4:rht=32 --detail --json report.json"},
           run};

@@ -22,7 +22,7 @@ namespace fp4lab::cli {
 namespace {
 
 constexpr Flag kKernelInput = {
-    "INPUT", "", "What the kernel was given: safetensors, .npy, a folder, or raw bytes",
+    "INPUT", "", "What the kernel was given: a file of tensors, a folder, or raw bytes",
     Occurs::required};
 constexpr Flag kDump = {
     "DUMP", "",
@@ -43,8 +43,6 @@ constexpr Flag kValues = {
     "--values", "PART", "The entry or file with dequantized values, in place of codes and scales"};
 constexpr Flag kSupplied = {"--supplied-scale", "",
                             "The tensor scale was an argument of the kernel, so take it as given"};
-constexpr Flag kShape = {"--shape", "SIZES", "The shape of a raw INPUT, as in 128,256"};
-constexpr Flag kDtype = {"--dtype", "TYPE", "The type of a raw INPUT: f32, bf16 or f16"};
 constexpr Flag kPre = {"--pre", "FUSION",
                        "What the kernel computes first: silu-mul, or silu-mul-interleaved"};
 constexpr Flag kUlps = {"--ulps", "N", "How far the values that the kernel saw may be from INPUT"};
@@ -76,30 +74,20 @@ bool is_part_name(const std::string& name) {
       [&](const std::string& part) { return name == part || name.ends_with("." + part); });
 }
 
+TensorView moved_view(const Part& part, std::optional<int> axis) {
+  const TensorView view = part.view();
+  return io::with_context(part.origin, [&] { return with_axis_last(view, axis); });
+}
+
 std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments) {
   const std::optional<Groups> groups = read_groups(arguments, input.file());
   std::vector<NamedInput> wholes;
-  if (input.file() == nullptr) {
-    const std::string& path = arguments.operands[0];
-    if (!arguments.has(kShape)) {
-      throw InputError(
-          path + ": it is neither safetensors nor .npy; for raw bytes, give --shape and --dtype");
-    }
-    input.bind("input", path);
-    wholes.push_back(
-        {std::filesystem::path(path).stem().string(),
-         input.read("input").view(dtype_value(arguments, kDtype), shape_value(arguments, kShape))});
-  } else {
-    if (arguments.has(kShape) || arguments.has(kDtype)) {
-      throw InputError(input.source() +
-                       ": it has its own shapes and types, so --shape and --dtype have no use");
-    }
-    for (const Entry& entry : input.file()->entries()) {
-      const bool is_dumped =
-          dump.file() == input.file() && std::ranges::count(dump.named_entries(), entry.name) > 0;
-      if (!io::stored_type(entry.type).dtype || is_dumped || is_part_name(entry.name)) continue;
-      wholes.push_back({entry.name, input.read(entry.name).view()});
-    }
+  const std::optional<int> axis = block_axis(arguments);
+  for (const Entry& entry : input.file()->entries()) {
+    const bool is_dumped =
+        dump.file() == input.file() && std::ranges::count(dump.named_entries(), entry.name) > 0;
+    if (!io::stored_type(entry.type).dtype || is_dumped || is_part_name(entry.name)) continue;
+    wholes.push_back({entry.name, moved_view(input.read(entry.name), axis)});
   }
 
   NameFilter filter(arguments.all(kTensors));
@@ -120,7 +108,9 @@ std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Argum
   }
   filter.require_every_pattern_used(names);
   if (chosen.empty())
-    throw InputError(input.source() + ": there is no F32, BF16, F16 or F64 tensor to check");
+    throw InputError(input.source() +
+                     ": there is no F32, BF16, F16 or F64 tensor to check; if integers hold the "
+                     "bits of floats, name their type with --dtype");
   return chosen;
 }
 
@@ -230,17 +220,16 @@ int run(const Arguments& arguments) {
   const std::vector<std::string>& paths = arguments.operands;
   std::vector<std::filesystem::path> files(paths.begin(), paths.end());
   std::deque<Inputs> opened;
-  const auto open = [&](const std::string& path) -> const Checkpoint* {
-    if (is_raw_file(path)) return nullptr;
-    const Inputs& inputs = opened.emplace_back(open_whole(path));
+  const auto open = [&](const std::string& path, const ReadOptions& options) -> const Checkpoint* {
+    const Inputs& inputs = opened.emplace_back(open_whole(path, options));
     files.insert(files.end(), inputs.files.begin(), inputs.files.end());
     return inputs.checkpoints.data();
   };
   std::error_code ignored;
   const bool is_other_file =
       paths.size() > 1 && !std::filesystem::equivalent(paths[0], paths[1], ignored);
-  Parts input(open(paths[0]));
-  Parts dump(is_other_file ? open(paths[1]) : input.file());
+  Parts input(open(paths[0], read_options(arguments)));
+  Parts dump(!is_other_file ? input.file() : is_raw_file(paths[1]) ? nullptr : open(paths[1], {}));
   if (is_other_file && dump.file() == nullptr && !arguments.has(kCodes) && !arguments.has(kValues))
     dump.bind("codes", paths[1]);
   for (const auto& [name, flag] : kPartFlags) dump.bind(name, arguments, flag);
@@ -268,18 +257,19 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Command check_command() {
-  return {"check",
-          "Judge a quantizing kernel's output, and say what is wrong with it",
-          kKernelInput,
-          {kScheme,      kCodes,    kScales, kTensorScale, kGlobalScale, kAmax, kValues,
-           kScaleLayout, kSupplied, kShape,  kDtype,       kPre,         kUlps, kUlpsOf,
-           kStrict,      kTensors,  kGroups, kValidRows,   kJson,        kCsv,  kThreads},
-          {"check x.safetensors dump.safetensors -s nvfp4",
-           "check x.npy --codes q.npy --scales sf.npy --scale-layout 128x4 --global-scale 96 "
-           "--supplied-scale",
-           "check x.bin --shape 256,512 --dtype bf16 --codes q.bin --scales s.bin -s mxfp4"},
-          run,
-          kDump};
+  return {
+      "check",
+      "Judge a quantizing kernel's output, and say what is wrong with it",
+      kKernelInput,
+      {kScheme,   kCodes,    kScales,    kTensorScale, kGlobalScale, kAmax,   kValues, kScaleLayout,
+       kSupplied, kRawShape, kDtype,     kBlockAxis,   kPre,         kUlps,   kUlpsOf, kStrict,
+       kTensors,  kGroups,   kValidRows, kJson,        kCsv,         kThreads},
+      {"check x.safetensors dump.safetensors -s nvfp4",
+       "check x.npy --codes q.npy --scales sf.npy --scale-layout 128x4 --global-scale 96 "
+       "--supplied-scale",
+       "check x.bin --shape 256,512 --dtype bf16 --codes q.bin --scales s.bin -s mxfp4"},
+      run,
+      kDump};
 }
 
 }  // namespace fp4lab::cli

@@ -69,7 +69,10 @@ report::Verdicts judge(const GemmInputs& inputs, const GemmSettings& settings, i
 
 int run(const Arguments& arguments) {
   const GemmSettings settings = gemm_settings(arguments);
-  Inputs files = arguments.operands.empty() ? Inputs() : open_whole(arguments.operands[0]);
+  Inputs files =
+      arguments.operands.empty()
+          ? Inputs()
+          : open_whole(arguments.operands[0], type_option(arguments), OptionUse::optional);
   Parts parts(files.checkpoints.empty() ? nullptr : files.checkpoints.data());
   for (const auto& [name, flag] : gemm_part_flags()) parts.bind(name, arguments, flag);
   if (parts.file() == nullptr && parts.named_files().empty()) {
@@ -93,8 +96,9 @@ int run(const Arguments& arguments) {
 Command check_gemm_command() {
   std::vector<Flag> flags = {kScheme, kAScheme, kBScheme};
   for (const auto& [name, flag] : gemm_part_flags()) flags.push_back(flag);
-  flags.insert(flags.end(), {kScaleLayout, kProductShape, kResultType, kExperts, kValidRows, kModel,
-                             kSplitK, kPromoteEvery, kStrict, kJson, kCsv, kThreads});
+  flags.insert(flags.end(),
+               {kScaleLayout, kProductShape, kResultType, kWeightBlockAxis, kExperts, kValidRows,
+                kModel, kSplitK, kPromoteEvery, kStrict, kJson, kCsv, kThreads});
   return {
       "check-gemm",
       "Judge a kernel's matrix product, and say what is wrong with it",

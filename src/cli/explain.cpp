@@ -39,7 +39,7 @@ int run(const Arguments& arguments) {
   const Scheme scheme = single_scheme(arguments.one(kScheme).value_or("nvfp4"));
   std::vector<std::int64_t> at = position(arguments);
   const Options options = {thread_count(arguments)};
-  Inputs inputs = open_whole(arguments.operands.front());
+  Inputs inputs = open_whole(arguments.operands.front(), read_options(arguments));
   Outputs outputs(arguments, inputs.files);
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
@@ -68,7 +68,8 @@ Command explain_command() {
       "explain",
       "Follow one block from its inputs to its codes and errors",
       kInput,
-      {kAt, kScheme, kTensors, kGroups, kValidRows, kJson, kCsv, kThreads},
+      {kAt, kScheme, kTensors, kBlockAxis, kDtype, kRawShape, kGroups, kValidRows, kJson, kCsv,
+       kThreads},
       {"explain x.npy --at 3,17", "explain model/ --tensors h.0.mlp.c_fc.weight --at 0,0 -s mxfp4"},
       run};
 }

@@ -13,9 +13,9 @@
 
 namespace fp4lab::cli {
 
-inline constexpr Flag kInput = {"PATH", "", "A safetensors or .npy file, or a folder",
-                                Occurs::required};
-inline constexpr Flag kInputs = {"PATH", "", "Safetensors or .npy files, or folders",
+inline constexpr Flag kInput = {"PATH", "", "A file of tensors, or a folder", Occurs::required};
+inline constexpr Flag kInputs = {"PATH", "",
+                                 "Safetensors, PyTorch, NumPy, GGUF, text or raw files, or folders",
                                  Occurs::one_or_more};
 inline constexpr Flag kOutput = {"--output", "OUT", "The safetensors file to write",
                                  Occurs::required, "-o"};

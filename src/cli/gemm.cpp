@@ -117,7 +117,7 @@ int run(const Arguments& arguments) {
   report::Products report = {arguments.operands.front(), arguments.one(kResult),
                              gemm_settings(arguments)};
   const int threads = thread_count(arguments);
-  const Inputs files = open_whole(report.source);
+  const Inputs files = open_whole(report.source, read_options(arguments));
   Outputs outputs(arguments, files.files);
   Parts parts(files.checkpoints.data());
   const GemmInputs inputs = read_gemm_inputs(parts, arguments, GemmUse::compute);
@@ -152,7 +152,8 @@ Command gemm_command() {
           "Compute d = a * transpose(b) + c + bias as the tensor cores do",
           kOperands,
           {kScheme, kAScheme, kBScheme, kResult, kAccumulate, kSplitK, kPromoteEvery, kOutputType,
-           kScaleLayout, kExperts, kValidRows, kJson, kCsv, kThreads},
+           kScaleLayout, kWeightBlockAxis, kDtype, kRawShape, kExperts, kValidRows, kJson, kCsv,
+           kThreads},
           {"gemm ab.safetensors -s nvfp4 -o d.safetensors",
            "gemm ab.safetensors -s fp8 --accumulate hopper --promote-every 128",
            "gemm moe.safetensors -s mxfp4 --groups 0,64,200 -o d.safetensors"},

@@ -70,7 +70,7 @@ std::vector<QuantizedTensor> read_dumped_operand(Parts& parts, const std::string
                                                  const Arguments& arguments) {
   const std::vector<Shape> shapes =
       shape ? std::vector<Shape>{*shape}
-            : possible_shapes(parts.read(name + ".codes"), name, scheme, arguments);
+            : possible_shapes(parts.read_codes(name + ".codes"), name, scheme, arguments);
   const Dump dump = parts.read_dump(name + ".", shapes[0].size(),
                                     scale_layout(arguments).value_or(ScaleLayout::linear));
   for (const Shape& candidate : shapes) {

@@ -7,7 +7,9 @@ namespace fp4lab::cli {
 
 inline constexpr Flag kProductShape = {
     "--shape", "M,N,K", "The sizes, for raw files; with --groups, N is that of one expert"};
-inline constexpr Flag kResultType = {"--dtype", "TYPE", "The type of a raw d: f32, bf16 or f16"};
+inline constexpr Flag kResultType = {
+    "--dtype", "TYPE",
+    "The type of raw floats, or of integers that hold floats' bits: f32, bf16 or f16"};
 
 /// The flags that name the parts of a product, each with the entry that it stands for.
 const std::vector<std::pair<std::string, Flag>>& gemm_part_flags();

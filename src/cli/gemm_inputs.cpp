@@ -12,6 +12,7 @@
 #include "cli/terminal.hpp"
 #include "fp4lab/quantize.hpp"
 #include "io/context.hpp"
+#include "io/declared_type.hpp"
 #include "io/quantized_format.hpp"
 #include "recipe/quantized_groups.hpp"
 #include "scheme/spec.hpp"
@@ -151,14 +152,41 @@ class GemmReader {
     return found;
   }
 
+  [[nodiscard]] std::optional<DType> declared_dtype() const {
+    const std::string name = type_option(arguments_).dtype;
+    return name.empty() ? std::nullopt : io::declared_type(name).dtype;
+  }
+
+  /// Raw floats are F32 if their size shows it, and otherwise of the declared type.
+  [[nodiscard]] TensorView operand_view(const Part& part, const std::string& name) const {
+    const std::optional<int> axis = name == "a" ? std::nullopt : block_axis(arguments_);
+    if (!part.is_raw()) {
+      const TensorView view = part.view(declared_dtype());
+      return io::with_context(part.origin, [&] { return with_axis_last(view, axis); });
+    }
+    const std::optional<Shape> sizes = shape_value(arguments_, kProductShape);
+    if (!sizes || sizes->size() != 3 || groups_) {
+      throw InputError(part.origin +
+                       ": an operand's raw floats need --shape M,N,K, and cannot have groups");
+    }
+    const Shape shape = with_axis_last({(*sizes)[name == "a" ? 0 : 1], (*sizes)[2]}, axis);
+    const std::int64_t count = io::value_count(shape);
+    const TensorView flat =
+        part.view(std::ssize(part.bytes) == 4 * count ? DType::f32 : declared_dtype());
+    if (flat.size() != count) {
+      throw InputError(fmt::format("{}: it has {} values of {}, not {}", part.origin, flat.size(),
+                                   dtype_name(flat.dtype()), io::shape_text(shape)));
+    }
+    return with_axis_last({flat.memory(), flat.dtype(), shape}, axis);
+  }
+
   [[nodiscard]] TensorView view_of(const std::string& name) const {
     const Part part = parts_.read(name);
-    if (!part.is_raw()) return part.view();
-    if (name == "a" || name == "b")
-      throw InputError(part.origin + ": an operand's floats cannot be raw bytes");
+    if (name == "a" || name == "b" || name.starts_with("b[")) return operand_view(part, name);
+    if (!part.is_raw()) return part.view(declared_dtype());
     const std::int64_t cols =
         storage_of(inputs_.b.quantized[0].scheme, inputs_.b.quantized[0].shape).rows;
-    const TensorView flat = part.view(dtype_value(arguments_, kResultType));
+    const TensorView flat = part.view(declared_dtype());
     if (cols == 0 || flat.size() % cols != 0) return flat;
     const std::int64_t rows = flat.size() / cols;
     const std::int64_t count = std::ssize(inputs_.a.quantized);

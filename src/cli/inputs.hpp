@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/reading.hpp"
 #include "fp4lab/files.hpp"
 
 namespace fp4lab::cli {
@@ -22,10 +23,17 @@ struct Inputs {
 
 /// Each file of a plain folder is a checkpoint of its own. What cannot be read is reported, and
 /// the rest is kept.
-Inputs open_each(const std::vector<std::string>& paths);
+Inputs open_each(const std::vector<std::string>& paths, const ReadOptions& options = {});
+
+/// Whether the options must fit some entry, or may be meant for a file that a flag names.
+enum class OptionUse : std::uint8_t { required, optional };
 
 /// One checkpoint, even for a folder. Throws InputError.
-Inputs open_whole(const std::string& path);
+Inputs open_whole(const std::string& path, const ReadOptions& options = {},
+                  OptionUse use = OptionUse::required);
+
+/// Prints what the readers passed over or assumed.
+void print_reading_notes(std::span<const Checkpoint> checkpoints);
 
 /// Throws InputError if the checkpoint has `name`, or groups of it, only as codes.
 void require_floats(const Checkpoint& checkpoint, const std::string& name);

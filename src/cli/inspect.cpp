@@ -18,7 +18,7 @@ void add_quantized(report::Contents& contents, NameFilter& filter) {
 }
 
 int run(const Arguments& arguments) {
-  Inputs inputs = open_each(arguments.operands);
+  Inputs inputs = open_each(arguments.operands, read_options(arguments));
   Outputs outputs(arguments, inputs.files);
   if (inputs.checkpoints.empty()) return kBadInput;
 
@@ -47,7 +47,7 @@ Command inspect_command() {
   return {"inspect",
           "List the tensors and the metadata of a file",
           kInputs,
-          {kTensors, kJson, kCsv},
+          {kTensors, kDtype, kRawShape, kJson, kCsv},
           {"inspect model.safetensors", "inspect model/ --tensors '*.0.*' --csv -"},
           run};
 }

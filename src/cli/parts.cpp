@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 
 #include "cli/flags.hpp"
+#include "cli/inputs.hpp"
 #include "io/context.hpp"
+#include "io/declared_type.hpp"
 #include "io/mapped_file.hpp"
 #include "io/readers.hpp"
 #include "io/stored_type.hpp"
@@ -37,26 +39,30 @@ std::optional<std::vector<float>> parse_floats(const std::string& text) {
 
 bool is_raw_file(const std::filesystem::path& path) {
   std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored) &&
-         io::recognise(path) == io::Recognition::other && path.extension() != ".json";
+  return std::filesystem::is_regular_file(path, ignored) && io::with_context(path.string(), [&] {
+           const io::MappedFile file(path);
+           return io::is_raw({path, file.text()});
+         });
 }
 
-TensorView Part::view(std::optional<DType> dtype, const std::optional<Shape>& raw_shape) const {
+TensorView Part::view(std::optional<DType> dtype) const {
   return io::with_context(origin, [&] {
     if (!is_raw()) {
-      dtype = io::stored_type(type).dtype;
-      if (!dtype) throw InputError(fmt::format("its type is {}, not F32, BF16, F16 or F64", type));
-      return TensorView(bytes, *dtype, shape, strides);
+      const io::StoredType& stored = io::stored_type(type);
+      const bool holds_bits =
+          dtype && io::can_stand_for(stored, io::stored_type(dtype_name(*dtype)));
+      if (stored.dtype || holds_bits)
+        return TensorView(bytes, stored.dtype ? *stored.dtype : *dtype, shape, strides);
+      throw InputError(fmt::format("its type is {}, not F32, BF16, F16 or F64{}", type,
+                                   io::hint_at_declared_type(stored)));
     }
     if (!dtype) throw InputError("it is raw bytes, so give the type of its values with --dtype");
     const std::int64_t item = dtype_bytes(*dtype);
-    const Shape sizes = raw_shape.value_or(Shape{std::ssize(bytes) / item});
-    if (io::value_count(sizes) * item != std::ssize(bytes)) {
-      throw InputError(fmt::format("it has {} bytes, but {} values of {} take {}", bytes.size(),
-                                   io::shape_text(sizes), dtype_name(*dtype),
-                                   io::value_count(sizes) * item));
+    if (std::ssize(bytes) % item != 0) {
+      throw InputError(fmt::format("it has {} bytes, which is no whole number of {} values",
+                                   bytes.size(), dtype_name(*dtype)));
     }
-    return TensorView(bytes, *dtype, sizes);
+    return TensorView(bytes, *dtype, {std::ssize(bytes) / item});
   });
 }
 
@@ -88,6 +94,9 @@ Part Parts::read_file(const std::string& path) {
     return {path, mapping->bytes()};
   }
   const Checkpoint checkpoint(path);
+  // Whatever its one-byte type, a part is taken as codes.
+  if (checkpoint.entries().size() != 1 || checkpoint.entries()[0].type != "U8")
+    print_reading_notes({&checkpoint, 1});
   if (checkpoint.entries().size() != 1) {
     throw InputError(fmt::format("{} holds {} tensors; give it as the dump, and name an entry",
                                  path, checkpoint.entries().size()));
@@ -135,22 +144,28 @@ DumpPart Parts::as_dump_part(const Part& part) {
   if (part.is_raw()) return {part.bytes};
   const io::StoredType& type = io::stored_type(part.type);
   const std::int64_t cols = part.shape.size() < 2 ? 0 : part.shape.back();
-  if (part.strides.empty() || part.shape.size() < 2) return {part.bytes, cols * type.bits / 8};
-  if (part.shape.size() > 2 || type.bits < 8) {
-    throw InputError(part.origin + " is in column-major order; codes and scales must be row-major");
+  const std::int64_t row_bytes = cols * type.bits / 8;
+  if (part.strides.empty()) return {part.bytes, row_bytes};
+  const Buffer<std::byte> bytes = io::gather(part.bytes, type.bits / 8, part.shape, part.strides);
+  return {keep(std::vector(bytes.begin(), bytes.end())), row_bytes};
+}
+
+Part Parts::read_codes(const std::string& name) {
+  Part codes = read(name);
+  if (codes.type != "F64") return codes;
+  std::vector<std::uint8_t> bytes;
+  for (const float value : values_of(codes.view())) {
+    if (!(value >= 0 && value <= 255) || value != std::trunc(value)) {
+      throw InputError(
+          fmt::format("{}: codes are whole numbers from 0 to 255, not {}", codes.origin, value));
+    }
+    bytes.push_back(static_cast<std::uint8_t>(value));
   }
-  const std::int64_t item = type.bits / 8;
-  std::vector<std::byte> bytes(part.bytes.size());
-  for (std::int64_t i = 0; i < part.shape[0] * cols; ++i) {
-    std::memcpy(&bytes[i * item],
-                &part.bytes[(i / cols * part.strides[0] + i % cols * part.strides[1]) * item],
-                item);
-  }
-  return {keep(std::move(bytes)), cols * item};
+  return {codes.origin, keep(std::move(bytes)), "U8", codes.shape};
 }
 
 Dump Parts::read_dump(const std::string& stem, std::size_t rank, ScaleLayout layout) {
-  const Part codes = read(stem + "codes");
+  const Part codes = read_codes(stem + "codes");
   Dump dump = {.codes = as_dump_part(codes), .scale_layout = layout};
   // Other shapes, such as [rows, blocks, bytes], do not say how long a row is.
   if ((codes.shape.size() != 2 && codes.shape.size() != rank) || dump.codes.row_bytes == 1)

@@ -23,10 +23,9 @@ struct Part {
   Shape strides{};
 
   [[nodiscard]] bool is_raw() const { return type.empty(); }
-  /// Throws InputError unless it holds floats. `dtype` is that of a raw file, which is flat
-  /// unless `raw_shape` is given.
-  [[nodiscard]] TensorView view(std::optional<DType> dtype = {},
-                                const std::optional<Shape>& raw_shape = {}) const;
+  /// Throws InputError unless it holds floats. `dtype` is that of a raw file, which is flat, or of
+  /// integers that hold the bits of floats.
+  [[nodiscard]] TensorView view(std::optional<DType> dtype = {}) const;
 };
 
 /// All the memory that it hands out lives as long as it does.
@@ -53,6 +52,8 @@ class Parts {
   [[nodiscard]] bool is_bound(const std::string& name) const { return bound_.contains(name); }
   [[nodiscard]] bool contains(const std::string& name) const;
   Part read(const std::string& name);
+  /// Codes that were saved as text become bytes.
+  Part read_codes(const std::string& name);
   /// Raw bytes count as F32.
   std::vector<float> read_floats(const std::string& name);
 

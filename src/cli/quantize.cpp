@@ -73,7 +73,7 @@ int run(const Arguments& arguments) {
                              thread_count(arguments)};
   io::with_context(kScaleLayout.name,
                    [&] { return storage_of(settings.scheme, {}, settings.layout); });
-  Inputs inputs = open_whole(arguments.operands.front());
+  Inputs inputs = open_whole(arguments.operands.front(), read_options(arguments));
   Outputs outputs(arguments, inputs.files);
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
@@ -94,8 +94,8 @@ Command quantize_command() {
   return {"quantize",
           "Write the codes and scales of each tensor; other entries are copied",
           kInput,
-          {kScheme, kOutput, kScaleLayout, kTensors, kDropOthers, kGroups, kValidRows, kJson, kCsv,
-           kThreads},
+          {kScheme, kOutput, kScaleLayout, kTensors, kDropOthers, kBlockAxis, kDtype, kRawShape,
+           kGroups, kValidRows, kJson, kCsv, kThreads},
           {"quantize model/ -s nvfp4 --tensors '*.mlp.*.weight' -o q.safetensors",
            "quantize x.npy -s mxfp4 --scale-layout 128x4 -o q.safetensors"},
           run};

@@ -9,6 +9,7 @@
 #include "cli/groups.hpp"
 #include "cli/terminal.hpp"
 #include "io/context.hpp"
+#include "io/declared_type.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
@@ -42,6 +43,21 @@ std::string reason_to_skip(const Entry& entry, const NameSet& parts) {
   }
 }
 
+/// Small floats of a single type have no scales beside them, and so are values like any others.
+void widen_lone_small_floats(Checkpoint& checkpoint) {
+  const std::vector<Entry>& entries = checkpoint.entries();
+  if (entries.empty()) return;
+  const std::string type = entries[0].type;
+  const auto is_alike = [&](const Entry& entry) {
+    return entry.type == type && !entry.name.ends_with("codes") &&
+           entry.name.find("scale") == std::string::npos;
+  };
+  if (!(type.starts_with("F8_E4") || type.starts_with("F8_E5") || type == "F4") ||
+      !std::ranges::all_of(entries, is_alike))
+    return;
+  checkpoint = Checkpoint(checkpoint.path(), {type});
+}
+
 void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::string>& notes) {
   const Entry& entry = *selected.entry;
   const StoredTensor stored = selected.checkpoint->read(entry.name);
@@ -54,7 +70,8 @@ void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::st
     rows += views[g].rows();
   }
   selected.groups_passed_over = views.size() - selected.pieces.size();
-  if (const std::int64_t all = stored.view().rows(); rows < all && !selected.pieces.empty()) {
+  if (const std::int64_t all = with_axis_last(stored.view(), selected.block_axis).rows();
+      rows < all && !selected.pieces.empty()) {
     notes.push_back(fmt::format("{} of the {} rows of '{}' are in no group taken, and are left out",
                                 all - rows, all, entry.name));
   }
@@ -65,21 +82,29 @@ Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
   const NameSet parts = quantized_parts(checkpoint);
   const std::optional<Groups> given = read_groups(arguments, &checkpoint);
   const auto groups = given ? std::make_shared<const Groups>(*given) : nullptr;
+  const std::optional<int> axis = block_axis(arguments);
   Selection selection;
   std::vector<std::string> notes;
   for (const Entry& entry : checkpoint.entries()) {
     if (const std::string reason = reason_to_skip(entry, parts); !reason.empty()) {
       if (filter.selects(entry.name))
-        selection.skipped.push_back({checkpoint.path().string(), entry.name, reason});
+        selection.skipped.push_back(
+            {checkpoint.path().string(), entry.name,
+             reason + (parts.contains(entry.name)
+                           ? ""
+                           : io::hint_at_declared_type(io::stored_type(entry.type)))});
       continue;
     }
     // Beside its stacked experts, a model has ordinary matrices, which stay whole.
     const bool splits = groups && (!groups->offsets.empty() || entry.shape.size() >= 3);
     SelectedEntry selected = {&checkpoint, &entry, splits ? groups : nullptr};
+    selected.block_axis = axis;
     if (splits && filter.may_select_group_of(entry.name)) {
       add_groups(selected, filter, notes);
     } else if (!splits && filter.selects(entry.name)) {
-      selected.pieces.push_back({entry.name, entry.shape});
+      selected.pieces.push_back(
+          {entry.name, io::with_context(io::tensor_context(entry.file, entry.name),
+                                        [&] { return with_axis_last(entry.shape, axis); })});
     }
     if (!selected.pieces.empty()) selection.entries.push_back(std::move(selected));
   }
@@ -99,7 +124,9 @@ void note_skipped(const Selection& selection, const Inputs& inputs) {
 }  // namespace
 
 std::vector<TensorView> SelectedEntry::views(const StoredTensor& stored) const {
-  const TensorView whole = stored.view();
+  const TensorView as_stored = stored.view();
+  const TensorView whole = io::with_context(io::tensor_context(entry->file, entry->name),
+                                            [&] { return with_axis_last(as_stored, block_axis); });
   if (!groups) return {whole};
   try {
     return split_groups(whole, *groups);
@@ -129,10 +156,12 @@ void require_matches(const NameFilter& filter, const Inputs& inputs) {
 
 Selection select_tensors(Inputs& inputs, const Arguments& arguments) {
   check_group_flags(arguments);
+  block_axis(arguments);  // a bad value is one error, and not one for each file
   NameFilter filter(arguments.all(kTensors));
   Selection all;
-  for (const Checkpoint& checkpoint : inputs.checkpoints) {
+  for (Checkpoint& checkpoint : inputs.checkpoints) {
     try {
+      widen_lone_small_floats(checkpoint);
       const Selection part = select_from(checkpoint, arguments, filter);
       all.entries.insert(all.entries.end(), part.entries.begin(), part.entries.end());
       all.skipped.insert(all.skipped.end(), part.skipped.begin(), part.skipped.end());

@@ -25,6 +25,7 @@ struct SelectedEntry {
   std::shared_ptr<const Groups> groups;  // null if it is taken whole
   std::vector<Piece> pieces{};
   std::size_t groups_passed_over = 0;  // by --tensors
+  std::optional<int> block_axis{};
 
   /// The values of every group, to be indexed by `Piece::group`.
   [[nodiscard]] std::vector<TensorView> views(const StoredTensor& stored) const;
@@ -38,8 +39,8 @@ struct Selection {
   [[nodiscard]] double value_count() const;
 };
 
-/// Applies --tensors, --groups and --valid-rows. A checkpoint that they do not fit is recorded
-/// as failed. Throws InputError if there is nothing to work on and nothing has failed.
+/// Applies --tensors, --block-axis, --groups and --valid-rows. A checkpoint that they do not fit is
+/// recorded as failed. Throws InputError if there is nothing to work on and nothing has failed.
 Selection select_tensors(Inputs& inputs, const Arguments& arguments);
 
 /// Throws InputError for a pattern that has selected nothing, unless some input was unreadable

@@ -5,6 +5,7 @@
 #include "fp4lab/buffer.hpp"
 #include "fp4lab/files.hpp"
 #include "io/context.hpp"
+#include "io/declared_type.hpp"
 #include "io/folder.hpp"
 #include "io/mapped_file.hpp"
 #include "io/readers.hpp"
@@ -109,7 +110,8 @@ TensorView StoredTensor::view() const& {
   return io::with_context(io::tensor_context(entry_.file, entry_.name), [this] {
     const std::optional<DType> dtype = io::stored_type(entry_.type).dtype;
     if (!dtype) {
-      throw InputError(fmt::format("its type is {}, not F32, BF16, F16 or F64", entry_.type));
+      throw InputError(fmt::format("its type is {}, not F32, BF16, F16 or F64{}", entry_.type,
+                                   io::hint_at_declared_type(io::stored_type(entry_.type))));
     }
     return TensorView(bytes_, *dtype, entry_.shape, strides_);
   });

@@ -50,6 +50,10 @@ const Spelling& spelling_of(const StoredType& type) {
   return *std::ranges::find(kSpellings, type.name, &Spelling::stored);
 }
 
+std::string_view declared_name(const StoredType& type) {
+  return spelling_of(type).names[0];
+}
+
 std::array<std::uint16_t, 256> bf16_of_each_code(const SmallFloat& small) {
   const numeric::DefaultFloatMode float_mode;
   std::array<std::uint16_t, 256> table = {};
@@ -118,8 +122,15 @@ const StoredType& declared_type(std::string_view name) {
                                detail::suggestion(name, choices)));
 }
 
-std::string_view declared_name(const StoredType& type) {
-  return spelling_of(type).names[0];
+std::string hint_at_declared_type(const StoredType& type) {
+  if (type.kind == TypeKind::small_float && type.bits != 6) {
+    return fmt::format("; --dtype {} takes them without any scales", declared_name(type));
+  }
+  for (const char* name : {"bf16", "e4m3"}) {
+    if (!can_stand_for(type, declared_type(name))) continue;
+    return fmt::format("; if they are the bits of floats, name the type, as in --dtype {}", name);
+  }
+  return "";
 }
 
 bool can_stand_for(const StoredType& stored, const StoredType& declared) {
@@ -160,7 +171,9 @@ void apply_declared_type(Listing& listing, std::string_view dtype) {
     } else if (declared != nullptr && can_stand_for(stored_type(placed.entry.type), *declared)) {
       placed.entry.type = declared->name;
     }
-    has_untyped = has_untyped || placed.placement.is_untyped;
+    const std::string& name = placed.entry.name;  // a dump's parts get their types from the scheme
+    has_untyped = has_untyped || (placed.placement.is_untyped && !name.ends_with("codes") &&
+                                  !name.ends_with("scales"));
   }
   constexpr const char* kDoubt =
       "the type V1 is ambiguous: ml_dtypes saves its one-byte types alike, so they are listed as "

@@ -11,8 +11,9 @@ namespace fp4lab::io {
 /// The type with this name, such as "bf16", "bfloat16" or "F8_E4M3", in any letter case.
 /// Throws InputError, with the choices.
 const StoredType& declared_type(std::string_view name);
-/// Its shortest name, as "e4m3".
-std::string_view declared_name(const StoredType& type);
+
+/// A clause to end a message with, on how values of this type could be taken as floats; or empty.
+std::string hint_at_declared_type(const StoredType& type);
 
 /// Whether integers of the type `stored` can be the bits of floats of the type `declared`.
 bool can_stand_for(const StoredType& stored, const StoredType& declared);

@@ -1,5 +1,5 @@
 fp4lab_add_tests(cli
-  SOURCES analyze_test.cpp check_test.cpp convert_test.cpp gemm_test.cpp layer_test.cpp program.cpp
+  SOURCES analyze_test.cpp check_test.cpp convert_test.cpp gemm_test.cpp inputs_test.cpp layer_test.cpp program.cpp
   LIBRARIES fp4lab_test_fixtures)
 add_dependencies(test_cli fp4lab_cli)
 set_source_files_properties(program.cpp PROPERTIES

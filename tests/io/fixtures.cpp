@@ -33,8 +33,7 @@ fs::path Folder::write(std::string_view name, std::string_view bytes) const {
 }
 
 std::string Folder::read(std::string_view name) const {
-  std::ifstream stream(path_ / name, std::ios::binary);
-  return {std::istreambuf_iterator<char>(stream), {}};
+  return file_bytes(path_ / name);
 }
 
 std::vector<std::string> Folder::names() const {
@@ -76,6 +75,15 @@ std::string npy(std::string_view descr, std::string_view shape, std::string_view
   return npy_with_header(
       fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}\n", descr, shape),
       data);
+}
+
+fs::path saved_sample(std::string_view name) {
+  return fs::path(FP4LAB_SAVED_SAMPLES) / name;
+}
+
+std::string file_bytes(const fs::path& path) {
+  std::ifstream stream(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(stream), {}};
 }
 
 std::string entry_bytes(const fs::path& path, std::string_view name) {

@@ -52,6 +52,10 @@ std::string safetensors(const std::vector<RawEntry>& entries, std::string_view m
 std::string npy_with_header(std::string_view header, std::string_view data, int version = 1);
 std::string npy(std::string_view descr, std::string_view shape, std::string_view data);
 
+/// A file of tests/io/samples, which real libraries wrote.
+std::filesystem::path saved_sample(std::string_view name);
+std::string file_bytes(const std::filesystem::path& path);
+
 /// The bytes of one entry of a file.
 std::string entry_bytes(const std::filesystem::path& path, std::string_view name);
 

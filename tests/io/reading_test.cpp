@@ -4,6 +4,7 @@
 #include "fp4lab/files.hpp"
 #include "io/fixtures.hpp"
 #include "io/integers.hpp"
+#include "io/reading.hpp"
 #include "support/catch.hpp"
 #include "support/conformance.hpp"
 
@@ -11,28 +12,6 @@ namespace fp4lab::test {
 namespace {
 
 using namespace std::string_literals;
-using Floats = std::vector<float>;
-
-Floats values_of(const std::filesystem::path& path, const std::string& name) {
-  const StoredTensor stored = Checkpoint(path).read(name);
-  const TensorView view = stored.view();
-  Floats values;
-  for (std::int64_t row = 0; row < view.rows(); ++row) {
-    for (std::int64_t col = 0; col < view.cols(); ++col) values.push_back(view.at(row, col));
-  }
-  return values;
-}
-
-void check_refused(const std::filesystem::path& path, const std::string& cause) {
-  INFO(cause);
-  CHECK_THROWS_AS(Checkpoint(path), InputError);
-  CHECK_THROWS_WITH(Checkpoint(path), contains(path.filename().string()) && contains(cause));
-}
-
-void check_bytes_refused(const std::string& bytes, const std::string& cause) {
-  const Folder folder;
-  check_refused(folder.write("bad.file", bytes), cause);
-}
 
 std::string one_value(const std::string& name, float value) {
   return safetensors({{name, "F32", "1", floats({value})}});
@@ -113,9 +92,7 @@ TEST_CASE("what is not read is named") {
   check_bytes_refused("version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS");
   check_bytes_refused("\n<!DOCTYPE html><HTML>", "web page");
   check_bytes_refused("GGUF\3\0\0\0\0\0"s, "GGUF");
-  check_bytes_refused("PK\3\4" + std::string(22, '\0') + "\5\0\0\0x.npy"s, ".npz");
-  check_bytes_refused("PK\3\4" + std::string(22, '\0') + "\5\0\0\0x.pkl"s, "torch.save");
-  check_bytes_refused("\x80\x02\x8a\x0a and so on", "pickle");
+  check_bytes_refused("\x1f\x8b\x08 and so on", "gzip");
   check_bytes_refused(R"({"hidden_size": 768})", "not a safetensors");
   const Folder folder;
   check_refused(folder / "absent", "No such file");
@@ -230,13 +207,34 @@ TEST_CASE("files saved by other libraries hold the reference's values", "[confor
   REQUIRE(reference.size() == 64 * 128);
   CHECK(reference[0] == -1.234375F);
   CHECK(reference[1] == 0.267578125F);
-  for (const char* name :
-       {"bf16.safetensors", "f16.safetensors", "f64.safetensors", "sharded", "f4.npy", "f2.npy",
-        "f8.npy", "big-endian.npy", "fortran.npy", "header-v2.npy", "ml-dtypes-bfloat16.npy",
-        "shape-2x32x128.npy", "UPPER.NPY", "données couche 1 (été).safetensors"}) {
+  for (const char* name : {"bf16.safetensors",
+                           "f16.safetensors",
+                           "f64.safetensors",
+                           "sharded",
+                           "f4.npy",
+                           "f2.npy",
+                           "f8.npy",
+                           "big-endian.npy",
+                           "fortran.npy",
+                           "header-v2.npy",
+                           "ml-dtypes-bfloat16.npy",
+                           "shape-2x32x128.npy",
+                           "UPPER.NPY",
+                           "données couche 1 (été).safetensors",
+                           "stored.npz",
+                           "compressed.npz",
+                           "tensor.pt",
+                           "parameter.pt",
+                           "state-dict.pth",
+                           "nested.pt",
+                           "transposed-view.pt",
+                           "offset-view.pt",
+                           "savetxt.txt",
+                           "savetxt.csv"}) {
     INFO(name);
     CHECK(only_floats(name) == reference);
   }
+  CHECK(values_of(conformance_path("files/refuse/whole-module.pt"), "weight") == reference);
 }
 
 TEST_CASE("damaged files from elsewhere are refused with their cause", "[conformance]") {
@@ -250,7 +248,7 @@ TEST_CASE("damaged files from elsewhere are refused with their cause", "[conform
   check_refused(path("complex.npy"), "complex");
   check_refused(path("object.npy"), "pickled objects");
   check_refused(path("missing-shard"), "model-00002-of-00002.safetensors");
-  check_refused(path("whole-module.pt"), "state_dict()");
+  check_refused(path("truncated.pt"), "cut short");
 }
 
 }  // namespace
