@@ -4,6 +4,6 @@
 #include "target.hpp"
 
 void fp4lab::fuzz::exercise(std::string_view input) {
-  io::is_table(input);
+  io::is_only_a_table(input);
   read_entries(io::list_table(as_file(input)), input);
 }

@@ -22,7 +22,10 @@ io::FolderScan scan_path(const fs::path& path, const ReadOptions& options, Input
   io::FolderScan scan =
       fs::is_directory(path, ignored) ? io::scan_folder(path, options) : io::FolderScan{{path}};
   inputs.files.insert(inputs.files.end(), scan.inputs.begin(), scan.inputs.end());
-  for (const io::PassedOver& other : scan.others) inputs.files.push_back(other.path);
+  for (const io::PassedOver& other : scan.others) {
+    if (other.path.extension() != ".csv")
+      inputs.files.push_back(other.path);  // or an earlier report
+  }
   return scan;
 }
 

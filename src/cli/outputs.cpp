@@ -68,7 +68,7 @@ void check_destinations(const Arguments& arguments, std::span<const fs::path> na
 std::unique_ptr<io::OutputFile> open_report(const Flag& flag, const std::string& name) {
   if (is_standard_output(name)) return nullptr;
   std::error_code ignored;
-  if (fs::is_regular_file(name, ignored) && io::recognise(name) != io::Recognition::other) {
+  if (fs::is_regular_file(name, ignored) && io::recognise(name) == io::Recognition::readable) {
     throw InputError(fmt::format("{}: {} would overwrite these tensors; give it a file, or '-'",
                                  name, flag.name));
   }

@@ -1,4 +1,4 @@
-// Bounds far above real files, so that a damaged one is refused at once. docs/files.md lists them.
+// Bounds far above real files, so that a damaged one is refused at once. docs/inputs.md lists them.
 #pragma once
 
 #include <cstddef>

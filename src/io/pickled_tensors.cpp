@@ -27,6 +27,12 @@ const Pickled& attributes(const Pickled& state) {
   return state.kind == Kind::sequence && state.items.size() == 2 ? state.item(1) : state;
 }
 
+/// Before protocol 2, a function of copyreg makes every object.
+const Pickled& class_of(const Pickled& object) {
+  if (object.kind != Kind::call) return object;
+  return object.callable->text == "_reconstructor" ? object.argument(0) : *object.callable;
+}
+
 std::string key_text(const Pickled& key, std::size_t place, bool is_nested = false) {
   if (key.kind == Kind::text || key.kind == Kind::bytes) return valid_utf8(key.text);
   if (key.kind == Kind::integer) return std::to_string(key.number);
@@ -60,7 +66,7 @@ class Search {
     if (object.kind == Kind::dict || object.kind == Kind::sequence) {
       visit_items(object, depth);
     } else if (object.kind == Kind::call || object.kind == Kind::persistent) {
-      note_if_it_hides_data(object, object.kind == Kind::call ? *object.callable : object);
+      note_if_it_hides_data(object, class_of(object));
     }
   }
 
@@ -156,10 +162,10 @@ class Search {
     while (!pending.empty()) {
       const Pickled* next = pending.back();
       pending.pop_back();
-      if (next == nullptr || next->kind < Kind::sequence || !searched_.insert(next).second)
-        continue;
+      if (next == nullptr || next->kind < Kind::sequence) continue;
       const std::string_view maker = next->kind == Kind::call ? next->callable->text : "";
-      if (next->argument(0).text == "storage" || is_among(maker, {"_reconstruct", "_frombuffer"})) {
+      if (next->argument(0).text == "storage" || maker.starts_with("_rebuild_") ||
+          is_among(maker, {"_reconstruct", "_frombuffer"})) {
         skip(type.kind == Kind::global
                  ? fmt::format(
                        "objects of the class {:.60} are not read; save their tensors in a dict",
@@ -167,6 +173,7 @@ class Search {
                  : "only tensors, and dicts, lists and modules of them, are read");
         return;
       }
+      if (!searched_.insert(next).second) continue;
       pending.insert(pending.end(), next->items.begin(), next->items.end());
       pending.insert(pending.end(), {next->arguments, next->state});
     }

@@ -156,7 +156,9 @@ bool holds_tensors(const FileContent& file, const ReadOptions& options) {
            name.find("/data/") != std::string_view::npos;
   }
   if (has_signature(file.bytes)) return !is_shard_index(file.bytes);
-  return fits_raw(std::ssize(file.bytes), options) || is_table(file.bytes) ||
+  return fits_raw(std::ssize(file.bytes), options) ||
+         (has_extension(file.path, {".csv", ".tsv"}) ? is_table(file.bytes)
+                                                     : is_only_a_table(file.bytes)) ||
          (has_extension(file.path, {".bin", ".ckpt"}) && !failed_download(file.bytes).empty());
 }
 
@@ -200,6 +202,7 @@ Recognition recognise(const std::filesystem::path& path, const ReadOptions& opti
   try {
     const MappedFile file(path);
     if (holds_tensors({path, file.text()}, options)) return Recognition::readable;
+    if (is_named_as_text(path) && is_table(file.text())) return Recognition::doubtful;
   } catch (const InputError&) {
     if (is_named_as_raw) return Recognition::readable;
   }
@@ -214,7 +217,7 @@ bool is_raw(const FileContent& file) {
   if (is_named_as_text(file.path)) return !is_text(file.bytes);
   // Scales near 1 are the digits in E4M3, and 0x20, 0x2C and 0x0A are codes like any other.
   return has_extension(file.path, {".bin", ".raw"}) || !file.bytes.ends_with('\n') ||
-         !is_table(file.bytes);
+         !is_only_a_table(file.bytes);
 }
 
 std::uint64_t little_endian(std::string_view bytes) {

@@ -42,6 +42,13 @@ std::size_t find_unquoted(std::string_view text, const Wanted& is_wanted) {
   return text.size();
 }
 
+/// These begin like a comment, and must not hide the rest of their row.
+bool is_spreadsheet_error(std::string_view text) {
+  return std::ranges::any_of(
+      std::array{"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"},
+      [text](const char* error) { return text.starts_with(error); });
+}
+
 /// For a number beyond the range of a double, which from_chars does not round.
 double extreme(std::string_view digits, bool is_hex) {
   const std::size_t exponent = digits.find_first_of(is_hex ? "pP" : "eE");
@@ -94,10 +101,10 @@ std::string_view take_line(std::string_view& text) {
 
 std::string_view without_comment(std::string_view line) {
   const std::size_t hash = line.find('#');
-  // A spreadsheet's #N/A or #DIV/0! is a cell, and must not hide the rest of its row.
   const bool is_comment = hash != std::string_view::npos &&
-                          (trimmed(line.substr(0, hash)).empty() || line[hash - 1] == ' ');
-  if (is_comment && !line.substr(hash).starts_with("#N/A")) line = line.substr(0, hash);
+                          !is_spreadsheet_error(line.substr(hash)) &&
+                          (hash == 0 || is_blank(line[hash - 1]));
+  if (is_comment) line = line.substr(0, hash);
   return trimmed(line).empty() ? "" : line;
 }
 

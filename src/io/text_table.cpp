@@ -34,12 +34,17 @@ class Lines {
     while (!rest_.empty()) {
       const Line line = {without_comment(take_line(rest_)), ++number_};
       if (line.text.find_first_not_of(" \t,;\"") != std::string_view::npos) return line;
+      empty_rows_ += line.text.empty() ? 0 : 1;
     }
     return std::nullopt;
   }
 
+  /// How many lines of separators alone have been passed over.
+  [[nodiscard]] std::int64_t empty_rows() const { return empty_rows_; }
+
  private:
   std::string_view rest_;
+  std::int64_t empty_rows_ = 0;
   std::int64_t number_ = 0;
 };
 
@@ -114,6 +119,13 @@ std::optional<Start> find_start(std::string_view text) {
                   has_two_marks ? "; use one decimal mark, and no thousands separators" : ""));
 }
 
+/// If half of the cells are numbers, the others were meant to be.
+void refuse_damaged_row(const Line& line, const Cells& cells) {
+  const auto bad = std::ranges::find_if_not(cells, is_number);
+  if (bad == cells.end() || 2 * std::ranges::count_if(cells, is_number) < std::ssize(cells)) return;
+  refuse_cell(line, bad - cells.begin(), *bad);
+}
+
 bool is_index(std::string_view cell, std::int64_t index) {
   return unquoted(cell) == std::to_string(index);
 }
@@ -130,6 +142,8 @@ class TableReader {
     Lines rest = start.rest;
     rows_.push_back(start.first);
     while (const std::optional<Line> line = rest.next()) rows_.push_back(*line);
+    if (rest.empty_rows() > 0)
+      note(fmt::format("rows of empty cells are left out; there are {}", rest.empty_rows()));
   }
 
   Table read() && {
@@ -195,11 +209,7 @@ class TableReader {
   /// A first row with a bad value must not pass for a heading.
   void check_heading() {
     if (!heading_) return;
-    const auto numbers = static_cast<std::size_t>(std::ranges::count_if(titles_, is_number));
-    if (!is_numbered_ && titles_.size() >= is_used_.size() && 2 * numbers >= titles_.size()) {
-      const auto bad = std::ranges::find_if_not(titles_, is_number);
-      if (bad != titles_.end()) refuse_cell(*heading_, bad - titles_.begin(), *bad);
-    }
+    if (!is_numbered_ && titles_.size() >= is_used_.size()) refuse_damaged_row(*heading_, titles_);
     note(fmt::format("the values start on line {}; what is above is taken as a heading",
                      rows_[0].number));
   }
@@ -299,6 +309,13 @@ class TableReader {
   }
   if (line->text.find("j)") != std::string_view::npos)
     throw InputError("complex values are not supported");
+  Lines lines(text);
+  for (std::size_t count = 0; count <= kMostHeadings; ++count) {
+    const std::optional<Line> next = lines.next();
+    if (!next) break;
+    for (const char separator : {';', ',', ' '})
+      refuse_damaged_row(*next, cells_of(*next, separator));
+  }
   throw InputError(fmt::format("this is text, but not a table of numbers: line {} begins '{}'",
                                line->number, valid_utf8(line->text.substr(0, 40))));
 }
@@ -332,6 +349,17 @@ bool is_table(std::string_view bytes) {
   if (const std::optional<Line> next = start->rest.next())
     return is_row(cells_of(*next, start->separator), start->separator);
   return std::ranges::count_if(cells_of(start->first, start->separator), is_number) > 1;
+}
+
+bool is_only_a_table(std::string_view bytes) {
+  if (!is_table(bytes)) return false;
+  std::string buffer;
+  std::optional<Start> start = find_start(plain_text(bytes, buffer));
+  if (!start) return false;
+  while (const std::optional<Line> line = start->rest.next()) {
+    if (!is_row(cells_of(*line, start->separator), start->separator)) return false;
+  }
+  return true;
 }
 
 Listing list_table(const FileContent& file, const std::optional<Shape>& shape) {

@@ -24,7 +24,7 @@ std::string bf16_bits(const Floats& values) {
 }
 
 double mse(const Folder& folder, const std::string& arguments) {
-  return number(results(folder, "analyze -s nvfp4 " + arguments).at(0), "mse");
+  return number(results(folder, "fp4lab analyze -s nvfp4 " + arguments).at(0), "mse");
 }
 
 TEST_CASE("--dtype and --shape say what a file does not") {
@@ -38,7 +38,7 @@ TEST_CASE("--dtype and --shape say what a file does not") {
   for (const std::string input : {"bits/x.npy --dtype bf16", "raw --dtype bf16 --shape 8x32"}) {
     INFO(input);
     CHECK(mse(folder, input) == expected);
-    CHECK(texts(results(folder, "inspect " + input), "dtype") == Names{"BF16"});
+    CHECK(texts(results(folder, "fp4lab inspect " + input), "dtype") == Names{"BF16"});
     CHECK(run(folder, "fp4lab explain " + input).status == 0);
     CHECK(
         run(folder, "fp4lab quantize -s nvfp4 -o q " + input + " && fp4lab check x.npy q").status ==

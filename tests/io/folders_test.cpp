@@ -22,6 +22,8 @@ TEST_CASE("subfolders are searched once each, and their names lead their entries
   folder.write(".git/z.npy", scalar(3));
   folder.write("latest_iteration.txt", "2\n");
   folder.write("train.log", "step 1 loss 2.5\nstep 2 loss 2.4\n");
+  folder.write("state.json", "[\n 1,\n 2,\n 3\n]\n");
+  folder.write("notes.txt", "Shapes\n1 2\n3 4\nand more words\n");
   fs::create_directory_symlink("step2", folder / "latest");
   fs::create_directory_symlink("..", folder / "step2/up");
   CHECK(names_of(folder.path()) == Names{"y", "step2/rank0/x", "step2/rank1/x"});

@@ -78,6 +78,8 @@ TEST_CASE("a table that could be misread is refused, with its line") {
   check("1,2x,3\n4,5,6\n", "line 1, column 2: '2x'");
   check("1x,2,3\n4,5,6\n", "line 1, column 1: '1x'");
   check("1,2\n3,#DIV/0!\n", "'#DIV/0!'");
+  check("1,2\n#VALUE!,3\n", "line 2, column 1: '#VALUE!'");
+  check("a,b,c\n1,2,x\n3,4,y\n", "line 2, column 3: 'x'");
   check("\"1,234\",2.5\n", "thousands separators");
   check("1,5\n0,05\n", "decimal mark");
   check("0x3f80 0x4000\n", "not a table of numbers");
