@@ -78,6 +78,9 @@ int run(const Arguments& arguments) {
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
 
+  if (block_axis(arguments).value_or(-1) != -1) {
+    print_note("the tensors are stored with the block axis last, and 'dequantize' leaves it there");
+  }
   Rewrite rewrite = plan_output(selection, settings);
   write_rewritten(inputs.checkpoints.front(), arguments, rewrite, [&](auto& writer) {
     print_notes(write_selection(selection, settings, writer), "tensors have such values");

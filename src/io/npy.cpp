@@ -163,7 +163,7 @@ std::int64_t data_bytes(const NumpyArray& array) {
   return byte_count(type_of(array.descr), array.shape);
 }
 
-void add_array(Listing& listing, Entry entry, const NumpyArray& array, const Storage& storage) {
+void add_array(Listing& listing, Entry entry, const NumpyArray& array, const Backing& storage) {
   const StoredType& type = type_of(array.descr);
   const std::int64_t present = storage.size - array.data_offset;
   if (const std::int64_t needed = data_bytes(array); present != needed) {

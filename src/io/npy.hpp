@@ -30,6 +30,6 @@ Listing list_npy(const FileContent& file);
 NumpyArray read_npy_header(std::string_view bytes);
 std::int64_t data_bytes(const NumpyArray& array);
 /// Gives `entry` its type and shape. The data must end where the storage does.
-void add_array(Listing& listing, Entry entry, const NumpyArray& array, const Storage& storage);
+void add_array(Listing& listing, Entry entry, const NumpyArray& array, const Backing& storage);
 
 }  // namespace fp4lab::io

@@ -27,14 +27,14 @@ Buffer<std::byte> narrow_characters(std::span<const std::byte> text) {
   return bytes;
 }
 
-Storage storage_of_data(const Pickled& data, std::string_view file) {
+Backing storage_of_data(const Pickled& data, std::string_view file) {
   if (data.kind == Kind::bytes || data.kind == Kind::text) return storage_in(file, data.text);
   if (data.kind == Kind::call && data.callable->text == "bytes") return {};  // of an empty array
   const Pickled& text = data.argument(0);
   if (data.kind != Kind::call || data.callable->text != "encode" || text.kind != Kind::text) {
     throw UnusableArray("the array does not hold plain numbers");
   }
-  Storage storage = storage_in(file, text.text);
+  Backing storage = storage_in(file, text.text);
   storage.size -= std::ranges::count_if(text.text, is_continuation);
   storage.unpack = narrow_characters;
   return storage;

@@ -49,7 +49,7 @@ Buffer<std::byte> swap_bytes(Bytes bytes, std::size_t item_bytes) {
 }
 
 /// `bytes` of the storage, from `offset` on.
-Placement part_of(const Storage& storage, std::int64_t offset, std::int64_t bytes) {
+Placement part_of(const Backing& storage, std::int64_t offset, std::int64_t bytes) {
   if (!storage.unpack) return {storage.offset + offset, bytes};
   require_decodable(storage.size);
   const auto unpack_part = [unpack = storage.unpack, offset, bytes](Bytes packed) {
@@ -80,11 +80,11 @@ void require_decodable(std::int64_t bytes) {
       fmt::format("it would unpack to {} bytes; the limit is {}", bytes, kMaxDecodedBytes));
 }
 
-Storage storage_in(std::string_view file, std::string_view part) {
+Backing storage_in(std::string_view file, std::string_view part) {
   return {part.data() - file.data(), std::ssize(part), std::ssize(part)};
 }
 
-Placement place(const Storage& storage, const Layout& layout, bool is_float) {
+Placement place(const Backing& storage, const Layout& layout, bool is_float) {
   const std::int64_t count = value_count(layout.shape);
   if (count == 0) return {};
   const std::int64_t reach = reach_within(storage.size, layout);

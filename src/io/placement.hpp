@@ -27,8 +27,8 @@ void add_step(Placement& placement, Decoder next);
 /// Throws InputError if so many bytes are beyond the limit for an entry that is not mapped.
 void require_decodable(std::int64_t bytes);
 
-/// A run of bytes that tensors point into.
-struct Storage {
+/// A run of bytes that tensors point into, which PyTorch calls a storage.
+struct Backing {
   std::int64_t offset = 0;  // in the file
   std::int64_t stored_bytes = 0;
   std::int64_t size = 0;  // once unpacked
@@ -36,7 +36,7 @@ struct Storage {
 };
 
 /// `part` lies within `file`, and is not packed.
-Storage storage_in(std::string_view file, std::string_view part);
+Backing storage_in(std::string_view file, std::string_view part);
 
 /// How a tensor lies in its storage.
 struct Layout {
@@ -49,7 +49,7 @@ struct Layout {
 
 /// Values are put in row-major order, unless `is_float` and they have several axes.
 /// Throws InputError if any lies outside the storage.
-Placement place(const Storage& storage, const Layout& layout, bool is_float);
+Placement place(const Backing& storage, const Layout& layout, bool is_float);
 
 /// The items of a strided tensor in row-major order.
 Buffer<std::byte> gather(std::span<const std::byte> bytes, std::int64_t item_bytes,

@@ -24,7 +24,7 @@ struct Source {
   const FileContent& file;
   bool maps_pickle = true;  // false if the pickle was inflated, and so lies outside the file
   bool big_endian = false;
-  std::unordered_map<std::string_view, Storage> storages{};  // by key
+  std::unordered_map<std::string_view, Backing> storages{};  // by key
 };
 
 /// Reads the pickles that open a file of the older format, but for the last: the storages' keys.

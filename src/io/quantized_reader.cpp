@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "io/context.hpp"
+#include "io/placement.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 #include "scheme/catalog.hpp"
@@ -146,12 +147,14 @@ void check_parts(const PartChecker& parts) {
 
 Buffer<std::uint8_t> read_bytes(const Checkpoint& checkpoint, const std::string& name) {
   const StoredTensor stored = checkpoint.read(name);
-  if (!stored.strides().empty()) {
-    throw InputError(tensor_context(checkpoint.entry(name).file, name) +
-                     " is in column-major order; codes and scales must be row-major");
-  }
-  Buffer<std::uint8_t> bytes(stored.bytes().size());
-  if (!bytes.empty()) std::memcpy(bytes.data(), stored.bytes().data(), bytes.size());
+  const Entry& entry = checkpoint.entry(name);
+  const Buffer<std::byte> gathered =
+      stored.strides().empty()
+          ? Buffer<std::byte>()
+          : gather(stored.bytes(), stored_type(entry.type).bits / 8, entry.shape, stored.strides());
+  const std::span<const std::byte> source = stored.strides().empty() ? stored.bytes() : gathered;
+  Buffer<std::uint8_t> bytes(source.size());
+  if (!bytes.empty()) std::memcpy(bytes.data(), source.data(), bytes.size());
   return bytes;
 }
 

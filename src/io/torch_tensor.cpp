@@ -82,7 +82,7 @@ std::int64_t storage_item_bytes(const Pickled& reference) {
 }
 
 void add_torch_tensor(Listing& listing, Entry entry, const TorchTensor& tensor,
-                      const Storage& storage) {
+                      const Backing& storage) {
   const Pickled& arguments = tensor.arguments;
   const bool has_dtype = arguments.item(6).kind == Pickled::Kind::global;
   const std::string_view name = (has_dtype ? arguments.item(6) : tensor.reference.argument(1)).text;

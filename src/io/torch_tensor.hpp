@@ -19,6 +19,6 @@ std::int64_t storage_item_bytes(const Pickled& reference);
 
 /// Gives `entry` its type and shape. Throws UnusableArray for a type that cannot be listed.
 void add_torch_tensor(Listing& listing, Entry entry, const TorchTensor& tensor,
-                      const Storage& storage);
+                      const Backing& storage);
 
 }  // namespace fp4lab::io

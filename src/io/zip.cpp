@@ -167,8 +167,8 @@ Buffer<std::byte> read_member(const ZipMember& member, std::int64_t count) {
                              : inflate_whole(member.stored, member.size, member.crc);
 }
 
-Storage member_storage(std::string_view archive, const ZipMember& member) {
-  Storage storage = storage_in(archive, member.stored);
+Backing member_storage(std::string_view archive, const ZipMember& member) {
+  Backing storage = storage_in(archive, member.stored);
   if (!member.is_deflated) return storage;
   storage.size = member.size;
   storage.unpack = [size = member.size, crc = member.crc](std::span<const std::byte> packed) {

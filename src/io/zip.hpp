@@ -28,6 +28,6 @@ std::vector<ZipMember> zip_members(std::string_view bytes);
 
 /// The member's first `count` bytes, or all if it has fewer.
 Buffer<std::byte> read_member(const ZipMember& member, std::int64_t count);
-Storage member_storage(std::string_view archive, const ZipMember& member);
+Backing member_storage(std::string_view archive, const ZipMember& member);
 
 }  // namespace fp4lab::io

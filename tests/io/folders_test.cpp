@@ -41,6 +41,18 @@ TEST_CASE("files that use the same names are told apart by their own") {
   CHECK(load_quantized(both, "fc2.w").scheme == Scheme("mxfp4"));
 }
 
+TEST_CASE("a dump's codes and scales may be in column-major order") {
+  const Folder folder;
+  const auto columns = [](const char* descr, const std::string& data) {
+    return npy_with_header(
+        fmt::format("{{'descr': '{}', 'fortran_order': True, 'shape': (2, 2)}}", descr), data);
+  };
+  folder.write("w.codes.npy", columns("|u1", "\x38\x40\x44\x48"));  // 1, 2, 3 and 4 in E4M3
+  folder.write("w.scales.npy", columns("<f4", floats({1, 10, 100, 1000})));
+  const auto values = dequantize(load_quantized(Checkpoint(folder.path()), "w", {"fp8:block=1"}));
+  CHECK(Floats(values.begin(), values.end()) == Floats{1, 300, 20, 4000});
+}
+
 TEST_CASE("a model in the Hugging Face cache is read once, in one format") {
   const Folder folder;
   const auto link = [&](const std::string& name, const std::string& blob,
