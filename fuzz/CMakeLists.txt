@@ -7,9 +7,9 @@ find_package(fmt REQUIRED)
 
 set(CMAKE_CXX_STANDARD 20)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-# Nothing is inlined, which halves the time to compile.
+# Inlining would only cost time to compile. ccache needs precompiled headers without timestamps.
 add_compile_options(${sanitizers} -fsanitize=fuzzer-no-link -O1 -fno-inline -gline-tables-only
-  -ffp-contract=off)
+  -ffp-contract=off "SHELL:-Xclang -fno-pch-timestamp")
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(${sanitizers} -fsanitize=fuzzer)
 include_directories(${root}/include ${root}/src)
@@ -24,7 +24,6 @@ endforeach()
 foreach(file canonical presets recipe scheme_draft)
   target_sources(fp4lab PRIVATE ${root}/src/recipe/${file}.cpp)
 endforeach()
-
 target_sources(fp4lab PRIVATE entries.cpp)
 
 foreach(name any npy pickle recipe safetensors scheme text zip)

@@ -186,7 +186,7 @@ class GemmReader {
     if (!part.is_raw()) return part.view(declared_dtype());
     const std::int64_t cols =
         storage_of(inputs_.b.quantized[0].scheme, inputs_.b.quantized[0].shape).rows;
-    const TensorView flat = part.view(declared_dtype());
+    TensorView flat = part.view(declared_dtype());
     if (cols == 0 || flat.size() % cols != 0) return flat;
     const std::int64_t rows = flat.size() / cols;
     const std::int64_t count = std::ssize(inputs_.a.quantized);

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "fp4lab/error.hpp"
 #include "io/context.hpp"
@@ -102,7 +103,7 @@ Paths files_of_model(const Paths& files) {
 /// links to those in snapshots/COMMIT/.
 std::optional<fs::path> cached_snapshots(const fs::path& folder) {
   std::error_code ignored;
-  const fs::path snapshots = folder / "snapshots";
+  fs::path snapshots = folder / "snapshots";
   if (!fs::is_directory(snapshots, ignored) || !fs::is_directory(folder / "blobs", ignored))
     return std::nullopt;
   if (!fs::is_regular_file(folder / "refs/main", ignored)) return snapshots;
@@ -170,13 +171,23 @@ class Scanner {
     }
     for (const fs::path& folder : children.folders) {
       if (std::error_code ignored; !model.empty()) {
-        scan_.others.push_back({folder, kNotOfModel});
+        pass_over(folder, depth + 1);
       } else if (fs::is_symlink(folder, ignored)) {
         links_.emplace_back(folder, depth + 1);
       } else {
         enter(folder, depth + 1);
       }
     }
+  }
+
+  /// Only a folder that holds tensors is worth a note.
+  void pass_over(const fs::path& folder, std::size_t depth) {
+    FolderScan kept = std::exchange(scan_, {});
+    const std::size_t links = links_.size();
+    enter(folder, depth);
+    if (!scan_.inputs.empty()) kept.others.push_back({folder, kNotOfModel});
+    links_.resize(links);
+    scan_ = std::move(kept);
   }
 
   static constexpr std::string_view kUnknown =

@@ -74,10 +74,8 @@ class Search {
   bool visit_call(const Pickled& object, const Pickled& callable, const Pickled& arguments,
                   std::size_t depth) {
     const std::string_view name = callable.text;
-    if (is_in_package(callable, "numpy") && is_among(name, {"_reconstruct", "_frombuffer"})) {
-      add(PickledTensor::Kind::numpy, object, arguments);
-    } else if (is_in_package(callable, "jax") && name == "_reconstruct_array") {
-      // Its arguments are NumPy's function, that function's arguments, and the array's state.
+    if ((is_in_package(callable, "numpy") && is_among(name, {"_reconstruct", "_frombuffer"})) ||
+        (is_in_package(callable, "jax") && name == "_reconstruct_array")) {
       add(PickledTensor::Kind::numpy, object, arguments);
     } else if (is_in_package(callable, "torch") && name.starts_with("_rebuild")) {
       return visit_rebuilt(object, name, arguments, depth);

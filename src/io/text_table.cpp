@@ -62,13 +62,22 @@ bool is_empty(std::string_view cell) {
   return unquoted(cell).empty();
 }
 
+/// A cell that holds the row's first value, as "[1.5" and "row 3: 1.5" do, is no label.
+bool may_be_label(std::string_view cell, char separator) {
+  if (cell.starts_with('"')) return true;
+  // Between blanks, words before a number are far more often prose.
+  if (separator == ' ' || cell.find_first_of("[(") == 0) return false;
+  const Cells words = cells_of({cell}, ' ');
+  const bool follows_mark =
+      words.size() > 1 && words[words.size() - 2].find_last_of(":=") != std::string_view::npos;
+  return !is_number(words.back()) || !(follows_mark || std::ranges::all_of(words, is_number));
+}
+
 /// Numbers and gaps, perhaps after a label.
 bool is_row(const Cells& cells, char separator) {
-  // Between blanks, words before a number are far more often prose than a label.
-  const bool may_have_label =
-      separator != ' ' ? cells[0].find_first_of("[(") != 0 : cells[0].starts_with('"');
   const auto fits = [](std::string_view cell) { return is_empty(cell) || is_number(cell); };
-  const auto rest = std::span(cells).subspan(may_have_label && !fits(cells[0]) ? 1 : 0);
+  const auto rest =
+      std::span(cells).subspan(!fits(cells[0]) && may_be_label(cells[0], separator) ? 1 : 0);
   return std::ranges::all_of(rest, fits) && std::ranges::any_of(rest, is_number);
 }
 
@@ -76,10 +85,7 @@ bool is_row(const Cells& cells, char separator) {
 std::optional<char> separator_of(const Line& line) {
   for (const char separator : {';', '|', ',', '\t'}) {
     const Cells cells = cells_of(line, separator);
-    // "1,5 2" is two numbers, and not the label "1" before a bad cell.
-    const bool splits_a_label = !cells[0].starts_with('"') &&
-                                is_row(cells_of({cells[0]}, ' '), ' ') && !is_number(cells[0]);
-    if (cells.size() > 1 && is_row(cells, separator) && !splits_a_label) return separator;
+    if (cells.size() > 1 && is_row(cells, separator)) return separator;
   }
   return is_row(cells_of(line, ' '), ' ') ? std::optional(' ') : std::nullopt;
 }

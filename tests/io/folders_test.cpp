@@ -67,6 +67,7 @@ TEST_CASE("a model in the Hugging Face cache is read once, in one format") {
   link("snapshots/beef/pytorch_model.bin", "2", file_bytes(saved_sample("zip/module.pt")));
   link("snapshots/dead/model.safetensors", "3", safetensors({{"old", "F32", "", floats({1})}}));
   folder.write("snapshots/beef/original/w.npy", scalar(2));
+  folder.write("snapshots/beef/pooling/config.json", "{}");
   for (const fs::path& path : {folder.path(), folder / "snapshots/beef"}) {
     CHECK(names_of(path) == Names{"w"});
     CHECK(io::scan_folder(path).others.size() == 2);

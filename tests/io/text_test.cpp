@@ -28,8 +28,7 @@ TEST_CASE("separators, line ends and spellings of numbers do not change a table"
            "1,5\t-2\t3\n4\t5\t0,25\n",
            "\"1,5\",-2,3\n4,5,\"0,25\"\n",
            "| 1.5 | -2 | 3 |\n| 4 | 5 | 0.25 |\n",
-           "sep=;\nWeights of layer 3\nstep;100\n+1.5;\xE2\x88\x92"
-           "2;3.\n4e0;0.5D+01;2.5E-1\n",
+           "sep=;\nWeights of layer 3\nstep;100\n+1.5;\342\210\2222;3.\n4e0;0.5D+01;2.5E-1\n",
            "0x1.8p+0 -0x1p1 3 # as %a prints\n4 5 0x1p-2\n",
            "\"V1\" \"V2\" \"V3\"\n\"1\" 1.5 -2 3\n\"2\" 4 5 0.25\n",
        }) {
@@ -80,6 +79,7 @@ TEST_CASE("a table that could be misread is refused, with its line") {
   check("1,2\n3,#DIV/0!\n", "'#DIV/0!'");
   check("1,2\n#VALUE!,3\n", "line 2, column 1: '#VALUE!'");
   check("a,b,c\n1,2,x\n3,4,y\n", "line 2, column 3: 'x'");
+  check("row 0: 1.5, 2\nrow 1: 3.5, 4\n", "line 1, column 1: 'row 0: 1.5'");
   check("\"1,234\",2.5\n", "thousands separators");
   check("1,5\n0,05\n", "decimal mark");
   check("0x3f80 0x4000\n", "not a table of numbers");
