@@ -16,6 +16,10 @@
 
 namespace fp4lab {
 
+namespace io {
+struct Overlay;
+}
+
 /// What a file says about one of its tensors.
 struct Entry {
   std::string name{};
@@ -66,6 +70,9 @@ class Checkpoint {
   /// Reads and checks the headers only. Throws InputError, naming the file and the cause.
   explicit Checkpoint(const std::filesystem::path& path, const ReadOptions& options = {});
 
+  /// For the library's own use.
+  explicit Checkpoint(io::Overlay overlay);
+
   [[nodiscard]] const std::filesystem::path& path() const;
   /// In the order of the files and their headers.
   [[nodiscard]] const std::vector<Entry>& entries() const;
@@ -79,6 +86,8 @@ class Checkpoint {
   [[nodiscard]] StoredTensor read(std::string_view name) const;
 
  private:
+  [[nodiscard]] StoredTensor read_overlaid(const Entry& entry) const;
+
   struct Contents;
   std::shared_ptr<const Contents> contents_;
 };

@@ -7,3 +7,4 @@ target_sources(fp4lab PRIVATE
   symptoms/extremes.cpp symptoms/pitch.cpp symptoms/regions.cpp symptoms/rounding.cpp
   gemm/bound.cpp gemm/check_gemm.cpp gemm/diagnose.cpp gemm/dialects.cpp gemm/misplaced.cpp gemm/missing.cpp
   gemm/models.cpp gemm/narrow.cpp gemm/sample.cpp gemm/slices.cpp gemm/transform.cpp)
+add_subdirectory(audit)

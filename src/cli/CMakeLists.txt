@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 
 add_executable(fp4lab_cli
   analyze.cpp
+  audit.cpp
   check.cpp
   check_gemm.cpp
   dequantize.cpp
@@ -18,6 +19,7 @@ add_executable(fp4lab_cli
   inspect.cpp
   layer.cpp
   main.cpp
+  models.cpp
   name_filter.cpp
   outputs.cpp
   parser.cpp

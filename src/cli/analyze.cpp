@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cli/flags.hpp"
+#include "cli/models.hpp"
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
 #include "cli/schemes.hpp"
@@ -86,6 +87,7 @@ int run(const Arguments& arguments) {
   const int threads = thread_count(arguments);
   Inputs inputs = open_each(arguments.operands, read_options(arguments));
   Outputs outputs(arguments, inputs.files);
+  decode_models(inputs, thread_count(arguments));
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
 

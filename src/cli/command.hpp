@@ -71,5 +71,6 @@ Command plan_command();
 Command check_command();
 Command check_gemm_command();
 Command vectors_command();
+Command audit_command();
 
 }  // namespace fp4lab::cli

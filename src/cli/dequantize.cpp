@@ -1,7 +1,10 @@
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "cli/flags.hpp"
-#include "cli/inputs.hpp"
+#include "cli/models.hpp"
 #include "cli/name_filter.hpp"
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
@@ -13,6 +16,8 @@
 #include "io/quantized_format.hpp"
 #include "io/quantized_reader.hpp"
 #include "io/stored_type.hpp"
+#include "quantize/packed_rows.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -44,55 +49,119 @@ bool may_be_swizzled(const Checkpoint& source, const std::string& name,
              linear.scale_bytes;
 }
 
-Rewrite plan_output(const Checkpoint& source, const Arguments& arguments, const DumpFormat& dump) {
-  const std::vector<std::string> names = quantized_names(source);
+/// What is converted: our own tensors, and other libraries' weights.
+struct Chosen {
+  std::vector<std::string> own;
+  std::vector<io::PackedWeight> packed;
+};
+
+Chosen choose(const Checkpoint& source, const Arguments& arguments) {
+  Chosen chosen = {quantized_names(source), io::find_packed_weights(source)};
+  std::vector<std::string> names = chosen.own;
+  for (const io::PackedWeight& weight : chosen.packed) names.push_back(weight.name);
   if (names.empty()) {
     throw InputError(source.path().string() +
-                     ": there is no quantized tensor: no entry is NAME.codes");
+                     ": there is no quantized tensor: no entry is NAME.codes, and none is an NVFP4 "
+                     "or MXFP4 weight of ModelOpt, compressed-tensors, gpt-oss or GGUF");
+  }
+  for (const Flag& flag : {kScheme, kScaleLayout, kShape}) {
+    if (!chosen.own.empty() || !arguments.has(flag)) continue;
+    throw InputError(fmt::format("{}: its layout says how to decode it, so {} has no use",
+                                 source.path().string(), flag.name));
   }
   NameFilter filter(arguments.all(kTensors));
+  std::erase_if(chosen.own, [&](const std::string& name) { return !filter.selects(name); });
+  std::erase_if(chosen.packed, [&](const auto& weight) { return !filter.selects(weight.name); });
+  filter.require_every_pattern_used(std::vector<std::string_view>(names.begin(), names.end()));
+  return chosen;
+}
+
+Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const DumpFormat& dump) {
   Rewrite rewrite = {.conversion = {"dequantized", "", ""}};
+  const auto add = [&](const report::ConvertedTensor& tensor,
+                       const std::vector<std::string>& parts) {
+    rewrite.replaced.insert(parts.begin(), parts.end());
+    rewrite.plan.entries.push_back({tensor.name, "F32", tensor.shape});
+    rewrite.conversion.tensors.push_back(tensor);
+  };
   std::vector<std::string> notes;
-  for (const std::string& name : names) {
-    if (!filter.selects(name)) continue;
+  for (const std::string& name : chosen.own) {
     const QuantizedTensor tensor = io::describe_quantized(source, name, dump);
     if (!dump.scale_layout && may_be_swizzled(source, name, tensor)) {
       notes.push_back(
           "the scales of '" + name +
           "' are flat, and are read as linear; if a kernel swizzled them, give --scale-layout");
     }
-    for (const std::string& part : io::part_names(source, name)) rewrite.replaced.insert(part);
-    rewrite.plan.entries.push_back({name, "F32", tensor.shape});
-    rewrite.conversion.tensors.push_back({name, tensor.shape, tensor.scheme});
+    add({name, tensor.shape, tensor.scheme}, io::part_names(source, name));
   }
-  filter.require_every_pattern_used(std::vector<std::string_view>(names.begin(), names.end()));
+  for (const io::PackedWeight& weight : chosen.packed) {
+    io::require_fit(source, weight);
+    add({weight.name, weight.shape, io::scheme_of(weight)}, weight.parts());
+  }
   print_notes(notes, "tensors have flat scales");
   return rewrite;
 }
 
-void write_values(const Checkpoint& source, const std::vector<report::ConvertedTensor>& tensors,
-                  const DumpFormat& dump, int threads, io::SafetensorsWriter& writer) {
-  double total = 0;
-  for (const auto& tensor : tensors) total += static_cast<double>(io::value_count(tensor.shape));
-  Progress progress(total, threads);
-  for (const auto& tensor : tensors) {
-    const Buffer<float> values =
-        dequantize(load_quantized(source, tensor.name, dump),
-                   progress.step(tensor.name, io::value_count(tensor.shape)));
-    writer.write(tensor.name, std::as_bytes(std::span(values)));
+/// A few rows at a time, since a stack of experts can take gigabytes as floats. Returns how many
+/// values are not finite.
+std::int64_t write_packed(const io::PackedReader& reader, const Options& options,
+                          io::SafetensorsWriter& writer) {
+  const io::PackedWeight& weight = reader.weight();
+  if (reader.matrices().empty()) writer.write(weight.name, {});
+  const auto total = static_cast<double>(io::value_count(weight.shape));
+  std::int64_t non_finite = 0;
+  Buffer<float> values;
+  for (const io::RowRange& matrix : reader.matrices()) {
+    for (const io::RowRange& slab : reader.slabs(matrix)) {
+      if (options.progress)
+        options.progress(static_cast<double>(slab.first * reader.cols()) / total);
+      values.resize(slab.count * reader.cols());
+      detail::decode_rows(reader, slab, values);
+      non_finite +=
+          std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
+      writer.append(weight.name, std::as_bytes(std::span(values)));
+    }
   }
+  return non_finite;
+}
+
+/// Returns a note for each weight with values that are not finite.
+std::vector<std::string> write_values(const Checkpoint& source, const Chosen& chosen,
+                                      const DumpFormat& dump, Progress progress,
+                                      io::SafetensorsWriter& writer) {
+  for (const std::string& name : chosen.own) {
+    const QuantizedTensor tensor = load_quantized(source, name, dump);
+    const Buffer<float> values =
+        dequantize(tensor, progress.step(name, io::value_count(tensor.shape)));
+    writer.write(name, std::as_bytes(std::span(values)));
+  }
+  std::vector<std::string> notes;
+  for (const io::PackedWeight& weight : chosen.packed) {
+    const std::int64_t non_finite = write_packed(
+        {source, weight}, progress.step(weight.name, io::value_count(weight.shape)), writer);
+    if (non_finite == 0) continue;
+    notes.push_back(fmt::format("'{}' has {}; 'audit' says why", weight.name,
+                                text::counted(non_finite, "NaN or infinite value")));
+  }
+  return notes;
 }
 
 int run(const Arguments& arguments) {
   const DumpFormat dump = dump_format(arguments);
   const int threads = thread_count(arguments);
-  const Inputs inputs = open_whole(arguments.operands.front());
+  const Inputs inputs = open_model(arguments.operands.front());
   Outputs outputs(arguments, inputs.files);
   const Checkpoint& source = inputs.checkpoints.front();
 
-  Rewrite rewrite = plan_output(source, arguments, dump);
+  const Chosen chosen = choose(source, arguments);
+  Rewrite rewrite = plan_output(source, chosen, dump);
+  double total = 0;
+  for (const Entry& entry : rewrite.plan.entries) {
+    total += static_cast<double>(io::value_count(entry.shape));
+  }
   write_rewritten(source, arguments, rewrite, [&](auto& writer) {
-    write_values(source, rewrite.conversion.tensors, dump, threads, writer);
+    print_notes(write_values(source, chosen, dump, Progress(total, threads), writer),
+                "weights have such values");
   });
   outputs.write(
       [&] { return report::conversion_records(rewrite.conversion); },
@@ -108,6 +177,7 @@ Command dequantize_command() {
           kInput,
           {kOutput, kScheme, kScaleLayout, kShape, kTensors, kDropOthers, kJson, kCsv, kThreads},
           {"dequantize q.safetensors -o values.safetensors",
+           "dequantize model-nvfp4/ -o model.safetensors",
            "dequantize dump/ -s nvfp4 --scale-layout 128x4 -o values.safetensors"},
           run};
 }

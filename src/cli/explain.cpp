@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/flags.hpp"
+#include "cli/models.hpp"
 #include "cli/outputs.hpp"
 #include "cli/schemes.hpp"
 #include "cli/selection.hpp"
@@ -41,6 +42,7 @@ int run(const Arguments& arguments) {
   const Options options = {thread_count(arguments)};
   Inputs inputs = open_whole(arguments.operands.front(), read_options(arguments));
   Outputs outputs(arguments, inputs.files);
+  decode_models(inputs, options.threads);
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
   require_one_tensor(selection);

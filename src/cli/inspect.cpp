@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/flags.hpp"
 #include "cli/outputs.hpp"
 #include "cli/selection.hpp"
@@ -17,6 +19,15 @@ void add_quantized(report::Contents& contents, NameFilter& filter) {
   }
 }
 
+void add_packed(report::Contents& contents, NameFilter& filter) {
+  const auto selects = [&filter](const std::string& name) { return filter.selects(name); };
+  for (io::PackedWeight& weight : io::find_packed_weights(contents.checkpoint)) {
+    if (selects(weight.name) || std::ranges::any_of(weight.parts(), selects)) {
+      contents.packed.push_back(std::move(weight));
+    }
+  }
+}
+
 int run(const Arguments& arguments) {
   Inputs inputs = open_each(arguments.operands, read_options(arguments));
   Outputs outputs(arguments, inputs.files);
@@ -29,6 +40,7 @@ int run(const Arguments& arguments) {
     for (const Entry& entry : checkpoint.entries()) {
       if (filter.selects(entry.name)) contents.entries.push_back(&entry);
     }
+    add_packed(contents, filter);
     try {
       add_quantized(contents, filter);
     } catch (const InputError& error) {  // the entries are still worth seeing

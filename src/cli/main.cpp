@@ -31,7 +31,8 @@ int run(std::vector<std::string> words) {
   const std::vector<Command> commands = {
       analyze_command(), quantize_command(), dequantize_command(), inspect_command(),
       formats_command(), explain_command(),  gemm_command(),       layer_command(),
-      plan_command(),    check_command(),    check_gemm_command(), vectors_command()};
+      plan_command(),    check_command(),    check_gemm_command(), vectors_command(),
+      audit_command()};
   if (words.empty()) {
     std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;

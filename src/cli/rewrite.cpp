@@ -1,6 +1,7 @@
 #include "cli/rewrite.hpp"
 
 #include "cli/flags.hpp"
+#include "cli/terminal.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
@@ -21,6 +22,17 @@ void carry_metadata(const Checkpoint& source, Rewrite& rewrite) {
   }
 }
 
+/// Safetensors has no type for GGUF's blocks, so each row is kept as bytes.
+Entry as_bytes(Entry entry, Rewrite& rewrite, std::vector<std::string>& notes) {
+  const io::StoredType& type = io::stored_type(entry.type);
+  if (type.kind != io::TypeKind::blocks) return entry;
+  notes.push_back("'" + entry.name + "' stays " + entry.type + ", and is copied as bytes");
+  rewrite.plan.metadata["gguf.type." + entry.name] = entry.type;
+  entry.shape.back() = io::byte_count(type, {entry.shape.back()});
+  entry.type = "U8";
+  return entry;
+}
+
 }  // namespace
 
 void write_rewritten(const Checkpoint& source, const Arguments& arguments, Rewrite& rewrite,
@@ -28,15 +40,17 @@ void write_rewritten(const Checkpoint& source, const Arguments& arguments, Rewri
   report::Conversion& conversion = rewrite.conversion;
   conversion.source = source.path().string();
   conversion.output = *arguments.one(kOutput);
+  std::vector<std::string> notes;
   for (const Entry& entry : source.entries()) {
     if (rewrite.replaced.contains(entry.name)) continue;
     if (arguments.has(kDropOthers)) {
       conversion.dropped.push_back(entry.name);
     } else {
       conversion.copied.push_back(entry.name);
-      rewrite.plan.entries.push_back(entry);
+      rewrite.plan.entries.push_back(as_bytes(entry, rewrite, notes));
     }
   }
+  print_notes(notes, "tensors are copied so");
   carry_metadata(source, rewrite);
   for (const Entry& entry : rewrite.plan.entries) conversion.bytes += io::byte_count(entry);
 

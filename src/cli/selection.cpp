@@ -10,6 +10,7 @@
 #include "cli/terminal.hpp"
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
+#include "io/packed/scale_entries.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
@@ -27,12 +28,14 @@ NameSet quantized_parts(const Checkpoint& checkpoint) {
 }
 
 /// Empty for an entry that can be quantized.
-std::string reason_to_skip(const Entry& entry, const NameSet& parts) {
+std::string reason_to_skip(const Checkpoint& checkpoint, const Entry& entry, const NameSet& parts) {
   if (parts.contains(entry.name)) return "part of a quantized tensor, which 'dequantize' reads";
+  if (io::is_scale_entry(checkpoint, entry)) return "a quantizer's scale, not a weight";
   switch (io::stored_type(entry.type).kind) {
     case io::TypeKind::floating:
       return "";
     case io::TypeKind::small_float:
+    case io::TypeKind::blocks:
       return entry.type + " values are quantized already";
     case io::TypeKind::complex:
       return "complex values are not supported";
@@ -86,7 +89,7 @@ Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
   Selection selection;
   std::vector<std::string> notes;
   for (const Entry& entry : checkpoint.entries()) {
-    if (const std::string reason = reason_to_skip(entry, parts); !reason.empty()) {
+    if (const std::string reason = reason_to_skip(checkpoint, entry, parts); !reason.empty()) {
       if (filter.selects(entry.name))
         selection.skipped.push_back(
             {checkpoint.path().string(), entry.name,

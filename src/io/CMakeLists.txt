@@ -5,6 +5,8 @@ target_sources(fp4lab PRIVATE
   checkpoint.cpp
   declared_type.cpp
   folder.cpp
+  gguf.cpp
+  gguf_types.cpp
   integers.cpp
   json.cpp
   json_parser.cpp
@@ -31,3 +33,4 @@ target_sources(fp4lab PRIVATE
   utf8.cpp
   zip.cpp)
 target_link_libraries(fp4lab PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)
+add_subdirectory(packed)

@@ -8,6 +8,7 @@
 #include "io/declared_type.hpp"
 #include "io/folder.hpp"
 #include "io/mapped_file.hpp"
+#include "io/overlay.hpp"
 #include "io/readers.hpp"
 #include "io/stored_type.hpp"
 #include "scheme/suggest.hpp"
@@ -37,6 +38,7 @@ struct Checkpoint::Contents {
   std::map<std::string, std::string> metadata;
   std::vector<std::string> notes;
   std::unordered_map<std::string_view, std::size_t> index;  // of the names in `entries`
+  std::optional<io::Overlay> overlay;                       // in place of the placements
 };
 
 Checkpoint::Checkpoint(const std::filesystem::path& path, const ReadOptions& options) {
@@ -87,6 +89,7 @@ const Entry& Checkpoint::entry(std::string_view name) const {
 
 StoredTensor Checkpoint::read(std::string_view name) const {
   const Entry& found = entry(name);
+  if (contents_->overlay) return read_overlaid(found);
   const io::Placement& placement = contents_->placements[contents_->index.at(name)];
   // Mapping one entry at a time keeps the resident memory at one tensor, whatever the model.
   const auto mapping = io::with_context(found.file, [&] {
@@ -103,6 +106,29 @@ StoredTensor Checkpoint::read(std::string_view name) const {
     tensor.owner_ = decoded;
     tensor.bytes_ = *decoded;
   }
+  return tensor;
+}
+
+Checkpoint::Checkpoint(io::Overlay overlay) {
+  auto contents = std::make_shared<Contents>();
+  contents->path = overlay.base.path();
+  contents->metadata = overlay.base.metadata();
+  contents->notes = overlay.base.notes();
+  contents->entries.swap(overlay.entries);
+  for (const Entry& entry : contents->entries) {
+    contents->index.emplace(entry.name, contents->index.size());
+  }
+  contents->overlay = std::move(overlay);
+  contents_ = std::move(contents);
+}
+
+StoredTensor Checkpoint::read_overlaid(const Entry& entry) const {
+  const std::shared_ptr<const Buffer<float>> values = contents_->overlay->compute(entry);
+  if (!values) return contents_->overlay->base.read(entry.name);
+  StoredTensor tensor;
+  tensor.entry_ = entry;
+  tensor.owner_ = values;
+  tensor.bytes_ = std::as_bytes(std::span(*values));
   return tensor;
 }
 

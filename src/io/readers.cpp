@@ -9,6 +9,7 @@
 
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
+#include "io/gguf.hpp"
 #include "io/limits.hpp"
 #include "io/mapped_file.hpp"
 #include "io/npy.hpp"
@@ -28,8 +29,7 @@ using namespace std::string_view_literals;
 struct FileFormat {
   std::string_view name;
   bool (*matches)(std::string_view bytes);
-  Listing (*list)(const FileContent& file);  // null for a format that is known but not read
-  std::string_view advice{};
+  Listing (*list)(const FileContent& file);
 };
 
 Listing list_zip(const FileContent& file) {
@@ -45,7 +45,7 @@ bool is_gguf(std::string_view bytes) {
 // pickle's, so it comes before that.
 constexpr std::array kFormats = {
     FileFormat{"a .npy file", is_npy, list_npy},
-    FileFormat{"a GGUF file", is_gguf, nullptr, "use the model's safetensors files"},
+    FileFormat{"a GGUF file", is_gguf, list_gguf},
     FileFormat{"a zip archive", is_zip, list_zip},
     FileFormat{"an older PyTorch file", is_legacy_torch, list_legacy_torch},
     FileFormat{"a safetensors file", is_safetensors, list_safetensors},
@@ -136,10 +136,6 @@ Listing list_by_format(const FileContent& file, const ReadOptions& options) {
   }
   const FileFormat* format = find_format(file.bytes);
   if (format == nullptr) throw InputError(std::string(diagnose(file.bytes)));
-  if (format->list == nullptr) {
-    throw InputError(
-        fmt::format("this is {}, which fp4lab does not read; {}", format->name, format->advice));
-  }
   try {
     return format->list(file);
   } catch (const InputError& error) {

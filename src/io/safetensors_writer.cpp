@@ -72,12 +72,19 @@ void SafetensorsWriter::fail(const std::string& cause) const {
 }
 
 void SafetensorsWriter::write(const std::string& name, std::span<const std::byte> bytes) {
+  append(name, bytes);
+  if (unwritten_.contains(name)) fail(fmt::format("{} bytes do not fill '{}'", bytes.size(), name));
+}
+
+void SafetensorsWriter::append(const std::string& name, std::span<const std::byte> bytes) {
   const auto found = unwritten_.find(name);
-  if (found == unwritten_.end() || found->second.bytes != std::ssize(bytes)) {
+  if (found == unwritten_.end() || found->second.bytes < std::ssize(bytes)) {
     fail(fmt::format("the header has no room for {} bytes of '{}'", bytes.size(), name));
   }
-  file_.write_at(data_start_ + found->second.start, bytes);
-  unwritten_.erase(found);
+  Range& rest = found->second;
+  file_.write_at(data_start_ + rest.start, bytes);
+  rest = {rest.start + std::ssize(bytes), rest.bytes - std::ssize(bytes)};
+  if (rest.bytes == 0) unwritten_.erase(found);
 }
 
 void SafetensorsWriter::copy(const Checkpoint& source, const std::string& name) {

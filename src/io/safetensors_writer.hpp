@@ -28,6 +28,8 @@ class SafetensorsWriter {
 
   /// `bytes` must have the planned size.
   void write(const std::string& name, std::span<const std::byte> bytes);
+  /// The next bytes of an entry that is too large to hold whole.
+  void append(const std::string& name, std::span<const std::byte> bytes);
   /// Writes an entry of another file unchanged, in row-major order.
   void copy(const Checkpoint& source, const std::string& name);
   /// Every planned entry must have been written.

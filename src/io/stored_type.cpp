@@ -7,6 +7,7 @@
 #include <array>
 
 #include "fp4lab/error.hpp"
+#include "io/gguf_types.hpp"
 #include "io/limits.hpp"
 
 namespace fp4lab::io {
@@ -43,6 +44,7 @@ const StoredType& stored_type(std::string_view name) {
   for (const StoredType& type : kTypes) {
     if (type.name == name) return type;
   }
+  if (const StoredType* type = find_block_type(name)) return *type;
   throw InputError(fmt::format("unknown type '{}'", name.substr(0, 40)));
 }
 
@@ -63,7 +65,11 @@ std::int64_t value_count(const Shape& shape) {
 }
 
 std::int64_t byte_count(const StoredType& type, const Shape& shape) {
-  return (value_count(shape) * type.bits + 7) / 8;
+  if ((shape.empty() ? 1 : shape.back()) % type.block_values != 0) {
+    throw InputError(fmt::format("the rows of the shape {} are not whole {} blocks of {} values",
+                                 shape_text(shape), type.name, type.block_values));
+  }
+  return (value_count(shape) / type.block_values * type.bits + 7) / 8;
 }
 
 std::int64_t byte_count(const Entry& entry) {

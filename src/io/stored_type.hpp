@@ -18,6 +18,7 @@ enum class TypeKind : std::uint8_t {
   unsigned_integer,
   boolean,
   complex,
+  blocks,  // GGUF's, with scales among the codes
 };
 
 struct StoredType {
@@ -25,6 +26,7 @@ struct StoredType {
   int bits = 0;
   TypeKind kind = TypeKind::floating;
   std::optional<DType> dtype{};
+  int block_values = 1;  // how many values share `bits`
 };
 
 /// Throws InputError for an unknown name.

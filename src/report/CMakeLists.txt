@@ -1,6 +1,7 @@
 target_sources(fp4lab PRIVATE
   analysis_records.cpp
   analysis_text.cpp
+  audit.cpp
   catalog.cpp
   contents.cpp
   conversion.cpp

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "io/packed/reader.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 #include "report/ranking.hpp"
@@ -30,6 +31,45 @@ std::string quantized_text(const Contents& file, const Page& page) {
     text += '\n' + paragraph("Quantized under " + scheme, page) + render(std::move(table), page);
   }
   return text;
+}
+
+std::string level_text(const io::PackedWeight& weight) {
+  if (weight.level.name.empty()) return "none";
+  return weight.level.divides ? "divisor" : "multiplier";
+}
+
+std::string packed_text(const Contents& file, const Page& page) {
+  std::vector<std::string> names;
+  for (const io::PackedWeight& weight : file.packed) names.push_back(weight.name);
+  std::map<std::string, Table> by_kind;
+  for (const std::size_t index : by_name(names)) {
+    const io::PackedWeight& weight = file.packed[index];
+    const std::string kind = fmt::format("Quantized to {} in the {} layout",
+                                         io::name_of(weight.format), io::name_of(weight.layout));
+    by_kind[kind].rows.push_back({weight.name,
+                                  weight.misfit ? "unreadable" : io::shape_text(weight.shape),
+                                  level_text(weight)});
+  }
+  std::string text;
+  for (auto& [kind, table] : by_kind) {
+    table.keys = Keys::names;
+    table.columns = {{"weight", Align::left}, {"shape"}, {"tensor scale", Align::left}};
+    text += '\n' + paragraph(kind, page) + render(std::move(table), page);
+  }
+  return text;
+}
+
+io::JsonObject packed_record(const std::string& source, const io::PackedWeight& weight) {
+  const std::vector<std::string> parts = weight.parts();
+  return {{"source", source},
+          {"tensor", weight.name},
+          {"shape", weight.shape},
+          {"dtype", io::Json()},
+          {"scheme", io::scheme_of(weight).name()},
+          {"scale_layout", "linear"},
+          {"layout", io::name_of(weight.layout)},
+          {"entries", io::JsonArray(parts.begin(), parts.end())},
+          {"error", weight.misfit ? io::Json(weight.misfit->message) : io::Json()}};
 }
 
 std::string metadata_text(const Checkpoint& checkpoint, const Page& page) {
@@ -63,7 +103,8 @@ std::string file_text(const Contents& file, const Page& page) {
                                           text::counted(std::ssize(file.entries), "tensor"),
                                           text::counted(values, "value"), text::byte_size(bytes));
   return paragraph(summary, page) + (file.entries.empty() ? "" : render(std::move(table), page)) +
-         quantized_text(file, page) + metadata_text(file.checkpoint, page);
+         quantized_text(file, page) + packed_text(file, page) +
+         metadata_text(file.checkpoint, page);
 }
 
 }  // namespace
@@ -83,13 +124,16 @@ Records contents_records(const std::vector<Contents>& files) {
                          {"file", entry->file}});
     }
     for (const auto& [name, tensor] : file.quantized) {
-      quantized.emplace_back(
-          io::JsonObject{{"source", source},
-                         {"tensor", name},
-                         {"shape", tensor.shape},
-                         {"dtype", dtype_name(tensor.dtype)},
-                         {"scheme", tensor.scheme.name()},
-                         {"scale_layout", io::layout_name(tensor.scale_layout)}});
+      quantized.emplace_back(io::JsonObject{{"source", source},
+                                            {"tensor", name},
+                                            {"shape", tensor.shape},
+                                            {"dtype", dtype_name(tensor.dtype)},
+                                            {"scheme", tensor.scheme.name()},
+                                            {"scale_layout", io::layout_name(tensor.scale_layout)},
+                                            {"layout", "fp4lab"}});
+    }
+    for (const io::PackedWeight& weight : file.packed) {
+      quantized.emplace_back(packed_record(source, weight));
     }
     const auto& metadata = file.checkpoint.metadata();
     sources.emplace_back(io::JsonObject{

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fp4lab/files.hpp"
+#include "io/packed/weights.hpp"
 #include "report/records.hpp"
 #include "report/table.hpp"
 
@@ -19,6 +20,7 @@ struct Contents {
   Checkpoint checkpoint;
   std::vector<const Entry*> entries{};  // those selected
   std::vector<DescribedTensor> quantized{};
+  std::vector<io::PackedWeight> packed{};  // by other libraries
 };
 
 Records contents_records(const std::vector<Contents>& files);

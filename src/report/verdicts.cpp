@@ -58,30 +58,11 @@ void add_details(const GemmCheckResult& result, io::JsonObject& record) {
 io::JsonObject record_of(const Judged& judged) {
   io::JsonObject record = {{"tensor", judged.tensor}, {"shape", judged.shape}};
   const auto add = [&](const auto& result) {
-    io::JsonArray findings;
-    std::vector<std::string_view> ids;
-    for (const Finding& finding : result.findings) {
-      findings.emplace_back(
-          io::JsonObject{{"id", finding.id}, {"message", finding.message}, {"mend", finding.mend}});
-      ids.emplace_back(finding.id);
-    }
-    record.insert(record.end(), {{"verdict", verdict_name(result.verdict)},
-                                 {"ids", fmt::format("{}", fmt::join(ids, " "))},
-                                 {"summary", result.summary},
-                                 {"findings", findings}});
+    add_verdict(record, result.verdict, result.summary, result.findings);
     add_details(result, record);
   };
   std::visit(add, judged.result);
   return record;
-}
-
-std::string finding_text(const std::vector<Finding>& findings, const Page& page) {
-  Definitions lines;
-  for (const Finding& finding : findings) {
-    lines.emplace_back(finding.id, finding.message);
-    if (!finding.mend.empty()) lines.emplace_back("  mend", finding.mend);
-  }
-  return lines.empty() ? "" : "\n" + render(lines, page);
 }
 
 std::string details(const CheckResult& result, const Page& page) {
@@ -118,6 +99,43 @@ std::string result_text(std::string_view lead, const Result& result, const Page&
 
 }  // namespace
 
+void add_verdict(io::JsonObject& record, Verdict verdict, const std::string& summary,
+                 const std::vector<Finding>& findings) {
+  io::JsonArray items;
+  std::vector<std::string_view> ids;
+  for (const Finding& finding : findings) {
+    items.emplace_back(
+        io::JsonObject{{"id", finding.id}, {"message", finding.message}, {"mend", finding.mend}});
+    ids.emplace_back(finding.id);
+  }
+  record.insert(record.end(), {{"verdict", verdict_name(verdict)},
+                               {"ids", fmt::format("{}", fmt::join(ids, " "))},
+                               {"summary", summary},
+                               {"findings", items}});
+}
+
+std::string finding_text(const std::vector<Finding>& findings, const Page& page) {
+  Definitions lines;
+  for (const Finding& finding : findings) {
+    lines.emplace_back(finding.id, finding.message);
+    if (!finding.mend.empty()) lines.emplace_back("  mend", finding.mend);
+  }
+  return lines.empty() ? "" : "\n" + render(lines, page);
+}
+
+std::string verdict_line(const std::vector<Verdict>& verdicts) {
+  std::vector<std::string> totals;
+  Verdict worst = Verdict::exact;
+  for (const Verdict verdict :
+       {Verdict::exact, Verdict::close, Verdict::convention, Verdict::fault}) {
+    const std::int64_t count = std::ranges::count(verdicts, verdict);
+    if (count == 0) continue;
+    totals.push_back(fmt::format("{} {}", text::with_commas(count), verdict_name(verdict)));
+    worst = verdict;
+  }
+  return fmt::format("Verdict: {} ({})\n", verdict_name(worst), fmt::join(totals, ", "));
+}
+
 Verdict Verdicts::verdict() const {
   Verdict worst = Verdict::exact;
   for (const Judged& judged : tensors) worst = std::max(worst, verdict_of(judged));
@@ -134,12 +152,12 @@ std::string verdict_text(const Verdicts& verdicts, const Page& page) {
   // One fault tends to spoil every tensor, and its evidence need not be given each time.
   constexpr int kMostInFull = 5;
   std::string text;
-  std::array<std::int64_t, 4> counts{};
+  std::vector<Verdict> each;
   int in_full = 0;
   bool needs_gap = false;
   for (const Judged& judged : verdicts.tensors) {
     const Verdict verdict = verdict_of(judged);
-    ++counts.at(static_cast<std::size_t>(verdict));
+    each.push_back(verdict);
     const bool full =
         verdicts.tensors.size() == 1 || (verdict > Verdict::close && in_full++ < kMostInFull);
     if (!text.empty() && (full || needs_gap)) text += '\n';
@@ -152,15 +170,7 @@ std::string verdict_text(const Verdicts& verdicts, const Page& page) {
     };
     text += std::visit(print, judged.result);
   }
-  if (verdicts.tensors.size() == 1) return text;
-  std::vector<std::string> totals;
-  for (std::size_t i = 0; i < counts.size(); ++i) {
-    if (counts[i] > 0)
-      totals.push_back(fmt::format("{} {}", text::with_commas(counts[i]),
-                                   verdict_name(static_cast<Verdict>(i))));
-  }
-  return fmt::format("{}\nVerdict: {} ({})\n", text, verdict_name(verdicts.verdict()),
-                     fmt::join(totals, ", "));
+  return verdicts.tensors.size() == 1 ? text : text + "\n" + verdict_line(each);
 }
 
 }  // namespace fp4lab::report

@@ -26,6 +26,12 @@ struct Verdicts {
   [[nodiscard]] Verdict verdict() const;
 };
 
+/// What every report of a verdict shares. The text starts with an empty line, unless it is empty.
+void add_verdict(io::JsonObject& record, Verdict verdict, const std::string& summary,
+                 const std::vector<Finding>& findings);
+std::string finding_text(const std::vector<Finding>& findings, const Page& page);
+std::string verdict_line(const std::vector<Verdict>& verdicts);
+
 Records verdict_records(const Verdicts& verdicts);
 std::string verdict_text(const Verdicts& verdicts, const Page& page);
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "fp4lab/files.hpp"
+#include "fp4lab/options.hpp"
+
+namespace fp4lab {
+
+/// The checkpoint with each FP4 weight of ModelOpt, compressed-tensors, gpt-oss or GGUF as one F32
+/// entry, in place of its codes and scales. `read` decodes it, to the bits that its library gives.
+/// A weight whose parts do not fit together is left as it is stored; `audit` says why.
+/// Only `options.threads` is used.
+[[nodiscard]] Checkpoint decode_weights(const Checkpoint& checkpoint, const Options& options = {});
+
+}  // namespace fp4lab

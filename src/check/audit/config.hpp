@@ -1,0 +1,41 @@
+// The configuration against the tensors.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "fp4lab/verdict.hpp"
+#include "io/packed/config.hpp"
+#include "io/packed/weights.hpp"
+
+namespace fp4lab::auditing {
+
+class ConfigAudit {
+ public:
+  ConfigAudit(const Checkpoint& checkpoint, const std::vector<io::PackedWeight>& weights);
+  ConfigAudit(const ConfigAudit&) = delete;
+  ConfigAudit& operator=(const ConfigAudit&) = delete;
+  ~ConfigAudit();
+
+  /// Whether there is any file to judge.
+  [[nodiscard]] bool exists() const;
+
+  /// What the configuration says of the weight that is not so.
+  [[nodiscard]] std::optional<Finding> of_packed(const io::PackedWeight& weight) const;
+  /// The same for an entry that is no part of an FP4 weight, and perhaps should be.
+  [[nodiscard]] std::optional<Finding> of_plain(const Entry& entry) const;
+
+ private:
+  class IgnoreList;
+
+  [[nodiscard]] bool should_be_packed(const std::string& module) const;
+
+  io::ModelFiles files_;
+  std::vector<IgnoreList> ignored_;        // one for each of `files_.quantization`
+  std::unordered_set<std::string> kinds_;  // of the packed weights
+};
+
+}  // namespace fp4lab::auditing

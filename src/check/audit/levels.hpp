@@ -1,0 +1,31 @@
+// What tensor scales show by themselves.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "fp4lab/verdict.hpp"
+#include "io/packed/weights.hpp"
+
+namespace fp4lab::auditing {
+
+/// NaN, infinite, zero or negative. Zero is allowed where `may_be_zero`.
+std::optional<Finding> unusable_level(const std::string& entry, float stored, bool may_be_zero);
+
+/// Whether the tensor scale makes the weights too large to be true. `largest_scale` is that of
+/// the blocks.
+std::optional<Finding> implausible_level(const io::LevelEntry& entry, std::optional<float> stored,
+                                         float largest_scale);
+
+Finding reciprocal_level(const io::LevelEntry& entry, float stored, std::string_view evidence);
+
+/// The same checks for the tensor scale of the activations.
+std::optional<Finding> wrong_input_level(const Checkpoint& checkpoint, const io::LevelEntry& entry);
+
+/// For each weight, by name, that a server fuses with others whose tensor scales differ.
+std::unordered_map<std::string, Finding> unequal_fused_levels(
+    const Checkpoint& checkpoint, const std::vector<io::PackedWeight>& weights);
+
+}  // namespace fp4lab::auditing

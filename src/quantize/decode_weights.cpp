@@ -1,0 +1,76 @@
+#include <unordered_map>
+
+#include "fp4lab/quantize.hpp"
+#include "fp4lab/weights.hpp"
+#include "io/overlay.hpp"
+#include "io/stored_type.hpp"
+#include "numeric/float_mode.hpp"
+#include "quantize/job.hpp"
+#include "quantize/packed_rows.hpp"
+
+namespace fp4lab {
+namespace detail {
+
+void decode_rows(const io::PackedReader& reader, io::RowRange rows, std::span<float> values) {
+  const numeric::DefaultFloatMode float_mode;
+  dequantize_into(reader.read(rows), values, {.threads = 1});
+  const std::optional<float> level = reader.level(rows.first);
+  if (!level || reader.weight().layout != io::PackedLayout::gguf) return;
+  for (float& value : values) value *= *level;
+}
+
+namespace {
+
+Buffer<float> decode_whole(const io::PackedReader& reader, const Options& options) {
+  std::vector<io::RowRange> slabs;
+  for (const io::RowRange& matrix : reader.matrices()) {
+    std::ranges::copy(reader.slabs(matrix), std::back_inserter(slabs));
+  }
+  Buffer<float> values(io::value_count(reader.weight().shape));
+  if (slabs.empty()) return values;
+  const Index cols = reader.cols();
+  Job(options).run(std::ssize(slabs), slabs[0].count * cols, [&](Items& items) {
+    for (Index i = items.take(); i >= 0; i = items.take()) {
+      decode_rows(reader, slabs[i],
+                  std::span(values).subspan(slabs[i].first * cols, slabs[i].count * cols));
+    }
+  });
+  return values;
+}
+
+}  // namespace
+}  // namespace detail
+
+Checkpoint decode_weights(const Checkpoint& checkpoint, const Options& options) {
+  std::unordered_map<std::string, io::PackedWeight> weights;
+  std::unordered_map<std::string, std::string> owners;  // of the parts
+  for (io::PackedWeight& weight : io::find_packed_weights(checkpoint)) {
+    const bool name_is_taken = weight.name != weight.codes && checkpoint.contains(weight.name);
+    if (weight.misfit || name_is_taken) continue;
+    for (const std::string& part : weight.parts()) owners[part] = weight.name;
+    const std::string name = weight.name;
+    weights.emplace(name, std::move(weight));
+  }
+  if (weights.empty()) return checkpoint;
+
+  io::Overlay overlay = {checkpoint};
+  for (const Entry& entry : checkpoint.entries()) {
+    const auto owner = owners.find(entry.name);
+    if (owner == owners.end()) {
+      overlay.entries.push_back(entry);
+    } else if (const io::PackedWeight& weight = weights.at(owner->second);
+               weight.codes == entry.name) {
+      overlay.entries.push_back({weight.name, "F32", weight.shape, entry.file});
+    }
+  }
+  overlay.compute = [checkpoint, packed = std::move(weights), threads = options.threads](
+                        const Entry& entry) -> std::shared_ptr<const Buffer<float>> {
+    const auto found = packed.find(entry.name);
+    if (found == packed.end()) return nullptr;
+    return std::make_shared<const Buffer<float>>(
+        detail::decode_whole({checkpoint, found->second}, {threads}));
+  };
+  return Checkpoint(std::move(overlay));
+}
+
+}  // namespace fp4lab

@@ -1,0 +1,23 @@
+// What `audit` found.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "fp4lab/audit.hpp"
+#include "report/records.hpp"
+#include "report/table.hpp"
+
+namespace fp4lab::report {
+
+struct Audit {
+  std::string source;
+  std::optional<std::string> original;
+  double max_saturated = 0;
+  AuditResult result{};
+};
+
+Records audit_records(const Audit& audit);
+std::string audit_text(const Audit& audit, const Page& page);
+
+}  // namespace fp4lab::report
