@@ -43,13 +43,18 @@ def seed(pytestconfig):
     return pytestconfig.getoption("seed")
 
 
+@pytest.fixture(scope="session")
+def binary(pytestconfig):
+    path = pytestconfig.getoption("fp4lab").resolve()
+    if not path.is_file():
+        pytest.exit(f"{path} does not exist: run scripts/build, or pass --fp4lab", returncode=2)
+    return path
+
+
 @pytest.fixture
-def fp4lab(pytestconfig, tmp_path):
+def fp4lab(binary, tmp_path):
     """A function from a tensor and a scheme to what the command makes of them."""
     # Imported late, so that a missing PyTorch skips the tests and does not stop pytest.
     from command import round_trip
 
-    binary = pytestconfig.getoption("fp4lab").resolve()
-    if not binary.is_file():
-        pytest.exit(f"{binary} does not exist: run scripts/build, or pass --fp4lab", returncode=2)
     return lambda tensor, scheme: round_trip(binary, tmp_path, tensor, scheme)

@@ -1,0 +1,8 @@
+#include "io/gguf.hpp"
+
+#include "entries.hpp"
+#include "target.hpp"
+
+void fp4lab::fuzz::exercise(std::string_view input) {
+  read_entries(io::list_gguf(as_file(input)), input);
+}
