@@ -4,6 +4,7 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "arrays.hpp"
+#include "fp4lab/weights.hpp"
 #include "io/quantized_format.hpp"
 #include "io/safetensors_writer.hpp"
 
@@ -11,7 +12,9 @@ namespace fp4lab::python {
 namespace {
 
 nb::tuple read_entry(const Checkpoint& file, const std::string& name) {
-  auto stored = std::make_unique<StoredTensor>(file.read(name));
+  auto stored = without_gil(0, [&](const Options& /*options*/) {
+    return std::make_unique<StoredTensor>(file.read(name));
+  });
   const std::span<const std::byte> bytes = stored->bytes();
   const Shape strides = stored->strides();
   const Entry& entry = file.entry(name);
@@ -42,7 +45,15 @@ void save_floats(const std::filesystem::path& path, const std::vector<std::strin
 
 void bind_files(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint")
-      .def(nb::init<std::filesystem::path>())
+      .def("__init__",
+           [](Checkpoint* self, const std::filesystem::path& path, const std::string& dtype,
+              const Shape& shape) {
+             const ReadOptions options = {dtype,
+                                          shape.empty() ? std::nullopt : std::optional(shape)};
+             new (self)
+                 Checkpoint(decode_weights(Checkpoint(path, options), {interruptible(0).threads}));
+           })
+      .def("notes", &Checkpoint::notes)
       .def("types",
            [](const Checkpoint& file) {
              io::JsonObject types;

@@ -1,7 +1,8 @@
 """Tensors from files."""
 
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _TYPES = {
     "C64": "c8",
     "C128": "c16",
 }
+_MOST_NOTES = 5
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 
 
@@ -40,9 +42,13 @@ def _as_bfloat16(bits: Array) -> Array:
 class Tensors(Mapping[str, Array | Quantized]):
     """What `load` gives: the tensors by name, each mapped from its file when it is asked for."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], dtype: str = "", shape: Sequence[int] = ()
+    ) -> None:
         self._path = os.fspath(path)
-        self._file = _core.Checkpoint(path)
+        self._file = _core.Checkpoint(path, dtype, shape)
+        for note in self._file.notes()[:_MOST_NOTES]:
+            warnings.warn(note, stacklevel=3)
         self._types = self._file.types()
         for name, parts in self._file.quantized_parts().items():
             for part in parts:
@@ -90,10 +96,13 @@ class Tensors(Mapping[str, Array | Quantized]):
         return f"<{len(self)} tensors of {self._path!r}>"
 
 
-def load(path: str | os.PathLike[str]) -> Tensors:
+def load(
+    path: str | os.PathLike[str], *, dtype: str | None = None, shape: Sequence[int] | None = None
+) -> Tensors:
     """Opens any file or folder that the command reads. Nothing in it is executed.
 
     Values are read-only NumPy arrays, and what `fp4lab quantize` wrote is a `Quantized`. BF16 is
-    ml_dtypes' type, or float32 if that is not installed; narrower formats are their bytes.
+    ml_dtypes' type, or float32 if that is not installed; narrower formats are their bytes. Other
+    libraries' FP4 weights are decoded. `dtype` and `shape` are the command's flags for raw bytes.
     """
-    return Tensors(path)
+    return Tensors(path, dtype or "", shape or ())

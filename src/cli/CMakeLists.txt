@@ -5,6 +5,7 @@ add_executable(fp4lab_cli
   audit.cpp
   check.cpp
   check_gemm.cpp
+  check_pairs.cpp
   dequantize.cpp
   explain.cpp
   flags.cpp

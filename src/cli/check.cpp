@@ -4,15 +4,15 @@
 
 #include <algorithm>
 
+#include "check/as_tensor.hpp"
+#include "check/sizes.hpp"
+#include "cli/check_pairs.hpp"
 #include "cli/flags.hpp"
-#include "cli/groups.hpp"
 #include "cli/inputs.hpp"
-#include "cli/name_filter.hpp"
 #include "cli/outputs.hpp"
 #include "cli/parts.hpp"
 #include "cli/progress.hpp"
 #include "cli/schemes.hpp"
-#include "cli/terminal.hpp"
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
@@ -56,111 +56,6 @@ constexpr std::array kPartFlags = {std::pair("codes", kCodes),
                                    std::pair("amax", kAmax),
                                    std::pair("values", kValues)};
 
-struct NamedInput {
-  std::string name;
-  TensorView view;
-};
-
-/// A tensor and the start of its parts' names, or the name of its values.
-struct Pair {
-  const NamedInput* input;
-  std::string name;
-  bool has_values = false;
-};
-
-bool is_part_name(const std::string& name) {
-  return std::ranges::any_of(
-      std::array{"codes", "scales", "tensor_scale", "amax", "global_scale"},
-      [&](const std::string& part) { return name == part || name.ends_with("." + part); });
-}
-
-TensorView moved_view(const Part& part, std::optional<int> axis) {
-  const TensorView view = part.view();
-  return io::with_context(part.origin, [&] { return with_axis_last(view, axis); });
-}
-
-std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments) {
-  const std::optional<Groups> groups = read_groups(arguments, input.file());
-  std::vector<NamedInput> wholes;
-  const std::optional<int> axis = block_axis(arguments);
-  for (const Entry& entry : input.file()->entries()) {
-    const bool is_dumped =
-        dump.file() == input.file() && std::ranges::count(dump.named_entries(), entry.name) > 0;
-    if (!io::stored_type(entry.type).dtype || is_dumped || is_part_name(entry.name)) continue;
-    wholes.push_back({entry.name, moved_view(input.read(entry.name), axis)});
-  }
-
-  NameFilter filter(arguments.all(kTensors));
-  std::vector<NamedInput> chosen;
-  std::vector<std::string_view> names;
-  for (const NamedInput& whole : wholes) {
-    names.emplace_back(whole.name);
-    if (!groups || (groups->offsets.empty() && whole.view.shape().size() < 3)) {
-      if (filter.selects(whole.name)) chosen.push_back(whole);
-    } else if (filter.may_select_group_of(whole.name)) {
-      const auto views = io::with_context(io::tensor_context(input.source(), whole.name),
-                                          [&] { return split_groups(whole.view, *groups); });
-      for (std::size_t g = 0; g < views.size(); ++g) {
-        if (const std::string name = fmt::format("{}[{}]", whole.name, g); filter.selects(name))
-          chosen.push_back({name, views[g]});
-      }
-    }
-  }
-  filter.require_every_pattern_used(names);
-  if (chosen.empty())
-    throw InputError(input.source() +
-                     ": there is no F32, BF16, F16 or F64 tensor to check; if integers hold the "
-                     "bits of floats, name their type with --dtype");
-  return chosen;
-}
-
-/// With one tensor on each side, names need not agree.
-std::optional<Pair> lone_pair(const NamedInput& input, Parts& dump, bool is_other_file) {
-  if (dump.contains("codes")) return Pair{&input, ""};
-  if (dump.file() == nullptr) return std::nullopt;
-  const std::vector<std::string> names = quantized_names(*dump.file());
-  if (names.size() == 1) return Pair{&input, names[0] + "."};
-  const std::vector<Entry>& entries = dump.file()->entries();
-  if (!is_other_file || entries.size() != 1) return std::nullopt;
-  if (io::stored_type(entries[0].type).dtype) return Pair{&input, entries[0].name, true};
-  dump.bind("codes", entries[0].name);
-  return Pair{&input, ""};
-}
-
-std::vector<Pair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file) {
-  if (dump.is_bound("codes") && dump.is_bound("values"))
-    throw InputError("--values stands in place of the codes, so give one of them");
-  if (dump.is_bound("codes") || dump.is_bound("values")) {
-    if (inputs.size() == 1)
-      return {{inputs.data(), dump.is_bound("values") ? "values" : "", dump.is_bound("values")}};
-    throw InputError(
-        fmt::format("{} tensors are selected for one dump; choose one, as with --tensors '{}'",
-                    inputs.size(), inputs[0].name));
-  }
-  std::vector<Pair> pairs;
-  std::vector<std::string> notes;
-  for (const NamedInput& input : inputs) {
-    if (dump.contains(input.name + io::kCodesSuffix)) {
-      pairs.push_back({&input, input.name + "."});
-    } else if (is_other_file && dump.contains(input.name)) {
-      pairs.push_back({&input, input.name, true});
-    } else {
-      notes.push_back(fmt::format("the dump has nothing for '{}'", input.name));
-    }
-  }
-  if (pairs.empty() && inputs.size() == 1) {
-    if (const std::optional<Pair> pair = lone_pair(inputs[0], dump, is_other_file)) return {*pair};
-  }
-  if (pairs.empty()) {
-    throw InputError(fmt::format(
-        "{0}: there is no '{1}.codes'{2}; name the parts with --codes and --scales, or with "
-        "--values",
-        dump.source(), inputs[0].name, is_other_file ? " and no '" + inputs[0].name + "'" : ""));
-  }
-  print_notes(notes, "tensors are not in it");
-  return pairs;
-}
-
 CheckSettings read_settings(const Arguments& arguments) {
   CheckSettings settings = {.supplied_scale = arguments.has(kSupplied)};
   if (const auto scheme = arguments.one(kScheme)) settings.scheme = single_scheme(*scheme);
@@ -177,15 +72,43 @@ CheckSettings read_settings(const Arguments& arguments) {
   return settings;
 }
 
-/// Raw values are F32 or have the input's 16-bit type, as their size shows.
-TensorView read_values(const Part& part, const TensorView& input, Fusion fusion) {
-  Shape shape = input.shape();
+/// Of the values that the dump holds.
+Shape dumped_shape(const Pair& pair, Fusion fusion) {
+  Shape shape = pair.has_all_groups ? pair.input->whole->shape : pair.input->view.shape();
   if (fusion != Fusion::none && !shape.empty()) shape.back() /= 2;
+  return shape;
+}
+
+/// Raw values are F32 or have the input's 16-bit type, as their size shows.
+TensorView read_values(const Part& part, const Pair& pair, Fusion fusion) {
+  const Shape shape = dumped_shape(pair, fusion);
   const std::int64_t count = io::value_count(shape);
-  const DType dtype = std::ssize(part.bytes) == 4 * count ? DType::f32 : input.dtype();
-  const TensorView values = part.view(dtype);
-  const bool is_flat = values.shape().size() == 1 && values.size() == count;
-  return is_flat ? TensorView(values.memory(), values.dtype(), shape) : values;
+  TensorView values =
+      part.view(std::ssize(part.bytes) == 4 * count ? DType::f32 : pair.input->view.dtype());
+  if (values.shape().size() == 1 && values.size() == count)
+    values = {values.memory(), values.dtype(), shape};
+  if (!pair.has_all_groups) return values;
+  const Whole& whole = *pair.input->whole;
+  const std::vector<TensorView> groups = split_groups(values, whole.groups);
+  if (whole.index >= groups.size()) throw InputError(part.origin + " has fewer groups");
+  return groups[whole.index];
+}
+
+CheckResult check_group(const Pair& pair, const Dump& dump, const CheckSettings& settings,
+                        const Options& options) {
+  if (!settings.scheme)
+    throw InputError("a dump of several groups cannot be cut without its scheme (-s)");
+  const Whole& whole = *pair.input->whole;
+  const Shape shape = dumped_shape(pair, settings.fusion);
+  const auto dumps = checking::dumps_of_groups(dump, *settings.scheme, shape, whole.groups.offsets);
+  if (dumps && whole.groups.valid_rows.empty())
+    return check(pair.input->view, (*dumps)[whole.index], settings, options);
+  const auto tensors = checking::groups_of(dump, *settings.scheme, shape, whole.groups);
+  if (!tensors) {
+    throw InputError("the dump cannot be cut into these groups. " +
+                     checking::compare_sizes(dump, *settings.scheme, shape));
+  }
+  return check(pair.input->view, dump_of((*tensors)[whole.index]), settings, options);
 }
 
 CheckResult check_pair(const Pair& pair, Parts& parts, CheckSettings settings,
@@ -201,7 +124,7 @@ CheckResult check_pair(const Pair& pair, Parts& parts, CheckSettings settings,
                  {.tensor_scale = parts.read_floats("tensor_scale"),
                   .amax = parts.read_floats("amax"),
                   .global_scale = parts.read_floats("global_scale"),
-                  .values = read_values(parts.read(pair.name), input, settings.fusion)},
+                  .values = read_values(parts.read(pair.name), pair, settings.fusion)},
                  settings, options);
   }
   std::optional<QuantizedTensor> record;
@@ -212,7 +135,9 @@ CheckResult check_pair(const Pair& pair, Parts& parts, CheckSettings settings,
   if (record && !settings.scheme) settings.scheme = record->scheme;
   const ScaleLayout layout =
       scale_layout(arguments).value_or(record ? record->scale_layout : ScaleLayout::linear);
-  return check(input, parts.read_dump(stem, input.shape().size(), layout), settings, options);
+  const Dump dump = parts.read_dump(stem, dumped_shape(pair, settings.fusion).size(), layout);
+  return pair.has_all_groups ? check_group(pair, dump, settings, options)
+                             : check(input, dump, settings, options);
 }
 
 int run(const Arguments& arguments) {

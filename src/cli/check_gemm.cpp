@@ -19,6 +19,8 @@ constexpr Flag kFile = {
 constexpr Flag kScheme = scheme_flag("The scheme of both operands", Occurs::optional);
 constexpr Flag kModel = {kAccumulate.name, "MODEL",
                          "The only model whose bits count as exact; by default, any"};
+constexpr Flag kWidened = {kOutputType.name, "TYPE",
+                           "bf16, if d was rounded to that and then widened for the dump"};
 constexpr Flag kExperts = {
     kGroups.name, "GROUPS",
     "A verdict for each expert of b [groups, N, K]: the rows of a and d are 'stacked', or cut at "
@@ -98,7 +100,7 @@ Command check_gemm_command() {
   for (const auto& [name, flag] : gemm_part_flags()) flags.push_back(flag);
   flags.insert(flags.end(),
                {kScaleLayout, kProductShape, kResultType, kWeightBlockAxis, kExperts, kValidRows,
-                kModel, kSplitK, kPromoteEvery, kStrict, kJson, kCsv, kThreads});
+                kModel, kSplitK, kPromoteEvery, kWidened, kStrict, kJson, kCsv, kThreads});
   return {
       "check-gemm",
       "Judge a kernel's matrix product, and say what is wrong with it",

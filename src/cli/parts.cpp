@@ -140,6 +140,23 @@ std::vector<float> Parts::read_floats(const std::string& name) {
   return contains(name) ? values_of(read(name).view(DType::f32)) : std::vector<float>();
 }
 
+Part Parts::narrowed(const Part& part) {
+  const bool is_wide =
+      part.type == "I32" || part.type == "U32" || part.type == "I64" || part.type == "U64";
+  if (!is_wide) return part;
+  const std::size_t item = io::stored_type(part.type).bits / 8;
+  std::vector<std::byte> bytes;
+  for (std::size_t at = 0; at < part.bytes.size(); ++at) {
+    if (at % item == 0) {
+      bytes.push_back(part.bytes[at]);
+    } else if (part.bytes[at] != std::byte{0}) {
+      return part;
+    }
+  }
+  if (item == 4 && std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes)) return part;
+  return {part.origin, keep(std::move(bytes)), "U8", part.shape, part.strides};
+}
+
 DumpPart Parts::as_dump_part(const Part& part) {
   if (part.is_raw()) return {part.bytes};
   const io::StoredType& type = io::stored_type(part.type);
@@ -152,7 +169,7 @@ DumpPart Parts::as_dump_part(const Part& part) {
 
 Part Parts::read_codes(const std::string& name) {
   Part codes = read(name);
-  if (codes.type != "F64") return codes;
+  if (codes.type != "F64") return narrowed(codes);
   std::vector<std::uint8_t> bytes;
   for (const float value : values_of(codes.view())) {
     if (!(value >= 0 && value <= 255) || value != std::trunc(value)) {
@@ -175,7 +192,7 @@ Dump Parts::read_dump(const std::string& stem, std::size_t rank, ScaleLayout lay
     if (!scales.is_raw() && io::stored_type(scales.type).dtype) {
       scales = {scales.origin, keep(values_of(scales.view())), "F32", scales.shape};
     }
-    dump.scales = as_dump_part(scales);
+    dump.scales = as_dump_part(narrowed(scales));
   }
   const std::array levels = {std::pair("tensor_scale", &dump.tensor_scale),
                              std::pair("amax", &dump.amax),

@@ -65,6 +65,8 @@ class Parts {
   Part read_file(const std::string& path);
   template <class Item>
   std::span<const std::byte> keep(std::vector<Item> items);
+  /// Bytes are often held in wider integers. Words of packed codes are not all that small.
+  Part narrowed(const Part& part);
   DumpPart as_dump_part(const Part& part);
 
   const Checkpoint* file_;

@@ -87,6 +87,32 @@ TEST_CASE_METHOD(Dumps, "check takes a kernel's own names and types") {
              contains("16 bytes") && contains("32"));
 }
 
+TEST_CASE_METHOD(Dumps,
+                 "check cuts a grouped kernel's buffers, whose bytes may be in wide integers") {
+  const std::vector<float> x = normal_values(14 * 32, 1);
+  std::vector<std::int64_t> codes;
+  std::string scales;
+  std::vector<float> levels;
+  for (const auto& [first, rows] : {std::pair(0, 5), std::pair(5, 9)}) {
+    QuantizedTensor q =
+        quantize({std::span(x).subspan(first * 32, rows * 32), {rows, 32}}, "nvfp4");
+    set_scale_layout(q, ScaleLayout::swizzled_128x4);
+    codes.insert(codes.end(), q.codes.begin(), q.codes.end());
+    scales += bytes(q.scales);
+    levels.push_back(q.tensor_scale[0]);
+  }
+  codes.back() ^= 4;
+  write("x", safetensors({{"x", "F32", "14,32", floats(x)}}));
+  write("k", safetensors({{"q", "I64", "14,16", bytes_of(codes)},
+                          {"s", "U8", "1024", scales},
+                          {"t", "F32", "2", floats(levels)},
+                          {"at", "I32", "3", bytes_of(std::vector{0, 5, 14})}}));
+  const std::string command =
+      "check x k --codes q --scales s --tensor-scale t --groups at --scale-layout 128x4";
+  CHECK(verdicts(command + " -s nvfp4") == Names{"1", "exact", "fault unexplained"});
+  CHECK_THAT(refusal(*this, "fp4lab " + command), contains("-s"));
+}
+
 TEST_CASE_METHOD(Dumps, "check-gemm takes floats, codes or raw files") {
   const std::vector<float> a = normal_values(8 * 64, 1);
   const std::vector<float> b = normal_values(12 * 64, 2);

@@ -255,3 +255,19 @@ def test_faults_of_a_bf16_product_are_not_taken_for_alpha(normal):
 def test_an_operands_swizzle_shows_in_its_padding(normal):
     q = fp4lab.quantize(normal(40, 96), "nvfp4", scale_layout="128x4")
     assert fp4lab.Quantized.from_parts(q.codes, q.scales, scheme="nvfp4").scale_layout == "128x4"
+
+
+def test_load_takes_raw_bytes_and_decodes_another_librarys_weights(tmp_path, save):
+    (tmp_path / "x.bin").write_bytes(np.float16([1, 2, 3, 4]).tobytes())
+    assert fp4lab.load(tmp_path / "x.bin", dtype="f16", shape=(2, 2))["x"].tolist() == [
+        [1, 2],
+        [3, 4],
+    ]
+    # compressed-tensors' MXFP4: the codes of 1 and 6, under the scale 2.
+    parts = {
+        "l.weight_packed": np.full((1, 16), 0x72, np.uint8),
+        "l.weight_scale": np.uint8([[128]]),
+    }
+    assert {name: w.tolist() for name, w in fp4lab.load(save(**parts)).items()} == {
+        "l.weight": [[2, 12] * 16]
+    }
