@@ -4,6 +4,7 @@ project(fp4lab VERSION 0.1.0 LANGUAGES CXX)
 option(FP4LAB_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FP4LAB_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(FP4LAB_BUILD_PYTHON "Build the Python package's core" OFF)
+option(FP4LAB_MPI "Also build fp4lab-mpi, if MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(FP4LAB_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 option(FP4LAB_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
@@ -27,7 +28,7 @@ target_compile_features(fp4lab PUBLIC cxx_std_20)
 target_include_directories(fp4lab PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(fp4lab PRIVATE fmt::fmt hwy::hwy OpenMP::OpenMP_CXX)
 
-foreach(layer text scheme tensor io quantize gemm recipe analysis check report cli)
+foreach(layer text scheme tensor io quantize gemm recipe analysis batch check report cli)
   add_subdirectory(src/${layer})
 endforeach()
 

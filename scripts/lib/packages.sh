@@ -3,7 +3,8 @@
 
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libeigen3-dev libboost-dev zlib1g-dev)
-test_packages=(catch2 ccache)
+mpi_packages=(libopenmpi-dev openmpi-bin)
+test_packages=(catch2 ccache "${mpi_packages[@]}")
 bench_packages=(libbenchmark-dev libopenblas-dev)
 fuzz_packages=(clang libclang-rt-dev)
 
@@ -38,6 +39,8 @@ has_package() {
     zlib1g-dev) has_header zlib.h ;;
     libclang-rt-dev) has_libfuzzer ;;
     catch2) has_header catch2/catch.hpp catch2/catch_test_macros.hpp ;;
+    libopenmpi-dev) mpicxx -E -x c++ - &>/dev/null <<<'#include <mpi.h>' ;;
+    openmpi-bin) has_command mpiexec ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     lib* | ca-certificates) [[ $(dpkg-query -Wf '${Status}' "$1" 2>/dev/null) == *'ok installed' ]] ;;
     *) has_command "$1" ;;

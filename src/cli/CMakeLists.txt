@@ -1,12 +1,15 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(fp4lab_cli
+# All that the programs fp4lab and fp4lab-mpi share.
+add_library(fp4lab_commands OBJECT
   analyze.cpp
   audit.cpp
+  batches.cpp
   check.cpp
   check_gemm.cpp
   check_pairs.cpp
   dequantize.cpp
+  dumps.cpp
   explain.cpp
   flags.cpp
   formats.cpp
@@ -18,11 +21,17 @@ add_executable(fp4lab_cli
   help.cpp
   inputs.cpp
   inspect.cpp
+  labelled_paths.cpp
+  labels.cpp
   layer.cpp
+  layer_batch.cpp
   main.cpp
   models.cpp
   name_filter.cpp
   outputs.cpp
+  pair.cpp
+  pair_by_names.cpp
+  pair_by_patterns.cpp
   parser.cpp
   parts.cpp
   plan.cpp
@@ -30,20 +39,41 @@ add_executable(fp4lab_cli
   quantize.cpp
   reading.cpp
   recipes.cpp
+  recorded_model.cpp
   recording.cpp
   rewrite.cpp
   schemes.cpp
   selection.cpp
   signals.cpp
   terminal.cpp
-  vectors.cpp)
-fp4lab_compile_options(fp4lab_cli)
-fp4lab_precompile(fp4lab_cli)
+  vectors.cpp
+  weight_names.cpp)
+fp4lab_compile_options(fp4lab_commands)
+fp4lab_precompile(fp4lab_commands)
 # The commands do no arithmetic, so more optimisation would only cost compile time.
-target_compile_options(fp4lab_cli PRIVATE $<$<CONFIG:Release>:-O1>)
-set_target_properties(fp4lab_cli PROPERTIES
-  OUTPUT_NAME fp4lab
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_source_files_properties(main.cpp PROPERTIES
+target_compile_options(fp4lab_commands PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(batches.cpp main.cpp PROPERTIES
   COMPILE_DEFINITIONS FP4LAB_VERSION="${PROJECT_VERSION}")
-target_link_libraries(fp4lab_cli PRIVATE fp4lab CLI11::CLI11 fmt::fmt)
+target_link_libraries(fp4lab_commands PRIVATE fp4lab CLI11::CLI11 fmt::fmt)
+
+function(fp4lab_add_program target name source)
+  add_executable(${target} ${source})
+  fp4lab_compile_options(${target})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(${target} PRIVATE fp4lab_commands fp4lab fmt::fmt ${ARGN})
+endfunction()
+
+fp4lab_add_program(fp4lab_cli fp4lab ranks_alone.cpp)
+
+# MPI's libraries leak by design, so the sanitizers test the ranks' protocol without it.
+if(FP4LAB_MPI AND NOT FP4LAB_SANITIZE)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+  if(MPI_CXX_FOUND)
+    fp4lab_add_program(fp4lab_mpi fp4lab-mpi ranks_mpi.cpp MPI::MPI_CXX OpenMP::OpenMP_CXX)
+  else()
+    message(STATUS "MPI was not found, so fp4lab-mpi is not built")
+  endif()
+endif()

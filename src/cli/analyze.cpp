@@ -5,13 +5,19 @@
 
 #include <limits>
 
+#include "batch/fingerprint.hpp"
+#include "batch/results.hpp"
+#include "cli/batches.hpp"
 #include "cli/flags.hpp"
+#include "cli/labelled_paths.hpp"
+#include "cli/labels.hpp"
 #include "cli/models.hpp"
 #include "cli/outputs.hpp"
-#include "cli/progress.hpp"
 #include "cli/schemes.hpp"
 #include "cli/selection.hpp"
 #include "fp4lab/error.hpp"
+#include "io/stored_type.hpp"
+#include "recipe/products.hpp"
 #include "report/analysis.hpp"
 #include "scheme/suggest.hpp"
 
@@ -21,6 +27,10 @@ namespace {
 constexpr Flag kSchemes =
     scheme_flag("A scheme or a sweep in braces; may be repeated. By default nvfp4, mxfp4 and fp8",
                 Occurs::repeated);
+constexpr Flag kPaths = {kInputs.name, "",
+                         "Files of tensors, folders, or patterns such as 'step{step}/{layer}.pt', "
+                         "whose labels become columns",
+                         Occurs::one_or_more};
 constexpr Flag kDetail = {"--detail", "", "Also show where each tensor's error comes from"};
 constexpr Flag kMeasure = {"--measure", "NAME",
                            "What to show of each tensor: sqnr, mse, max, bias, shrink, flushed, "
@@ -28,6 +38,8 @@ constexpr Flag kMeasure = {"--measure", "NAME",
 constexpr Flag kSort = {"--sort", "NAME",
                         "Sort the tables by a measure, worst first, or by 'name'"};
 constexpr Flag kTop = {"--top", "N", "Show only the N worst tensors; totals still cover all"};
+
+constexpr const char* kTensorLabel = "tensor";
 
 /// Null if the flag is absent or has the value `other`.
 const report::Measure* chosen_measure(const Arguments& arguments, const Flag& flag,
@@ -50,33 +62,111 @@ report::TableChoice table_choice(const Arguments& arguments) {
           .top = integer_value(arguments, kTop, 0, std::numeric_limits<int>::max())};
 }
 
-void add_details(report::TensorResult& result, const TensorView& view,
-                 const std::vector<Scheme>& schemes, Progress& progress) {
+batch::Task task_of(const SelectedEntry& selected, batch::FileStamps& stamps) {
+  constexpr double kCostOfOpening = 20'000;  // in values
+  const std::string& name = selected.entry->name;
+  batch::Task task = {name, kCostOfOpening, batch::encode(stamps.of(*selected.checkpoint), name)};
+  batch::Encoder cuts;
+  for (const Piece& piece : selected.pieces) {
+    task.work += static_cast<double>(io::value_count(piece.shape));
+    cuts.put(piece.name);
+    cuts.put(piece.shape);
+  }
+  if (selected.groups) cuts.put(selected.groups->offsets);
+  task.key += batch::encode(batch::fingerprint(cuts.bytes));
+  return task;
+}
+
+void measure_piece(report::TensorResult& result, const TensorView& view,
+                   const std::vector<Scheme>& schemes, bool detailed, const Options& options) {
+  if (!detailed) {
+    result.stats = analyze(view, schemes, options);
+    return;
+  }
+  const double step = 1 / static_cast<double>(schemes.size());
   for (const Scheme& scheme : schemes) {
-    result.details.push_back(analyze_detail(view, scheme, progress.step(result.name, view.size())));
+    const double done = static_cast<double>(result.stats.size()) * step;
+    result.details.push_back(
+        analyze_detail(view, scheme, detail::stretch_of(options, done, done + step)));
     result.stats.push_back(result.details.back().stats);
   }
 }
 
-void analyze_selection(const Selection& selection, bool detailed, int threads,
-                       report::Analysis& analysis) {
-  const std::size_t steps = detailed ? analysis.schemes.size() : 1;
-  Progress progress(selection.value_count() * static_cast<double>(steps), threads);
-  for (const SelectedEntry& selected : selection.entries) {
-    const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
-    const std::vector<TensorView> views = selected.views(stored);
-    for (const Piece& piece : selected.pieces) {
-      const TensorView& view = views[piece.group];
-      report::TensorResult result = {selected.checkpoint->path().string(), piece.name, piece.shape,
-                                     view.dtype()};
-      if (detailed) {
-        add_details(result, view, analysis.schemes, progress);
-      } else {
-        result.stats = analyze(view, analysis.schemes, progress.step(piece.name, view.size()));
-      }
-      analysis.tensors.push_back(std::move(result));
-    }
+batch::Outcome measure_entry(const SelectedEntry& selected, const std::vector<Scheme>& schemes,
+                             bool detailed, const Options& options) {
+  std::optional<StoredTensor> stored;
+  std::vector<TensorView> views;
+  try {
+    stored = selected.checkpoint->read(selected.entry->name);
+    views = selected.views(*stored);
+  } catch (const InputError& error) {
+    return {error.what(), true};
   }
+  const double step = 1 / static_cast<double>(selected.pieces.size());
+  double done = 0;
+  std::string bytes;
+  for (const Piece& piece : selected.pieces) {
+    const TensorView& view = views[piece.group];
+    report::TensorResult result = {"", "", {}, view.dtype()};
+    measure_piece(result, view, schemes, detailed, detail::stretch_of(options, done, done + step));
+    bytes += batch::encode(result.dtype, result.stats, result.details);
+    done += step;
+  }
+  return {bytes};
+}
+
+/// A task an entry. False on a rank other than 0.
+bool analyze_selection(const Selection& selection, const std::vector<report::Labels>& labels,
+                       const Arguments& arguments, report::Analysis& analysis) {
+  batch::Batch batch = {.options = {thread_count(arguments)}};
+  batch::FileStamps stamps;
+  std::vector<std::size_t> first_result;
+  for (const SelectedEntry& selected : selection.entries) {
+    first_result.push_back(analysis.tensors.size());
+    for (const Piece& piece : selected.pieces) {
+      analysis.tensors.push_back({.source = selected.checkpoint->path().string(),
+                                  .name = piece.name,
+                                  .shape = piece.shape,
+                                  .labels = labels[batch.tasks.size()]});
+    }
+    batch.tasks.push_back(task_of(selected, stamps));
+  }
+  batch.perform = [&](std::size_t task, const Options& options) {
+    return measure_entry(selection.entries[task], analysis.schemes, arguments.has(kDetail),
+                         options);
+  };
+  batch.accept = [&](std::size_t task, std::string_view bytes) {
+    batch::Decoder decoder(bytes);
+    for (report::TensorResult& result :
+         std::span(analysis.tensors)
+             .subspan(first_result[task], selection.entries[task].pieces.size())) {
+      decoder.get(result.dtype);
+      decoder.get(result.stats);
+      decoder.get(result.details);
+    }
+  };
+  const std::optional<batch::Failures> failures =
+      run_batch(batch, {"analyze", "tensor", {kMeasure, kSort, kTop, kBy}}, arguments);
+  if (!failures) return false;
+  for (const auto& failure : *failures) analysis.errors.push_back(failure.second);
+  std::erase_if(analysis.tensors,
+                [](const report::TensorResult& result) { return result.stats.empty(); });
+  return true;
+}
+
+report::Labelling labelling(const LabelledPaths& paths, const Arguments& arguments) {
+  report::LabelNames known = paths.names();
+  if (!has_label(known, kTensorLabel)) known.emplace_back(kTensorLabel);
+  return {paths.names(), chosen_labels(arguments, kBy, known)};
+}
+
+void sort_results(report::Analysis& analysis) {
+  const auto& [columns, by] = analysis.labelling;
+  if (has_label(by, kTensorLabel) && !has_label(columns, kTensorLabel)) {
+    for (report::TensorResult& result : analysis.tensors) result.labels[kTensorLabel] = result.name;
+  }
+  report::sort_by_labels(analysis.tensors, columns);
+  report::sort_by_labels(analysis.tensors, by);
 }
 
 int run(const Arguments& arguments) {
@@ -84,19 +174,23 @@ int run(const Arguments& arguments) {
   analysis.schemes = arguments.has(kSchemes) ? expand_schemes(arguments.all(kSchemes))
                                              : std::vector<Scheme>{"nvfp4", "mxfp4", "fp8"};
   const report::TableChoice choice = table_choice(arguments);
-  const int threads = thread_count(arguments);
-  Inputs inputs = open_each(arguments.operands, read_options(arguments));
+  const LabelledPaths paths(arguments.operands);
+  analysis.labelling = labelling(paths, arguments);
+  Inputs inputs = open_each(paths.paths(), read_options(arguments));
   Outputs outputs(arguments, inputs.files);
   decode_models(inputs, thread_count(arguments));
-  const Selection selection = select_tensors(inputs, arguments);
+  Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
 
-  analyze_selection(selection, arguments.has(kDetail), threads, analysis);
   analysis.skipped = selection.skipped;
   analysis.errors = inputs.errors;
+  const std::vector<report::Labels> labels = paths.label(selection);
+  if (!analyze_selection(selection, labels, arguments, analysis)) return kSuccess;
+  if (analysis.tensors.empty()) return kBadInput;
+  sort_results(analysis);
   outputs.write([&] { return report::analysis_records(analysis); },
                 [&](const auto& page) { return report::analysis_text(analysis, choice, page); });
-  return inputs.status();
+  return analysis.errors.empty() ? kSuccess : kBadInput;
 }
 
 }  // namespace
@@ -104,11 +198,12 @@ int run(const Arguments& arguments) {
 Command analyze_command() {
   return {"analyze",
           "Measure the error of each tensor under each scheme",
-          kInputs,
+          kPaths,
           {kSchemes, kTensors, kBlockAxis, kDtype, kRawShape, kGroups, kValidRows, kDetail,
-           kMeasure, kSort, kTop, kJson, kCsv, kThreads},
+           kMeasure, kSort, kTop, kBy, kJson, kCsv, kJournal, kResume, kThreads},
           {"analyze model.safetensors", "analyze model/ -s 'nvfp4:block={16,16x16}' --top 10",
-           "analyze x.npy -s mxfp4:rht=32 --detail --json report.json"},
+           "analyze x.npy -s mxfp4:rht=32 --detail --json report.json",
+           "analyze 'dumps/step{step}/{layer}.pt' --by step --journal run.journal --resume"},
           run};
 }
 

@@ -8,6 +8,10 @@
 #include <string_view>
 #include <vector>
 
+namespace fp4lab::batch {
+class Crew;
+}
+
 namespace fp4lab::cli {
 
 inline constexpr int kSuccess = 0;
@@ -36,6 +40,7 @@ struct Flag {
 struct Arguments {
   std::vector<std::string> operands;
   std::map<std::string_view, std::vector<std::string>> values;
+  batch::Crew* crew = nullptr;  // the processes that run the command
 
   [[nodiscard]] const std::vector<std::string>& all(const Flag& flag) const {
     return values.at(flag.name);

@@ -1,15 +1,15 @@
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
-#include "cli/inputs.hpp"
+#include "cli/labels.hpp"
+#include "cli/layer_batch.hpp"
 #include "cli/outputs.hpp"
 #include "cli/recipes.hpp"
-#include "cli/recording.hpp"
 
 namespace fp4lab::cli {
 namespace {
 
 constexpr Flag kRecorded = {
-    "PATH", "", "A file or folder with LAYER.x, LAYER.w and perhaps LAYER.dy", Occurs::required};
+    "PATH", "", "A file or folder with LAYER.x, LAYER.w and perhaps LAYER.dy; or see --x"};
 constexpr Flag kRecipes = recipe_flag(
     "A recipe or a sweep; may be repeated, and later ones are compared with the first. By default "
     "te_nvfp4, mxfp4 and fp8");
@@ -28,34 +28,23 @@ constexpr Flag kDetail = {"--detail", "",
 constexpr Flag kNoSources = {"--no-sources", "",
                              "Skip the sources of error, which take most of the time"};
 
-void drop_unselected(Recording& recording, const Arguments& arguments) {
-  std::vector<std::string> names;
-  for (const RecordedLayer& layer : recording.layers) names.push_back(layer.outline.name);
-  const std::vector<bool> selected = selected_by_name(names, arguments);
-  std::vector<RecordedLayer> kept;
-  for (std::size_t i = 0; i < selected.size(); ++i) {
-    if (selected[i]) kept.push_back(recording.layers[i]);
-  }
-  recording.layers = std::move(kept);
-}
-
 int run(const Arguments& arguments) {
   std::vector<Recipe> recipes = chosen_recipes(arguments);
   if (recipes.empty()) recipes = {"te_nvfp4", "mxfp4", "fp8"};
   LayerSettings settings = layer_settings(arguments);
   settings.sources = !arguments.has(kNoSources);
-  const int threads = thread_count(arguments);
-  const Inputs inputs = open_whole(arguments.operands.front());
-  Outputs outputs(arguments, inputs.files);
-  Recording recording = find_layers(inputs.checkpoints.front(), arguments);
-  drop_unselected(recording, arguments);
+  const Recording recording = open_recording(arguments, arguments.all(kLayers));
+  Outputs outputs(arguments, recording.inputs.files);
+  if (arguments.has(kDryRun)) return list_pairs(recording, outputs);
 
-  const report::LayerAnalysis analysis =
-      analyze_recording(recording, std::move(recipes), settings, threads);
-  outputs.write(
-      [&] { return report::layer_records(analysis); },
-      [&](const auto& page) { return report::layer_text(analysis, arguments.has(kDetail), page); });
-  return kSuccess;
+  const std::optional<report::LayerAnalysis> analysis = analyze_recording(
+      recording, std::move(recipes), settings, {"layer", "recording", {kDetail, kBy}}, arguments);
+  if (!analysis) return kSuccess;
+  outputs.write([&] { return report::layer_records(*analysis); },
+                [&](const auto& page) {
+                  return report::layer_text(*analysis, arguments.has(kDetail), page);
+                });
+  return analysis->failures.empty() ? kSuccess : kBadInput;
 }
 
 }  // namespace
@@ -65,12 +54,15 @@ Command layer_command() {
       "layer",
       "Measure the error of recorded layers' y, dx and dW under training recipes",
       kRecorded,
-      {kRecipes,    kSchemes, kXScheme,   kWScheme,   kDyScheme,   kLayers, kRows,
-       kSeeds,      kSeed,    kDetail,    kNoSources, kAccumulate, kSplitK, kPromoteEvery,
-       kOutputType, kExperts, kValidRows, kJson,      kCsv,        kThreads},
+      {kXPattern,  kWPattern,   kDyPattern, kWeights,      kWeightAxis, kDryRun,
+       kBy,        kSumWgrad,   kRecipes,   kSchemes,      kXScheme,    kWScheme,
+       kDyScheme,  kLayers,     kRows,      kSeeds,        kSeed,       kDetail,
+       kNoSources, kAccumulate, kSplitK,    kPromoteEvery, kOutputType, kExperts,
+       kValidRows, kJson,       kCsv,       kJournal,      kResume,     kThreads},
       {"layer run.safetensors", "layer run.safetensors --recipe te_nvfp4_no_rht te_nvfp4 --seeds 8",
        "layer run.safetensors --recipe te_nvfp4 te_nvfp4:w.block=16 --detail",
-       "layer run.safetensors -s nvfp4 --w-scheme 'nvfp4:block={16,16x16}'"},
+       "layer run.safetensors -s nvfp4 --w-scheme 'nvfp4:block={16,16x16}'",
+       "layer --x 'step{step}/{layer}.in.pt' --weights model/ --by step"},
       run};
 }
 

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <new>
 
+#include "cli/batches.hpp"
 #include "cli/command.hpp"
 #include "cli/help.hpp"
 #include "cli/parser.hpp"
+#include "cli/ranks.hpp"
 #include "cli/signals.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
@@ -27,14 +29,20 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
                    " (see 'fp4lab --help')");
 }
 
-int run(std::vector<std::string> words) {
+int run_command(const Command& command, Arguments arguments, batch::Crew& crew) {
+  arguments.crew = &crew;
+  const bool spreads = arguments.values.contains(kJournal.name);
+  return crew.leads() || spreads ? command.run(arguments) : kSuccess;
+}
+
+int run(std::vector<std::string> words, batch::Crew& crew) {
   const std::vector<Command> commands = {
       analyze_command(), quantize_command(), dequantize_command(), inspect_command(),
       formats_command(), explain_command(),  gemm_command(),       layer_command(),
       plan_command(),    check_command(),    check_gemm_command(), vectors_command(),
       audit_command()};
   if (words.empty()) {
-    std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
+    if (crew.leads()) std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;
   }
   if (words.size() == 2 && words[0] == "help") words = {words[1], "--help"};
@@ -46,7 +54,7 @@ int run(std::vector<std::string> words) {
     const Command& command = find_command(commands, words[0]);
     words.erase(words.begin());
     if (std::none_of(words.begin(), std::find(words.begin(), words.end(), "--"), asks_for_help)) {
-      return command.run(parse_arguments(command, words));
+      return run_command(command, parse_arguments(command, words), crew);
     }
     print_result(command_help(command, page_of(stdout)));
   }
@@ -58,15 +66,23 @@ int run(std::vector<std::string> words) {
 
 int main(int argc, char** argv) {
   using namespace fp4lab::cli;
-  install_signal_handlers();
+  std::unique_ptr<fp4lab::batch::Network> network;
+  fp4lab::batch::Crew crew;
+  int status = kBadInput;
+  std::string cause;
   try {
-    const int status = run({argv + std::min(argc, 1), argv + argc});
+    network = join_ranks();
+    crew = fp4lab::batch::Crew(network.get());
+    if (!crew.leads()) fall_silent();
+    install_signal_handlers();
+    const int result = run({argv + std::min(argc, 1), argv + argc}, crew);
     flush_results();
-    return status;
+    status = result;
   } catch (const std::bad_alloc&) {
-    print_error("out of memory");
+    print_error(cause = "out of memory");
   } catch (const std::exception& error) {
-    print_error(error.what());
+    print_error(cause = error.what());
   }
-  return kBadInput;
+  crew.disband(cause);
+  return crew.leads() ? status : kSuccess;
 }

@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 
+#include "batch/crew.hpp"
 #include "cli/flags.hpp"
 #include "cli/groups.hpp"
 #include "cli/terminal.hpp"
@@ -78,6 +79,7 @@ std::unique_ptr<io::OutputFile> open_report(const Flag& flag, const std::string&
 }  // namespace
 
 Outputs::Outputs(const Arguments& arguments, std::span<const fs::path> inputs) {
+  if (!arguments.crew->leads()) return;
   check_destinations(arguments, inputs);
   for (const auto& [flag, format] :
        {std::pair(kJson, &report::write_json), std::pair(kCsv, &report::write_csv)}) {

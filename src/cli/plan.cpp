@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
-#include "cli/inputs.hpp"
+#include "cli/labels.hpp"
+#include "cli/layer_batch.hpp"
 #include "cli/outputs.hpp"
 #include "cli/recipes.hpp"
-#include "cli/recording.hpp"
+#include "cli/recorded_model.hpp"
 #include "fp4lab/error.hpp"
 #include "io/readers.hpp"
 
@@ -21,8 +23,7 @@ namespace fs = std::filesystem;
 
 constexpr Flag kModel = {"PATH", "",
                          "Recorded layers, as for 'layer'; or a Hugging Face config.json, or its "
-                         "folder",
-                         Occurs::required};
+                         "folder; or see --x"};
 constexpr Flag kRecipe = recipe_flag("The recipe; by default te_nvfp4", Occurs::optional);
 constexpr Flag kScheme =
     scheme_flag("In place of a recipe, the scheme of every operand", Occurs::optional);
@@ -41,6 +42,9 @@ constexpr Flag kSequence = {"--sequence", "N",
 constexpr Flag kDamage = {"--damage", "NAME",
                           "For a recording: rank by the relative error of y, dx or dw, by their "
                           "mean (products, the default), or by the noise added to the loss (loss)"};
+
+// In the order of DamageMeasure.
+const std::initializer_list<std::string_view> kMeasureNames = {"products", "y", "dx", "dw", "loss"};
 
 double budget(const Arguments& arguments) {
   const std::optional<std::string> text = arguments.one(kBudget);
@@ -90,67 +94,55 @@ void refuse_flags(const Arguments& arguments, std::initializer_list<Flag> flags,
 }
 
 void select_layers(ModelShape& model, const Arguments& arguments) {
-  std::vector<std::string> names;
-  for (const LinearLayer& layer : model.layers) names.push_back(layer.name);
-  const std::vector<bool> matches = selected_by_name(names, arguments);
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    model.layers[i].selected = matches[i] && (!arguments.has(kMlpOnly) || is_mlp_layer(names[i]));
+  std::vector<std::string_view> names;
+  for (const LinearLayer& layer : model.layers) names.emplace_back(layer.name);
+  NameFilter filter(arguments.all(kLayers));
+  for (LinearLayer& layer : model.layers) {
+    layer.selected =
+        filter.selects(layer.name) && (!arguments.has(kMlpOnly) || is_mlp_layer(layer.name));
   }
+  filter.require_every_pattern_used(names);
   if (std::ranges::none_of(model.layers, &LinearLayer::selected)) {
     throw InputError("--mlp-only: no selected layer is named like an MLP's; use --tensors instead");
   }
 }
 
-/// A layer with fewer rows than others, such as an expert, does that much less work per token.
-ModelShape recorded_shape(const Recording& recording) {
-  std::int64_t tokens = 1;
-  for (const RecordedLayer& layer : recording.layers) tokens = std::max(tokens, layer.outline.rows);
-  ModelShape model;
-  for (const RecordedLayer& layer : recording.layers) {
-    const auto& [name, rows, inputs, outputs] = layer.outline;
-    model.layers.push_back(
-        {name, inputs, outputs, 1, static_cast<double>(rows) / static_cast<double>(tokens)});
+/// Takes the recordings of the layers that are not selected out of the work.
+DamageMeasure choose_measure(Recording& recording, ModelShape& model, const Arguments& arguments) {
+  std::set<std::string_view> selected;
+  for (const LinearLayer& layer : model.layers) {
+    if (layer.selected) selected.insert(layer.name);
   }
-  if (std::ranges::any_of(model.layers,
-                          [](const LinearLayer& layer) { return layer.active < 1; })) {
-    model.assumptions.push_back(fmt::format(
-        "The layers have different numbers of rows, so work is weighted by rows, of {} tokens.",
-        tokens));
+  std::vector<RecordedLayer>& layers = recording.layers;
+  std::erase_if(layers,
+                [&](const RecordedLayer& layer) { return !selected.contains(layer.name()); });
+  const auto measure =
+      static_cast<DamageMeasure>(choice_value(arguments, kDamage, kMeasureNames).value_or(0));
+  const auto without_dy = std::ranges::find(layers, false, &RecordedLayer::has_dy);
+  if (without_dy == layers.end() || measure == DamageMeasure::y) return measure;
+  if (measure != DamageMeasure::products) {
+    throw InputError(fmt::format("--damage {} needs the dy of {}, which was not recorded",
+                                 *arguments.one(kDamage), without_dy->parts.front().x.text()));
   }
-  return model;
+  if (std::ranges::none_of(layers, &RecordedLayer::has_dy)) return measure;
+  model.assumptions.emplace_back("Some layers have no dy, so all are ranked by y alone.");
+  return DamageMeasure::y;
 }
 
-ModelShape measured_model(Recording recording, const Recipe& recipe, const Arguments& arguments,
-                          report::PlanContext& context) {
-  const std::initializer_list<std::string_view> names = {"products", "y", "dx", "dw", "loss"};
-  auto measure = static_cast<DamageMeasure>(choice_value(arguments, kDamage, names).value_or(0));
-  ModelShape model = recorded_shape(recording);
-  select_layers(model, arguments);
-  std::vector<RecordedLayer> selected;
-  for (std::size_t i = 0; i < model.layers.size(); ++i) {
-    if (!model.layers[i].selected) continue;
-    const RecordedLayer& layer = selected.emplace_back(recording.layers[i]);
-    if (layer.has_dy || measure == DamageMeasure::products || measure == DamageMeasure::y) continue;
-    throw InputError(fmt::format("--damage {} needs '{}dy', which was not recorded",
-                                 *arguments.one(kDamage), layer.prefix));
-  }
-  const auto with_dy = std::ranges::count_if(selected, &RecordedLayer::has_dy);
-  if (measure == DamageMeasure::products && with_dy > 0 && with_dy < std::ssize(selected)) {
-    measure = DamageMeasure::y;
-    model.assumptions.emplace_back("Some layers have no dy, so all are ranked by y alone.");
-  }
-  recording.layers = std::move(selected);
+/// False on a rank other than 0.
+bool measure_model(Recording& recording, const Recipe& recipe, const Arguments& arguments,
+                   report::PlanContext& context) {
+  context.model = recorded_shape(recording);
+  select_layers(context.model, arguments);
+  context.measure = choose_measure(recording, context.model, arguments);
+  context.measure_name = std::data(kMeasureNames)[static_cast<std::size_t>(*context.measure)];
   LayerSettings settings = layer_settings(arguments);
   settings.sources = false;
-  const report::LayerAnalysis analysis =
-      analyze_recording(recording, {recipe}, settings, thread_count(arguments));
-  auto error = analysis.errors.front().begin();
-  for (LinearLayer& layer : model.layers) {
-    if (layer.selected) layer.damage = layer_damage(*error++, measure);
-  }
-  context.measure = measure;
-  context.measure_name = std::data(names)[static_cast<std::size_t>(measure)];
-  return model;
+  const std::optional<report::LayerAnalysis> analysis = analyze_recording(
+      recording, {recipe}, settings,
+      {"plan", "recording", {kBudget, kMlpOnly, kOthers, kDamage, kBy}}, arguments);
+  if (analysis) add_damage(*analysis, context);
+  return analysis.has_value();
 }
 
 int run(const Arguments& arguments) {
@@ -161,29 +153,33 @@ int run(const Arguments& arguments) {
     refuse_flags(arguments, {kOthers},
                  "needs --mlp-only or --tensors, which leave some layers out");
   }
-  const std::string& path = arguments.operands.front();
+  const bool plain = !has_patterns(arguments) && !arguments.operands.empty();
+  const std::string path =
+      plain ? arguments.operands.front() : arguments.one(kXPattern).value_or("");
   report::PlanContext context = {
       .source = path,
       .settings = {budget(arguments), others_in_bf16 ? Precision::bf16 : Precision::fp8},
       .sequence = integer_value(arguments, kSequence, 1, kLongestSequence).value_or(0)};
-  const std::optional<fs::path> config = config_file(path);
-  const Inputs inputs = config ? Inputs{.files = {*config}} : open_whole(path);
-  Outputs outputs(arguments, inputs.files);
+  const std::optional<fs::path> config = plain ? config_file(path) : std::nullopt;
+  Recording recording = config ? Recording{{.files = {*config}}} : open_recording(arguments, {});
+  Outputs outputs(arguments, recording.inputs.files);
 
   if (config) {
-    refuse_flags(arguments, {kDamage, kRows, kSeeds, kSeed, kAccumulate},
+    refuse_flags(arguments,
+                 {kDamage, kRows, kSeeds, kSeed, kAccumulate, kWeightAxis, kDryRun, kBy, kSumWgrad,
+                  kJournal, kResume},
                  "needs recorded layers, and a config has only their sizes");
     context.model = read_model_config(*config, context.sequence);
     select_layers(context.model, arguments);
   } else {
     refuse_flags(arguments, {kSequence}, "needs a config.json, since a recording has no attention");
-    context.model = measured_model(find_layers(inputs.checkpoints.front(), arguments), recipe,
-                                   arguments, context);
+    if (arguments.has(kDryRun)) return list_pairs(recording, outputs);
+    if (!measure_model(recording, recipe, arguments, context)) return kSuccess;
   }
   const PrecisionPlan plan = plan_precision(context.model, recipe, context.settings);
   outputs.write([&] { return report::plan_records(plan, context); },
                 [&](const auto& page) { return report::plan_text(plan, context, page); });
-  return kSuccess;
+  return context.failures.empty() ? kSuccess : kBadInput;
 }
 
 }  // namespace
@@ -192,10 +188,13 @@ Command plan_command() {
   return {"plan",
           "Choose the layers to keep in BF16, with the memory saved and a ceiling on the speed-up",
           kModel,
-          {kRecipe, kScheme, kXScheme, kWScheme, kDyScheme, kBudget, kMlpOnly, kLayers, kOthers,
-           kSequence, kDamage, kRows, kSeeds, kSeed, kAccumulate, kJson, kCsv, kThreads},
+          {kXPattern, kWPattern,   kDyPattern, kWeights,  kWeightAxis, kDryRun,   kBy,
+           kSumWgrad, kRecipe,     kScheme,    kXScheme,  kWScheme,    kDyScheme, kBudget,
+           kMlpOnly,  kLayers,     kOthers,    kSequence, kDamage,     kRows,     kSeeds,
+           kSeed,     kAccumulate, kJson,      kCsv,      kJournal,    kResume,   kThreads},
           {"plan run.safetensors --budget 15%", "plan run.safetensors --damage loss --rows 512",
-           "plan config.json --mlp-only --budget 0 --sequence 8192"},
+           "plan config.json --mlp-only --budget 0 --sequence 8192",
+           "plan --x '{step}/{layer}.in.pt' --dy '{step}/{layer}.grad.pt' --weights model/"},
           run};
 }
 

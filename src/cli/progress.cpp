@@ -7,6 +7,7 @@
 
 #include "cli/terminal.hpp"
 #include "report/text.hpp"
+#include "report/time_left.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -15,6 +16,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kQuietStart(300);
 constexpr std::chrono::milliseconds kBetweenDrawings(100);
+constexpr std::chrono::milliseconds kBetweenNotes(60'000);
 constexpr int kBarWidth = 24;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
@@ -28,32 +30,46 @@ bool can_redraw() {
 Progress::Progress(double total_work, int threads)
     : total_work_(std::max(total_work, 1.0)),
       threads_(threads),
-      enabled_(can_redraw()),
-      next_drawing_(Clock::now() + kQuietStart) {}
+      redraws_(can_redraw()),
+      start_(Clock::now()),
+      next_drawing_(start_ + (redraws_ ? kQuietStart : kBetweenNotes)) {}
 
 Progress::~Progress() {
   if (visible_) std::fputs(kEraseLine, stderr);
 }
 
 Options Progress::step(std::string_view label, std::int64_t work) {
-  if (!enabled_) return {threads_};
   const double before = work_started_;
   const auto size = static_cast<double>(work);
   work_started_ += size;
   label_ = label;
-  draw(before);
-  return {threads_, [this, before, size](double share) { draw(before + share * size); }};
+  show(label_, before / total_work_);
+  return {threads_, [this, before, size](double share) {
+            show(label_, (before + share * size) / total_work_);
+          }};
 }
 
-void Progress::draw(double work_done) {
-  if (Clock::now() < next_drawing_) return;
-  next_drawing_ = Clock::now() + kBetweenDrawings;
-  const double share = std::clamp(work_done / total_work_, 0.0, 1.0);
-  const std::string filled(static_cast<std::size_t>(share * kBarWidth), '#');
-  const std::string bar = fmt::format("[{:<{}}] {:3.0f}% ", filled, kBarWidth, 100 * share);
+void Progress::show(std::string_view label, double share_done) {
+  const Clock::time_point now = Clock::now();
+  if (now < next_drawing_) return;
+  next_drawing_ = now + (redraws_ ? kBetweenDrawings : kBetweenNotes);
+  const double share = std::clamp(share_done, 0.0, 1.0);
+  const std::string left =
+      report::time_left(std::chrono::duration<double>(now - start_).count(), share);
+  if (!redraws_) {
+    print_note(fmt::format("{:.0f}% done{}{}", 100 * share, left.empty() ? "" : ", ", left));
+    return;
+  }
+  const int width = page_of(stderr).width;
+  const int cells = std::min(kBarWidth, width / 3);
+  const std::string filled(static_cast<std::size_t>(share * cells), '#');
+  const std::string bar = fmt::format("[{:<{}}] {:3.0f}% {}{}", filled, cells, 100 * share, left,
+                                      left.empty() ? "" : "  ");
   // The last cell stays free: a line that wraps cannot be erased.
-  const int room = page_of(stderr).width - report::display_width(bar) - 1;
-  const std::string line = kEraseLine + bar + report::elide(report::printable(label_), room);
+  const int room = width - report::display_width(bar) - 1;
+  const std::string name =
+      room < kBarWidth / 2 ? "" : report::elide(report::printable(label), room);
+  const std::string line = kEraseLine + bar + name;
   std::fputs(line.c_str(), stderr);
   visible_ = true;
 }

@@ -9,8 +9,8 @@
 
 namespace fp4lab::cli {
 
-/// A bar on standard error. It appears only on a terminal, once the work has taken a while, and
-/// is erased at the end.
+/// A bar with the time left, on standard error. It appears once the work has taken a while, and is
+/// erased at the end. Where that is no terminal, as in a job's log, a note comes each minute.
 class Progress {
  public:
   Progress(double total_work, int threads);
@@ -20,15 +20,16 @@ class Progress {
 
   /// Ends the last step, and gives the options for a step of this much work.
   Options step(std::string_view label, std::int64_t work);
+  /// For work that is not done in steps.
+  void show(std::string_view label, double share_done);
 
  private:
-  void draw(double work_done);
-
   double total_work_;
   int threads_;
-  bool enabled_;
+  bool redraws_;
   double work_started_ = 0;
   std::string label_;
+  std::chrono::steady_clock::time_point start_;
   std::chrono::steady_clock::time_point next_drawing_;
   bool visible_ = false;
 };

@@ -1,231 +1,195 @@
 #include "cli/recording.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
-#include <set>
 
-#include "analysis/layers/summary.hpp"
 #include "cli/flags.hpp"
-#include "cli/gemm_flags.hpp"
 #include "cli/groups.hpp"
-#include "cli/inputs.hpp"
-#include "cli/name_filter.hpp"
-#include "cli/progress.hpp"
+#include "cli/labels.hpp"
 #include "cli/terminal.hpp"
 #include "io/context.hpp"
-#include "recipe/products.hpp"
-#include "report/ranking.hpp"
 
 namespace fp4lab::cli {
 namespace {
 
-/// "LAYER." for the entry LAYER.part, and "" for the entry `part` itself.
-std::optional<std::string> prefix_of(const std::string& entry, const std::string& part) {
-  if (entry != part && !entry.ends_with('.' + part)) return std::nullopt;
-  return entry.substr(0, entry.size() - part.size());
-}
+using batch::kLayerLabel;
 
-std::string layer_name(const std::string& prefix) {
-  return prefix.empty() ? "layer" : prefix.substr(0, prefix.size() - 1);
-}
-
-std::string layer_context(const Checkpoint& checkpoint, const std::string& name) {
-  return fmt::format("{}: layer '{}'", checkpoint.path().string(), name);
-}
-
-/// A layer's entries, mapped for as long as this lives.
-class MappedLayer {
+/// Each file's own entries may hold the groups, which change with every step.
+class GroupSource {
  public:
-  MappedLayer(const Checkpoint& checkpoint, const std::string& prefix)
-      : x_(checkpoint.read(prefix + "x")), w_(checkpoint.read(prefix + "w")) {
-    if (checkpoint.contains(prefix + "dy")) dy_ = checkpoint.read(prefix + "dy");
-  }
+  explicit GroupSource(const Arguments& arguments) : arguments_(arguments) {}
 
-  [[nodiscard]] bool has_experts() const { return w_.view().shape().size() > 2; }
-
-  /// The whole layer, or each of its experts.
-  [[nodiscard]] std::vector<LayerTensors> parts(const std::optional<Groups>& groups) const {
-    if (!has_experts()) {
-      return {{x_.view(), w_.view(), dy_ ? std::optional(dy_->view()) : std::nullopt}};
-    }
-    if (!groups)
-      throw InputError("w has over two axes; only 'layer --groups' takes the weights of experts");
-    const std::vector<TensorView> x = split_groups(x_.view(), *groups);
-    const std::vector<TensorView> w = split_groups(w_.view(), {});
-    const auto dy = dy_ ? split_groups(dy_->view(), *groups) : std::vector<TensorView>();
-    if (w.size() != x.size() || (dy_ && dy.size() != x.size())) {
-      throw InputError(fmt::format("x has {} groups, and {} has {}", x.size(),
-                                   w.size() != x.size() ? "w" : "dy",
-                                   w.size() != x.size() ? w.size() : dy.size()));
-    }
-    std::vector<LayerTensors> experts;
-    for (std::size_t g = 0; g < x.size(); ++g) {
-      experts.push_back({x[g], w[g], dy_ ? std::optional(dy[g]) : std::nullopt});
-    }
-    return experts;
+  std::shared_ptr<const Groups> of(const Checkpoint& checkpoint) {
+    if (!arguments_.has(kGroups)) return nullptr;
+    const bool own = std::ranges::any_of(std::array{kGroups, kValidRows}, [&](const Flag& flag) {
+      return arguments_.has(flag) && checkpoint.contains(list_name(*arguments_.one(flag)));
+    });
+    std::shared_ptr<const Groups>& groups = known_[own ? checkpoint.path() : ""];
+    if (!groups) groups = std::make_shared<const Groups>(*read_groups(arguments_, &checkpoint));
+    return groups;
   }
 
  private:
-  StoredTensor x_;
-  StoredTensor w_;
-  std::optional<StoredTensor> dy_;
+  const Arguments& arguments_;
+  std::map<std::filesystem::path, std::shared_ptr<const Groups>> known_;
 };
 
-std::vector<std::string> complete_prefixes(const Checkpoint& checkpoint) {
-  std::vector<std::string> prefixes;
+/// Going on would misread the square weights, which fit either way.
+void refuse_transposed(const Pair& pair) {
+  if (!pair.fits_only_transposed()) return;
+  throw InputError(fmt::format("{}: x is {} and {} is {}, so w seems to be {} --block-axis -2",
+                               pair.context(), pair.x.entry().shape, pair.w.text(),
+                               pair.w.entry().shape,
+                               pair.transposed_w ? "[N, K]; leave out" : "transposed; give"));
+}
+
+std::vector<Pair> usable_pairs(std::vector<Pair> pairs, const Arguments& arguments,
+                               Inputs& inputs) {
+  const bool transposed = integer_value(arguments, kWeightAxis, -2, -1) == -2;
+  GroupSource groups(arguments);
+  std::vector<Pair> usable;
   std::vector<std::string> notes;
-  for (const Entry& entry : checkpoint.entries()) {
-    for (const std::string part : {"x", "w", "dy"}) {
-      if (const auto coded = prefix_of(entry.name, part + ".codes"))
-        require_floats(checkpoint, *coded + part);
-      const std::optional<std::string> prefix = prefix_of(entry.name, part);
-      if (!prefix) continue;
-      const std::string needed = *prefix + (checkpoint.contains(*prefix + "x") ? "w" : "x");
-      if (!checkpoint.contains(needed)) {
-        notes.push_back(fmt::format("skipped '{}': there is no '{}'", entry.name, needed));
-      } else if (part == "x") {
-        prefixes.push_back(*prefix);
+  for (Pair& pair : pairs) {
+    pair.transposed_w = transposed;
+    refuse_transposed(pair);
+    try {
+      io::with_context(pair.context(), [&] {
+        if (pair.has_experts()) pair.groups = groups.of(pair.x.checkpoint);
+        std::ranges::move(checked_pairs(pair), std::back_inserter(usable));
+      });
+    } catch (const InputError& error) {
+      if (!has_patterns(arguments)) throw;
+      inputs.errors.emplace_back(error.what());
+      continue;
+    }
+    if (!pair.groups) continue;
+    if (auto note = rows_left_out(*pair.groups, pair.x.entry().shape, pair.x.text())) {
+      notes.push_back(*std::move(note));
+    }
+  }
+  print_notes(notes, "tensors have rows that are left out");
+  if (arguments.has(kGroups) && !pairs.empty() && std::ranges::none_of(pairs, &Pair::has_experts)) {
+    throw InputError("--groups: no layer has experts, whose w is [groups, N, K]");
+  }
+  return usable;
+}
+
+void drop_unselected(Pairing& pairing, NameFilter& filter, const Inputs& inputs) {
+  std::vector<std::string> names = pairing.passed_over;
+  for (const Pair& pair : pairing.pairs) names.push_back(pair.layer());
+  std::erase_if(pairing.pairs, [&](const Pair& pair) { return !filter.selects(pair.layer()); });
+  std::erase_if(pairing.orphans, [&](const report::Orphan& orphan) {
+    return orphan.labels.contains(kLayerLabel) && !filter.selects(orphan.labels.at(kLayerLabel));
+  });
+  if (!inputs.errors.empty()) return;
+  filter.require_every_pattern_used(std::vector<std::string_view>(names.begin(), names.end()));
+}
+
+report::LabelNames without(report::LabelNames names, const report::LabelNames& others) {
+  std::erase_if(names, [&others](const std::string& name) { return has_label(others, name); });
+  return names;
+}
+
+void note_short_sums(const Recording& recording) {
+  std::size_t most = 0;
+  for (const RecordedLayer& layer : recording.layers) most = std::max(most, layer.parts.size());
+  std::vector<std::string> notes;
+  for (const RecordedLayer& layer : recording.layers) {
+    if (layer.parts.size() == most) continue;
+    notes.push_back(fmt::format(
+        "{} has {} of the {} parts that others have",
+        report::labels_text(layer.labels, report::with_layer(recording.labelling.columns)),
+        layer.parts.size(), most));
+  }
+  print_notes(notes, "sums have fewer parts than others");
+}
+
+/// Pairs that differ only in the summed labels become the parts of one layer.
+void gather_layers(std::vector<Pair> pairs, Recording& recording) {
+  const report::LabelNames names = report::with_layer(recording.labelling.columns);
+  report::sort_by_labels(pairs, recording.summed);
+  for (const report::LabelGroup& group : report::label_groups(report::labels_of(pairs), names)) {
+    RecordedLayer& layer = recording.layers.emplace_back(RecordedLayer{group.labels, {}});
+    const bool has_dy =
+        std::ranges::any_of(group.members, [&](std::size_t i) { return pairs[i].dy.has_value(); });
+    for (const std::size_t i : group.members) {
+      if (pairs[i].dy || !has_dy) {
+        layer.parts.push_back(std::move(pairs[i]));
+      } else {
+        recording.orphans.push_back(
+            {"x", pairs[i].x.text(), "without dy, it is left out of its sum", pairs[i].labels});
       }
     }
   }
-  print_notes(notes, "entries lack their partners");
-  return prefixes;
+  note_short_sums(recording);
+  report::sort_by_labels(recording.layers, recording.labelling.by);
 }
 
-void add_layer(Recording& recording, const std::string& prefix) {
-  const MappedLayer mapped(recording.checkpoint, prefix);
-  const std::vector<LayerTensors> parts = mapped.parts(recording.groups);
-  for (std::size_t g = 0; g < parts.size(); ++g) {
-    const auto& [x, w, dy] = parts[g];
-    detail::check_layer_shapes(x.shape(), w.shape(), dy ? &dy->shape() : nullptr);
-    RecordedLayer layer = {
-        {layer_name(prefix), x.rows(), w.cols(), w.rows()}, prefix, dy.has_value()};
-    if (mapped.has_experts()) {
-      layer.outline.name += fmt::format("[{}]", g);
-      layer.group = g;
-    }
-    recording.layers.push_back(std::move(layer));
-  }
-  if (!mapped.has_experts()) return;
-  const Entry& x = recording.checkpoint.entry(prefix + "x");
-  if (const auto note = rows_left_out(*recording.groups, x.shape, x.name)) print_note(*note);
+void note_orphans(const std::vector<report::Orphan>& orphans) {
+  std::vector<std::string> notes;
+  notes.reserve(orphans.size());
+  for (const report::Orphan& orphan : orphans) notes.push_back(orphan.place + ": " + orphan.reason);
+  print_notes(notes, "tensors lack their partners; --dry-run lists them all");
 }
 
-std::int64_t work_of(const RecordedLayer& layer, const LayerSettings& settings) {
-  constexpr double kUnit = 1024;  // keeps the count of any layer within 64 bits
-  const report::LayerOutline& outline = layer.outline;
-  const auto rows = settings.rows > 0 ? std::min(settings.rows, outline.rows) : outline.rows;
-  return static_cast<std::int64_t>(static_cast<double>(outline.inputs * outline.outputs) / kUnit *
-                                   static_cast<double>(rows) * (layer.has_dy ? 3 : 1));
-}
-
-void note_surprises(const report::LayerAnalysis& analysis) {
-  std::vector<std::string> fallbacks;
-  std::vector<std::string> non_finite;
-  std::set<std::string> seen;
-  const auto add_once = [&seen](std::vector<std::string>& notes, const std::string& note) {
-    if (seen.insert(note).second) notes.push_back(note);
-  };
-  for (std::size_t i = 0; i < analysis.recipes.size(); ++i) {
-    const Recipe& recipe = analysis.recipes[i];
-    const std::vector<LayerError>& errors = analysis.errors[i];
-    for (std::size_t layer = 0; layer < errors.size(); ++layer) {
-      for (std::size_t index = 0; index < detail::kProducts.size(); ++index) {
-        const ProductError* product = detail::product_of(errors[layer], index);
-        if (product == nullptr) continue;
-        if (product->fell_back) {
-          add_once(
-              fallbacks,
-              fmt::format("Blackwell cannot multiply '{}' by '{}', so the model 'fp32' was used",
-                          recipe.scheme(detail::kProducts[index].left).name(),
-                          recipe.scheme(detail::kProducts[index].right).name()));
-        }
-        if (product->stats.non_finite == 0) continue;
-        add_once(non_finite,
-                 fmt::format("'{}' has NaN or infinite outputs, which its errors leave out",
-                             analysis.layers[layer].name));
-      }
-    }
-  }
-  print_notes(fallbacks, "pairs of schemes were accumulated in fp32");
-  print_notes(non_finite, "layers have such outputs");
+Pairing find_pairs(const Arguments& arguments, const NameFilter& filter, Inputs& inputs) {
+  if (has_patterns(arguments)) return pair_by_patterns(arguments, filter, inputs);
+  if (arguments.operands.empty()) throw InputError("PATH or --x PATTERN is required");
+  inputs = open_whole(arguments.operands.front());
+  return pair_by_names(inputs.checkpoints.front());
 }
 
 }  // namespace
 
-bool holds_recording(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.entries(), [](const Entry& entry) {
-    return prefix_of(entry.name, "x").has_value();
-  });
+std::int64_t RecordedLayer::rows() const {
+  std::int64_t count = 0;
+  for (const Pair& part : parts) count += part.sizes[0];
+  return count;
 }
 
-Recording find_layers(const Checkpoint& checkpoint, const Arguments& arguments) {
-  Recording recording = {checkpoint, read_groups(arguments, &checkpoint)};
-  const std::vector<std::string> prefixes = complete_prefixes(checkpoint);
-  for (const std::size_t i : report::by_name(prefixes)) {
-    io::with_context(layer_context(checkpoint, layer_name(prefixes[i])),
-                     [&] { add_layer(recording, prefixes[i]); });
+Recording open_recording(const Arguments& arguments, const std::vector<std::string>& globs) {
+  check_group_flags(arguments);
+  Recording recording;
+  NameFilter filter(globs);
+  Pairing pairing = find_pairs(arguments, filter, recording.inputs);
+  const report::LabelNames captured = without(pairing.labels, {kLayerLabel});
+  recording.summed = chosen_labels(arguments, kSumWgrad, captured);
+  if (!recording.summed.empty() && !arguments.has(kDyPattern)) {
+    throw InputError("--sum-wgrad needs --dy");
   }
-  if (recording.layers.empty()) {
-    throw InputError(checkpoint.path().string() +
-                     ": there is no recorded layer: one is LAYER.x [M, K], LAYER.w [N, K] and "
-                     "perhaps LAYER.dy [M, N]");
-  }
-  const auto is_expert = [](const RecordedLayer& layer) { return layer.group.has_value(); };
-  if (recording.groups && std::ranges::none_of(recording.layers, is_expert)) {
-    throw InputError("--groups: no layer has experts, whose w is [groups, N, K]");
-  }
-  return recording;
+  report::Labelling& labelling = recording.labelling;
+  labelling.columns = without(captured, recording.summed);
+  labelling.by = chosen_labels(arguments, kBy, report::with_layer(labelling.columns));
+
+  pairing.pairs = usable_pairs(std::move(pairing.pairs), arguments, recording.inputs);
+  drop_unselected(pairing, filter, recording.inputs);
+  recording.orphans = std::move(pairing.orphans);
+  gather_layers(std::move(pairing.pairs), recording);
+  print_errors(recording.inputs.errors);
+  if (arguments.has(kDryRun)) return recording;
+  note_orphans(recording.orphans);
+  if (!recording.layers.empty()) return recording;
+  if (has_patterns(arguments)) throw InputError("the patterns give no x with a w that can be used");
+  throw InputError(arguments.operands.front() +
+                   ": there is no recorded layer: one is LAYER.x [M, K], LAYER.w [N, K] and "
+                   "perhaps LAYER.dy [M, N]; --x takes dumps under other names");
 }
 
-std::vector<bool> selected_by_name(const std::vector<std::string>& names,
-                                   const Arguments& arguments) {
-  NameFilter filter(arguments.all(kTensors));
-  std::vector<bool> selected;
-  selected.reserve(names.size());
-  for (const std::string& name : names) selected.push_back(filter.selects(name));
-  filter.require_every_pattern_used(std::vector<std::string_view>(names.begin(), names.end()));
-  return selected;
-}
-
-LayerSettings layer_settings(const Arguments& arguments) {
-  constexpr std::int64_t kMostSeeds = 10'000;
-  constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
-  const auto seed = integer_value(arguments, kSeed, 0, kLargest).value_or(0);
-  return {.pass = {{.seed = static_cast<std::uint64_t>(seed)}, gemm_settings(arguments)},
-          .draws = integer_value(arguments, kSeeds, 1, kMostSeeds).value_or(1),
-          .rows = integer_value(arguments, kRows, 1, std::numeric_limits<int>::max()).value_or(0)};
-}
-
-report::LayerAnalysis analyze_recording(const Recording& recording, std::vector<Recipe> recipes,
-                                        LayerSettings settings, int threads) {
-  report::LayerAnalysis analysis = {recording.checkpoint.path().string(), std::move(recipes),
-                                    settings};
-  analysis.errors.resize(analysis.recipes.size());
-  double total = 0;
+int list_pairs(const Recording& recording, Outputs& outputs) {
+  report::PairList list = {
+      recording.labelling.columns, {}, recording.orphans, recording.inputs.errors};
+  list.columns.insert(list.columns.end(), recording.summed.begin(), recording.summed.end());
   for (const RecordedLayer& layer : recording.layers) {
-    total += static_cast<double>(work_of(layer, settings));
-  }
-  {
-    Progress progress(total, threads);
-    for (const RecordedLayer& layer : recording.layers) {
-      const std::string& name = layer.outline.name;
-      const MappedLayer mapped(recording.checkpoint, layer.prefix);
-      settings.pass.draw.layer = layer_number(name);
-      const std::vector<LayerError> errors =
-          io::with_context(layer_context(recording.checkpoint, name), [&] {
-            return analyze_layer(mapped.parts(recording.groups)[layer.group.value_or(0)],
-                                 analysis.recipes, settings,
-                                 progress.step(name, work_of(layer, settings)));
-          });
-      analysis.layers.push_back(layer.outline);
-      for (std::size_t i = 0; i < errors.size(); ++i) analysis.errors[i].push_back(errors[i]);
+    for (const Pair& pair : layer.parts) {
+      list.pairs.push_back({pair.labels, pair.x.text(), pair.w.text(),
+                            pair.dy ? std::optional(pair.dy->text()) : std::nullopt, pair.sizes});
     }
   }
-  note_surprises(analysis);
-  return analysis;
+  outputs.write([&] { return report::pair_records(list); },
+                [&](const auto& page) { return report::pair_text(list, page); });
+  return list.pairs.empty() ? kBadInput : recording.inputs.status();
 }
 
 }  // namespace fp4lab::cli

@@ -1,52 +1,45 @@
-// The recorded layers of a checkpoint: what `layer` and `plan` share.
+// The recorded layers that `layer` and `plan` work on.
 #pragma once
 
-#include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "cli/command.hpp"
-#include "fp4lab/files.hpp"
-#include "report/layers.hpp"
+#include "cli/outputs.hpp"
+#include "cli/pairing.hpp"
 
 namespace fp4lab::cli {
 
-inline constexpr Flag kSeeds = {"--seeds", "N", "Repeat stochastic rounding with N seeds"};
-inline constexpr Flag kSeed = {"--seed", "N",
-                               "The first seed, which also picks the rows; by default 0"};
-inline constexpr Flag kRows = {"--rows", "N", "Sample N rows of x and dy, in whole runs of 16"};
+inline constexpr Flag kDryRun = {"--dry-run", "",
+                                 "List the pairs of x, w and dy, and the orphans, and stop"};
+inline constexpr Flag kSumWgrad = {
+    "--sum-wgrad", "LABELS",
+    "Add up dW in FP32 over these labels, as training does over rank,microbatch", Occurs::repeated};
 
-/// A layer, or one expert of it.
+/// A layer or an expert at one point of a run.
 struct RecordedLayer {
-  report::LayerOutline outline;
-  std::string prefix;  // of its entries
-  bool has_dy = false;
-  std::optional<std::size_t> group{};
+  report::Labels labels;    // without those that Wgrad is summed over
+  std::vector<Pair> parts;  // one, unless it is summed
+
+  [[nodiscard]] const std::string& name() const { return parts.front().layer(); }
+  [[nodiscard]] bool has_dy() const { return parts.front().dy.has_value(); }
+  [[nodiscard]] std::int64_t rows() const;
 };
 
 struct Recording {
-  Checkpoint checkpoint;
-  std::optional<Groups> groups{};
-  std::vector<RecordedLayer> layers{};  // by name, with numbers in their order
+  Inputs inputs{};
+  report::Labelling labelling{};
+  report::LabelNames summed{};
+  std::vector<RecordedLayer> layers{};  // in the order of --by, and then of their other labels
+  std::vector<report::Orphan> orphans{};
 };
 
-/// Whether some entry is the x of a layer.
-bool holds_recording(const Checkpoint& checkpoint);
+/// Only the layers that `globs` select, or all if there are none. Types and shapes are checked.
+/// With patterns, what cannot be used is reported and the rest is kept. Throws InputError, also if
+/// there is no layer, except in a dry run.
+Recording open_recording(const Arguments& arguments, const std::vector<std::string>& globs);
 
-/// Checks every layer's types and shapes, and notes entries that lack their partners.
-/// Throws InputError, also if there is no layer.
-Recording find_layers(const Checkpoint& checkpoint, const Arguments& arguments);
-
-/// Whether --tensors selects each layer. Throws InputError for a pattern that selects none.
-std::vector<bool> selected_by_name(const std::vector<std::string>& names,
-                                   const Arguments& arguments);
-
-/// Throws InputError, naming the flag.
-LayerSettings layer_settings(const Arguments& arguments);
-
-/// Shows progress, and notes values that are not finite and products that fell back to fp32.
-report::LayerAnalysis analyze_recording(const Recording& recording, std::vector<Recipe> recipes,
-                                        LayerSettings settings, int threads);
+/// The report of --dry-run. Returns the exit status.
+int list_pairs(const Recording& recording, Outputs& outputs);
 
 }  // namespace fp4lab::cli

@@ -15,12 +15,15 @@
 namespace fp4lab::cli {
 namespace {
 
+bool silent = false;
+
 [[noreturn]] void fail_to_print() {
   const int cause = errno;
   throw OutputError("cannot write to standard output: " + std::generic_category().message(cause));
 }
 
 void print_message(std::string_view kind, std::string_view message) {
+  if (silent) return;
   const std::string line = fmt::format("fp4lab: {}: {}\n", kind, report::printable(message));
   std::fputs(line.c_str(), stderr);
 }
@@ -39,11 +42,17 @@ report::Page page_of(std::FILE* stream) {
   if (const char* columns = std::getenv("COLUMNS"); width == 0 && columns != nullptr) {
     width = std::strtol(columns, nullptr, 10);
   }
-  if (width <= 0) return is_terminal(stream) ? report::Page{80, true} : report::Page{};
+  // A terminal without a width is no one's screen: Open MPI puts one between a rank and its log.
+  if (width <= 0) return {};
   return {static_cast<int>(std::clamp(width, kNarrowest, kWidest)), true};
 }
 
+void fall_silent() {
+  silent = true;
+}
+
 void print_result(std::string_view text) {
+  if (silent) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) fail_to_print();
 }
 
@@ -53,6 +62,14 @@ void flush_results() {
 
 void print_error(std::string_view message) {
   print_message("error", message);
+}
+
+void print_errors(const std::vector<std::string>& messages) {
+  constexpr std::size_t kMost = 20;
+  for (std::size_t i = 0; i < std::min(messages.size(), kMost); ++i) print_error(messages[i]);
+  if (messages.size() <= kMost) return;
+  print_error(
+      fmt::format("{} more inputs cannot be used; --json lists them all", messages.size() - kMost));
 }
 
 void print_note(std::string_view message) {

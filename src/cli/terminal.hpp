@@ -15,12 +15,17 @@ bool is_terminal(std::FILE* stream);
 /// The terminal's width, or else that in COLUMNS, or else a page that keeps names whole.
 report::Page page_of(std::FILE* stream);
 
+/// From now on nothing is printed: rank 0 speaks for the others.
+void fall_silent();
+
 /// These two throw OutputError if standard output cannot be written.
 void print_result(std::string_view text);
 void flush_results();
 
 void print_error(std::string_view message);
 void print_note(std::string_view message);
+/// The first twenty, and how many more there are.
+void print_errors(const std::vector<std::string>& messages);
 /// The first few, and then "N more " and `rest`.
 void print_notes(const std::vector<std::string>& messages, std::string_view rest);
 

@@ -7,13 +7,16 @@ target_sources(fp4lab PRIVATE
   conversion.cpp
   detail.cpp
   explanation.cpp
+  labels.cpp
   layers_records.cpp
   layers_text.cpp
   measures.cpp
+  pairs.cpp
   plan.cpp
   products.cpp
   ranking.cpp
   records.cpp
   table.cpp
   text.cpp
+  time_left.cpp
   verdicts.cpp)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "fp4lab/analyze.hpp"
+#include "report/labels.hpp"
 #include "report/measures.hpp"
 #include "report/records.hpp"
 #include "report/table.hpp"
@@ -20,6 +21,7 @@ struct TensorResult {
   DType dtype = DType::f32;
   std::vector<ErrorStats> stats{};     // one a scheme
   std::vector<ErrorDetail> details{};  // likewise, or none
+  Labels labels{};
 };
 
 struct Skipped {
@@ -33,10 +35,12 @@ struct Analysis {
   std::vector<TensorResult> tensors{};
   std::vector<Skipped> skipped{};
   std::vector<std::string> errors{};  // of the inputs that could not be read
+  Labelling labelling{};
 };
 
 /// One a scheme, added in the order of the tensors.
 std::vector<ErrorStats> totals(const Analysis& analysis);
+std::vector<ErrorStats> totals(const Analysis& analysis, const LabelGroup& group);
 
 /// They refer to `analysis`, which must outlive them.
 Records analysis_records(const Analysis& analysis);

@@ -21,13 +21,30 @@ io::JsonObject result_record(const TensorResult& tensor, const Scheme& scheme, s
   return record;
 }
 
+io::JsonObject total_record(const Scheme& scheme, std::int64_t tensors, const ErrorStats& total) {
+  io::JsonObject record = {{"scheme", scheme.name()}, {"tensors", tensors}};
+  add_stats(record, total);
+  return record;
+}
+
 io::JsonArray total_records(const Analysis& analysis) {
   io::JsonArray records;
   for (const ErrorStats& total : totals(analysis)) {
-    io::JsonObject record = {{"scheme", analysis.schemes[records.size()].name()},
-                             {"tensors", std::int64_t{std::ssize(analysis.tensors)}}};
-    add_stats(record, total);
-    records.emplace_back(std::move(record));
+    records.emplace_back(
+        total_record(analysis.schemes[records.size()], std::ssize(analysis.tensors), total));
+  }
+  return records;
+}
+
+io::JsonArray group_records(const Analysis& analysis) {
+  const LabelNames& by = analysis.labelling.by;
+  io::JsonArray records;
+  for (const LabelGroup& group : label_groups(labels_of(analysis.tensors), by)) {
+    const std::vector<ErrorStats> sums = totals(analysis, group);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      records.emplace_back(with_labels(
+          total_record(analysis.schemes[i], std::ssize(group.members), sums[i]), group.labels, by));
+    }
   }
   return records;
 }
@@ -42,6 +59,14 @@ std::vector<ErrorStats> totals(const Analysis& analysis) {
   return sums;
 }
 
+std::vector<ErrorStats> totals(const Analysis& analysis, const LabelGroup& group) {
+  std::vector<ErrorStats> sums(analysis.schemes.size());
+  for (const std::size_t member : group.members) {
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += analysis.tensors[member].stats[i];
+  }
+  return sums;
+}
+
 Records analysis_records(const Analysis& analysis) {
   io::JsonArray skipped;
   for (const Skipped& each : analysis.skipped) {
@@ -52,10 +77,13 @@ Records analysis_records(const Analysis& analysis) {
   return {.count = analysis.tensors.size() * schemes,
           .at =
               [&analysis, schemes](std::size_t i) {
-                return result_record(analysis.tensors[i / schemes], analysis.schemes[i % schemes],
-                                     i % schemes);
+                const TensorResult& tensor = analysis.tensors[i / schemes];
+                return with_labels(
+                    result_record(tensor, analysis.schemes[i % schemes], i % schemes),
+                    tensor.labels, analysis.labelling.columns);
               },
           .extras = {{"totals", total_records(analysis)},
+                     {"groups", group_records(analysis)},
                      {"skipped", std::move(skipped)},
                      {"errors", io::JsonArray(analysis.errors.begin(), analysis.errors.end())}}};
 }

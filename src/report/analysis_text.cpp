@@ -235,6 +235,41 @@ std::string tensors_section(const Sheet& sheet, const TableChoice& choice, const
                  comparison(sheet, order));
 }
 
+/// The groups of --by, each pooled as the totals are.
+std::string groups_section(const Sheet& sheet, const TableChoice& choice) {
+  const LabelNames& by = sheet.analysis.labelling.by;
+  const std::vector<LabelGroup> groups = label_groups(labels_of(sheet.analysis.tensors), by);
+  const LabelColumn keys = label_column(labels_of(groups), by);
+  const bool one_scheme = sheet.schemes() == 1;
+  const bool every_measure = choice.every_measure || (one_scheme && choice.measure == nullptr);
+  Table table = {Keys::names, {{keys.title, Align::left}, {"tensors"}}};
+  if (every_measure) {
+    if (!one_scheme) table.columns.push_back({"scheme", Align::left});
+    add_measure_columns(table);
+  } else {
+    for (std::size_t s = 0; s < sheet.schemes(); ++s)
+      table.columns.push_back({sheet.short_label(s)});
+  }
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const std::vector<ErrorStats> sums = totals(sheet.analysis, groups[i]);
+    const Row start = {keys.cells[i], text::with_commas(std::ssize(groups[i].members))};
+    for (std::size_t s = 0; s < sums.size(); ++s) {
+      Row& row = s == 0 || every_measure ? table.rows.emplace_back(start) : table.rows.back();
+      if (!every_measure) {
+        row.push_back(sheet.measure.cell(sums[s]));
+        continue;
+      }
+      if (!one_scheme) row.push_back(sheet.short_label(s));
+      row = with_measures(row, sums[s]);
+    }
+  }
+  const std::string names = fmt::format("{}", fmt::join(by, " and "));
+  return section(sheet,
+                 every_measure ? fmt::format("Error by {} (SQNR in dB)", names)
+                               : fmt::format("{} by {}", sheet.measure.caption, names),
+                 std::move(table));
+}
+
 std::string worst_section(const Sheet& sheet) {
   const std::string caption = fmt::format("Worst tensors: {}", sheet.measure.caption);
   if (sheet.schemes() == 1 || sheet.schemes() > kMostSchemesListed) {
@@ -337,9 +372,12 @@ std::string analysis_text(const Analysis& analysis, const TableChoice& choice, c
                          detail_text(details[s], page));
     }
   }
-  if (sheet.tensors() > 1 && !order.empty())
+  const bool grouped = !analysis.labelling.by.empty();
+  const bool listed = !grouped || choice.top || choice.sort_by || choice.sort_by_name;
+  if (sheet.tensors() > 1 && !order.empty() && listed)
     sections.push_back(tensors_section(sheet, choice, order));
   if (sheet.tensors() > 2 * kWorstOverall && !choice.top) sections.push_back(worst_section(sheet));
+  if (grouped) sections.push_back(groups_section(sheet, choice));
   if (std::string text = notes(sheet); !text.empty()) sections.push_back(std::move(text));
   sections.push_back(totals_section(sheet, choice));
   return fmt::format("{}", fmt::join(sections, "\n"));

@@ -46,11 +46,12 @@ JsonObject layer_record(const LayerAnalysis& analysis, std::size_t layer, std::s
   const LayerError& error = analysis.errors[recipe][layer];
   const double ratio = error.gradient_to_noise;
   JsonObject record = {
-      {"source", analysis.source},
+      {"source", outline.source},
       {"layer", outline.name},
       {"recipe", analysis.recipes[recipe].name()},
       {"rows", error.rows},
       {"recorded_rows", outline.rows},
+      {"parts", outline.parts},
       {"inputs", outline.inputs},
       {"outputs", outline.outputs},
       {"weight_mismatch", error.weight_mismatch},
@@ -63,13 +64,11 @@ JsonObject layer_record(const LayerAnalysis& analysis, std::size_t layer, std::s
         product_record(detail::product_of(error, i),
                        detail::product_of(analysis.errors.front()[layer], i), kProductNames[i]));
   }
-  return record;
+  return with_labels(std::move(record), outline.labels, analysis.labelling.columns);
 }
 
-JsonObject summary_record(const LayerAnalysis& analysis, std::size_t recipe) {
-  const detail::RecipeSummary summary =
-      detail::summarize(analysis.errors[recipe], analysis.errors.front());
-  JsonObject record = {{"recipe", analysis.recipes[recipe].name()},
+JsonObject summary_record(const Recipe& recipe, const detail::RecipeSummary& summary) {
+  JsonObject record = {{"recipe", recipe.name()},
                        {"weight_mismatch", summary.weight_mismatch},
                        {"lowest_gradient_to_noise", summary.lowest_gradient_to_noise},
                        {"rows_of_lowest", summary.rows_of_lowest},
@@ -89,25 +88,57 @@ JsonObject summary_record(const LayerAnalysis& analysis, std::size_t recipe) {
   return record;
 }
 
+io::JsonArray group_records(const LayerAnalysis& analysis) {
+  const LabelNames& by = analysis.labelling.by;
+  io::JsonArray records;
+  for (const LabelGroup& group : label_groups(labels_of(analysis.layers), by)) {
+    for (std::size_t i = 0; i < analysis.recipes.size(); ++i) {
+      records.emplace_back(
+          with_labels(summary_record(analysis.recipes[i], summarize_group(analysis, group, i)),
+                      group.labels, by));
+    }
+  }
+  return records;
+}
+
 }  // namespace
+
+detail::RecipeSummary summarize_group(const LayerAnalysis& analysis, const LabelGroup& group,
+                                      std::size_t recipe) {
+  std::vector<LayerError> errors;
+  std::vector<LayerError> baseline;
+  for (const std::size_t member : group.members) {
+    errors.push_back(analysis.errors[recipe][member]);
+    baseline.push_back(analysis.errors.front()[member]);
+  }
+  return detail::summarize(errors, baseline);
+}
 
 Records layer_records(const LayerAnalysis& analysis) {
   const std::size_t recipes = analysis.recipes.size();
   io::JsonArray summaries;
-  for (std::size_t i = 0; i < recipes; ++i) summaries.emplace_back(summary_record(analysis, i));
+  for (std::size_t i = 0; i < recipes; ++i) {
+    summaries.emplace_back(summary_record(
+        analysis.recipes[i], detail::summarize(analysis.errors[i], analysis.errors.front())));
+  }
+  const auto list = [](const auto& texts) { return io::JsonArray(texts.begin(), texts.end()); };
   const PassSettings& pass = analysis.settings.pass;
   return {analysis.layers.size() * recipes,
           [&analysis, recipes](std::size_t i) {
             return layer_record(analysis, i / recipes, i % recipes);
           },
           {{"summary", std::move(summaries)},
+           {"groups", group_records(analysis)},
            {"baseline", analysis.recipes.front().name()},
            {"seed", static_cast<std::int64_t>(pass.draw.seed)},
            {"seeds", analysis.settings.draws},
            {"split_k", pass.gemm.split_k},
            {"promote_every", pass.gemm.promote_every},
            {"output_type", dtype_name(pass.gemm.output)},
-           {"threshold", kCriticalGradientToNoise}}};
+           {"threshold", kCriticalGradientToNoise},
+           {"sum_wgrad", list(analysis.summed)},
+           {"orphans", orphan_records(analysis.orphans)},
+           {"errors", list(analysis.failures)}}};
 }
 
 }  // namespace fp4lab::report

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -116,19 +117,33 @@ Table gain_table(const Lines& lines, Keys keys) {
   return product_table(lines, keys, std::move(columns), cells);
 }
 
+/// A row for each group of --by, or else for each recording.
 std::string layers_of(const LayerAnalysis& analysis, std::size_t recipe, bool detailed,
                       const Page& page) {
+  const auto& [columns, by] = analysis.labelling;
+  const LabelNames names = by.empty() ? with_layer(columns) : by;
+  const std::vector<LabelGroup> groups = label_groups(labels_of(analysis.layers), names);
+  const LabelColumn keys = label_column(labels_of(groups), names);
   Lines lines;
-  for (std::size_t i = 0; i < analysis.layers.size(); ++i) {
-    lines.push_back({analysis.layers[i].name, detail::summarize({&analysis.errors[recipe][i], 1},
-                                                                {&analysis.errors[0][i], 1})});
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    lines.push_back({keys.cells[i], summarize_group(analysis, groups[i], recipe)});
   }
-  std::string text = paragraph(analysis.recipes[recipe].name(), page) +
-                     render(error_table(lines, Keys::names), page) + '\n';
+  const auto shown = [&](Table table) {
+    table.columns.front().title = keys.title;
+    return render(std::move(table), page) + '\n';
+  };
+  const std::string means = by.empty() ? "" : fmt::format(", means by {}", fmt::join(by, " and "));
+  std::string text = paragraph(analysis.recipes[recipe].name() + means, page) +
+                     shown(error_table(lines, Keys::names));
   if (!detailed) return text;
-  text += render(sources_table(lines, Keys::names), page) + '\n';
+  text += shown(sources_table(lines, Keys::names));
   if (recipe == 0 || analysis.settings.draws < 2) return text;
-  return text + render(gain_table(lines, Keys::names), page) + '\n';
+  return text + shown(gain_table(lines, Keys::names));
+}
+
+/// With labels, one layer has many results.
+std::string counted_results(const LayerAnalysis& analysis, std::int64_t count) {
+  return text::counted(count, analysis.labelling.columns.empty() ? "layer" : "recording");
 }
 
 bool is_random(const LayerAnalysis& analysis) {
@@ -145,7 +160,7 @@ std::string findings(const LayerAnalysis& analysis, const Lines& lines, const Pa
   for (const auto& [label, summary] : lines) {
     if (summary.layers_below_critical == 0) continue;
     text += paragraph(fmt::format("! Under {}, dW/noise is below √3 in {}.", label,
-                                  text::counted(summary.layers_below_critical, "layer")),
+                                  counted_results(analysis, summary.layers_below_critical)),
                       page);
   }
   const auto has_ratio = [](const Line& line) {
@@ -153,6 +168,10 @@ std::string findings(const LayerAnalysis& analysis, const Lines& lines, const Pa
   };
   if (text.empty() && std::ranges::any_of(lines, has_ratio))
     text = paragraph("No dW/noise is below √3.", page);
+  if (!analysis.summed.empty()) {
+    text += paragraph(
+        fmt::format("dW is summed in FP32 over {}.", fmt::join(analysis.summed, " and ")), page);
+  }
   if (!is_random(analysis)) return text;
   if (analysis.settings.draws > 1) {
     text += paragraph("Stochastic rounding trades a lower SQNR for a smaller fixed share.", page);
@@ -200,20 +219,21 @@ std::string layer_text(const LayerAnalysis& analysis, bool detailed, const Page&
     lines.push_back({by_number ? fmt::format("#{}", i + 1) : name,
                      detail::summarize(analysis.errors[i], analysis.errors.front())});
     if (by_number) numbers.emplace_back(lines.back().label, name);
-    if (detailed || count <= kFewRecipes) text += layers_of(analysis, i, detailed, page);
+    if (detailed || count <= kFewRecipes || !analysis.labelling.by.empty())
+      text += layers_of(analysis, i, detailed, page);
   }
   const bool gradients = has_gradients(lines);
   const bool intervals = analysis.settings.draws > 1 && count > 1;
   if (!numbers.empty()) text += "Recipes\n" + render(numbers, page) + '\n';
-  text +=
-      paragraph(fmt::format("Means over {}{}", text::counted(std::ssize(analysis.layers), "layer"),
-                            gradients ? ", and the lowest dW/noise" : ""),
-                page) +
-      render(error_table(lines, Keys::whole), page) + '\n' +
-      paragraph(fmt::format("Bias, and where the squared error comes from{}",
-                            detailed ? "" : " (--detail has each layer)"),
-                page) +
-      render(sources_table(lines, Keys::whole), page) + '\n';
+  text += paragraph(
+              fmt::format("Means over {}{}", counted_results(analysis, std::ssize(analysis.layers)),
+                          gradients ? ", and the lowest dW/noise" : ""),
+              page) +
+          render(error_table(lines, Keys::whole), page) + '\n' +
+          paragraph(fmt::format("Bias, and where the squared error comes from{}",
+                                detailed ? "" : " (--detail has each layer)"),
+                    page) +
+          render(sources_table(lines, Keys::whole), page) + '\n';
   if (intervals) {
     text +=
         paragraph(fmt::format("Against {}, paired over {} on these tensors", lines.front().label,

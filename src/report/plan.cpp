@@ -1,6 +1,7 @@
 #include "report/plan.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -52,6 +53,28 @@ std::string ranking_text(const PrecisionPlan& plan, DamageMeasure measure, const
                                damage_caption(measure)),
                    page) +
          render(std::move(table), page) + '\n';
+}
+
+std::string groups_text(const PlanContext& context, const Page& page) {
+  if (context.groups.empty()) return "";
+  const LabelNames& by = context.labelling.by;
+  const LabelColumn keys = label_column(labels_of(context.groups), by);
+  Table table = {Keys::names, {{keys.title, Align::left}, {"recordings"}, {"damage"}}};
+  for (const Pooled& group : context.groups) {
+    table.rows.push_back({keys.cells[table.rows.size()], text::with_commas(group.recordings),
+                          text::scientific(group.damage)});
+  }
+  return paragraph(fmt::format("Mean damage by {}", fmt::join(by, " and ")), page) +
+         render(std::move(table), page) + '\n';
+}
+
+io::JsonArray group_records(const PlanContext& context) {
+  io::JsonArray records;
+  for (const Pooled& group : context.groups) {
+    records.emplace_back(with_labels({{"recordings", group.recordings}, {"damage", group.damage}},
+                                     group.labels, context.labelling.by));
+  }
+  return records;
 }
 
 /// A config's layers are alike in every block, so each kind gets one row.
@@ -164,18 +187,23 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
   for (const PlannedLayer& planned : plan.layers) {
     const LinearLayer& layer = planned.layer;
     if (is_kept(planned)) kept.emplace_back(layer.name);
-    results.push_back({{"source", context.source},
-                       {"layer", layer.name},
-                       {"rank", layer.selected ? io::Json(std::ssize(results) + 1) : io::Json()},
-                       {"inputs", layer.inputs},
-                       {"outputs", layer.outputs},
-                       {"stored", layer.stored},
-                       {"active", layer.active},
-                       {"share", planned.share},
-                       {"damage", layer.damage},
-                       {"selected", layer.selected},
-                       {"kept", is_kept(planned)},
-                       {"recipe", precision_name(planned.precision, plan.recipe)}});
+    const auto found = context.layers.find(layer.name);
+    const Pooled pooled = found == context.layers.end() ? Pooled() : found->second;
+    io::JsonObject record = {
+        {"source", context.source},
+        {"layer", layer.name},
+        {"rank", layer.selected ? io::Json(std::ssize(results) + 1) : io::Json()},
+        {"inputs", layer.inputs},
+        {"outputs", layer.outputs},
+        {"stored", layer.stored},
+        {"active", layer.active},
+        {"share", planned.share},
+        {"damage", layer.damage},
+        {"recordings", pooled.recordings},
+        {"selected", layer.selected},
+        {"kept", is_kept(planned)},
+        {"recipe", precision_name(planned.precision, plan.recipe)}};
+    results.push_back(with_labels(std::move(record), pooled.labels, context.labelling.columns));
   }
   io::JsonObject ceilings;
   for (const Gpu& gpu : kGpus) ceilings.emplace_back(gpu.name, speedup_ceiling(plan, gpu));
@@ -196,12 +224,16 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
        {"weight_bytes", footprint_record(plan.weights)},
        {"input_bytes_per_token", footprint_record(plan.inputs)},
        {"speedup_ceiling", std::move(ceilings)},
-       {"assumptions", io::JsonArray(assumptions.begin(), assumptions.end())}});
+       {"assumptions", io::JsonArray(assumptions.begin(), assumptions.end())},
+       {"groups", group_records(context)},
+       {"orphans", orphan_records(context.orphans)},
+       {"errors", io::JsonArray(context.failures.begin(), context.failures.end())}});
 }
 
 std::string plan_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
   std::string text = context.measure ? ranking_text(plan, *context.measure, page)
                                      : kinds_text(plan, context, page);
+  text += groups_text(context, page);
   for (const std::string& assumption : context.model.assumptions)
     text += paragraph(assumption, page);
   return text + paragraph(choice_text(plan, context) + unselected_text(plan, context), page) +

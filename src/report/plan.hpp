@@ -1,14 +1,24 @@
 // The results of `plan`.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
 #include "fp4lab/plan.hpp"
+#include "report/labels.hpp"
+#include "report/pairs.hpp"
 #include "report/records.hpp"
 #include "report/table.hpp"
 
 namespace fp4lab::report {
+
+/// The recordings of one layer, or of one group of --by.
+struct Pooled {
+  Labels labels{};  // those in which they agree
+  std::int64_t recordings = 0;
+  double damage = kUndefined;  // their mean
+};
 
 /// What a plan was made from.
 struct PlanContext {
@@ -18,6 +28,11 @@ struct PlanContext {
   ModelShape model{};
   std::optional<DamageMeasure> measure{};  // none for a config
   std::string measure_name{};
+  Labelling labelling{};
+  std::map<std::string, Pooled> layers{};  // by name; none for a config
+  std::vector<Pooled> groups{};
+  std::vector<Orphan> orphans{};
+  std::vector<std::string> failures{};
 };
 
 Records plan_records(const PrecisionPlan& plan, const PlanContext& context);

@@ -60,7 +60,7 @@ TEST_CASE_METHOD(Recorded, "layer reports the errors worked out by hand") {
 
   const Outcome csv = run(*this, "fp4lab layer r --csv - | awk -F, '{print NF}' | uniq | wc -l");
   CHECK(std::stoi(csv.out) == 1);
-  CHECK_THAT(csv.err, contains("skipped 'lost.x': there is no 'lost.w'"));
+  CHECK_THAT(csv.err, contains("r::lost.x: there is no 'lost.w'"));
 }
 
 TEST_CASE_METHOD(Recorded, "layer sweeps recipes and schemes, quoted or not") {
@@ -169,7 +169,7 @@ TEST_CASE_METHOD(Recorded, "layer and plan refuse bad input with the cause") {
   CHECK_THAT(error("layer r --seeds 0"), contains("--seeds"));
   CHECK_THAT(error("layer r --tensors mlp"), contains("'*mlp*'"));
   CHECK_THAT(error("plan r --budget 15"), contains("15% or 0.15"));
-  CHECK_THAT(error("plan r --damage loss"), contains("'l.10.mlp.dy'"));
+  CHECK_THAT(error("plan r --damage loss"), contains("the dy of r::l.10.mlp.x"));
   CHECK_THAT(error("plan r --sequence 8"), contains("config.json"));
   CHECK_THAT(error("plan r -s {nvfp4,fp8}"), contains("one recipe"));
   CHECK_THAT(error("plan config.json --rows 16"), contains("recorded layers"));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/layers/parts.hpp"
 #include "analysis/layers/row_sample.hpp"
 #include "analysis/layers/summary.hpp"
 #include "fp4lab/error.hpp"
@@ -51,6 +52,39 @@ TEST_CASE_METHOD(SampleLayer, "a layer's figures are those of plain loops over i
   CHECK_THAT(error.dx->stats.squared_error,
              near(squared_distance(gradients.dx->values, times(dy, w.transpose()))));
   CHECK_THAT(error.gradient_to_noise, near(1 / relative_distance(gradients.dw->values, true_dw())));
+}
+
+TEST_CASE_METHOD(SampleLayer, "the parts of a batch are pooled, and their dW is added in FP32") {
+  const Recipe recipe = "te_nvfp4_no_rht";
+  const Matrix other_x = {24, 72, normal_values(24 * 72, 4)};
+  const Matrix other_dy = {24, 24, normal_values(24 * 24, 5)};
+  const std::vector<detail::LayerPart> parts = {{tensors(), 7},
+                                                {{other_x.view(), w.view(), other_dy.view()}, 8}};
+  const LayerError error = detail::analyze_parts({2, [&](std::size_t i) { return parts[i]; }},
+                                                 {&recipe, 1}, {{{.seed = 5}}}, {})
+                               .front();
+
+  std::vector<double> truth = true_dw();
+  std::vector<double> x_alone = times(dy.transpose(), x.transpose().rounded("nvfp4"));
+  const std::vector<double> other_truth = times(other_dy.transpose(), other_x.transpose());
+  const auto other_alone = times(other_dy.transpose(), other_x.transpose().rounded("nvfp4"));
+  Buffer<float> dw = backward(x.view(), w.view(), dy.view(), recipe, {{5, 0, 7}}).dw->values;
+  const Gradients other = backward(other_x.view(), w.view(), other_dy.view(), recipe, {{5, 0, 8}});
+  for (std::size_t i = 0; i < dw.size(); ++i) {
+    dw[i] += other.dw->values[i];
+    truth[i] += other_truth[i];
+    x_alone[i] += other_alone[i];
+  }
+  const double squares = squared_distance(dw, truth);
+  CHECK(error.rows == 64);
+  CHECK_THAT(error.dw->stats.squared_error, WithinRel(squares, 1e-12));
+  CHECK_THAT(error.dw->sources.right, WithinRel(squared_distance(x_alone, truth) / squares, 1e-6));
+
+  const LayerError first = measured(tensors(), recipe, {{{5, 0, 7}}});
+  const LayerError second = measured(parts[1].tensors, recipe, {{{5, 0, 8}}});
+  CHECK(error.dx->stats.squared_error ==
+        first.dx->stats.squared_error + second.dx->stats.squared_error);
+  CHECK(error.loss_variance == first.loss_variance + second.loss_variance);
 }
 
 TEST_CASE_METHOD(SampleLayer, "the error is laid at the right door") {

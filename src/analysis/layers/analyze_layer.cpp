@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "analysis/layers/product_probe.hpp"
@@ -12,6 +13,8 @@ namespace fp4lab {
 namespace {
 
 using detail::Index;
+using detail::LayerPart;
+using detail::LayerParts;
 using detail::ProbeResult;
 
 double norm_ratio(double squares, double other_squares) {
@@ -39,73 +42,101 @@ double weight_mismatch(const TensorView& w, const Recipe& recipe, const Draw& dr
 }
 
 /// One product at a time, so that memory holds one reference.
-std::vector<ProbeResult> probe_all(const detail::LayerProduct& product,
-                                   detail::ProductProbe::Tensors tensors,
-                                   std::span<const Recipe> recipes, const LayerSettings& settings,
-                                   const Options& options) {
+void add_probes(std::vector<ProbeResult>& sums, const detail::LayerProduct& product,
+                const LayerParts& parts, std::span<const Recipe> recipes,
+                const LayerSettings& settings, const Options& options) {
   constexpr double kReferenceCost = 0.25;  // in recipes, for the progress bar
   const double step = 1 / (static_cast<double>(recipes.size()) + kReferenceCost);
   double done = kReferenceCost * step;
-  detail::ProductProbe probe(product, std::move(tensors), settings,
-                             detail::stretch_of(options, 0, done));
-  std::vector<ProbeResult> results;
-  for (const Recipe& recipe : recipes) {
-    results.push_back(probe.measure(recipe, detail::stretch_of(options, done, done + step)));
-    done += step;
+  detail::ProductProbe probe(product, parts, settings, detail::stretch_of(options, 0, done));
+  sums.resize(recipes.size());
+  for (std::size_t i = 0; i < recipes.size(); ++i, done += step) {
+    sums[i] += probe.measure(recipes[i], detail::stretch_of(options, done, done + step));
   }
-  return results;
 }
 
-std::vector<LayerError> analyze_rows(const LayerTensors& layer, std::span<const Recipe> recipes,
-                                     const LayerSettings& settings, const Options& options) {
-  const double products = layer.dy ? 3 : 1;
-  const auto probe = [&](int index, detail::ProductProbe::Tensors tensors) {
-    return probe_all(detail::kProducts.at(index), std::move(tensors), recipes, settings,
-                     detail::stretch_of(options, index / products, (index + 1) / products));
+LayerPart checked_and_sampled(LayerPart part, const LayerSettings& settings) {
+  const auto& [x, w, dy] = part.tensors;
+  detail::check_layer_shapes(x.shape(), w.shape(), dy ? &dy->shape() : nullptr);
+  const std::vector<Index> runs = detail::sample_runs(x.rows(), settings.rows, settings.pass.draw);
+  if (runs.empty()) return part;
+  struct Sample {
+    detail::RowSample x;
+    std::optional<detail::RowSample> dy;
+    std::shared_ptr<const void> owner_of_w;
   };
-  const std::vector<ProbeResult> y = probe(0, {layer.x, layer.w, layer.dy});
+  const auto sample = std::make_shared<Sample>(Sample{{x, runs}, std::nullopt, part.owner});
+  if (dy) sample->dy.emplace(*dy, runs);
+  return {{sample->x.view(), w, dy ? std::optional(sample->dy->view()) : std::nullopt},
+          part.step,
+          sample};
+}
+
+LayerParts only(const LayerPart& part) {
+  return {1, [part](std::size_t /*index*/) { return part; }};
+}
+
+std::vector<LayerError> analyze_rows(const LayerParts& parts, std::span<const Recipe> recipes,
+                                     const LayerSettings& settings, const Options& options) {
+  const LayerPart first = parts.load(0);
+  const bool has_dy = first.tensors.dy.has_value();
+  const auto products = std::span(detail::kProducts).first(has_dy ? 3 : 1);
+  for (const Recipe& recipe : recipes) {
+    for (const auto& product : products) {
+      detail::check_accumulation(recipe, product, settings.pass.gemm);
+    }
+  }
+  std::vector<ProbeResult> y;
+  std::vector<ProbeResult> dx;
+  std::vector<ProbeResult> dw;
+  std::int64_t rows = 0;
+  double done = 0;
+  const auto next_stretch = [&](std::size_t terms) {
+    const double from = done;
+    done += static_cast<double>(terms) / static_cast<double>(parts.count * products.size());
+    return detail::stretch_of(options, from, std::min(done, 1.0));
+  };
+  for (std::size_t i = 0; i < parts.count; ++i) {
+    const LayerPart part = i == 0 ? first : parts.load(i);
+    rows += part.tensors.x.rows();
+    add_probes(y, detail::kFprop, only(part), recipes, settings, next_stretch(1));
+    if (has_dy) add_probes(dx, detail::kDgrad, only(part), recipes, settings, next_stretch(1));
+  }
+  if (has_dy) add_probes(dw, detail::kWgrad, parts, recipes, settings, next_stretch(parts.count));
+
+  const Draw draw = {settings.pass.draw.seed, settings.pass.draw.layer, first.step};
   std::vector<LayerError> errors;
   for (std::size_t i = 0; i < recipes.size(); ++i) {
-    errors.push_back({.rows = layer.x.rows(),
-                      .y = y[i].error,
-                      .weight_mismatch =
-                          weight_mismatch(layer.w, recipes[i], settings.pass.draw, options.threads),
-                      .loss_variance = y[i].weighted_error});
-  }
-  if (!layer.dy) return errors;
-  const std::vector<ProbeResult> dx = probe(1, {*layer.dy, layer.w});
-  const std::vector<ProbeResult> dw = probe(2, {*layer.dy, layer.x});
-  for (std::size_t i = 0; i < recipes.size(); ++i) {
-    errors[i].dx = dx[i].error;
-    errors[i].dw = dw[i].error;
-    const ErrorStats& stats = dw[i].error.stats;
-    errors[i].gradient_to_noise = norm_ratio(stats.signal, stats.squared_error);
+    LayerError& error = errors.emplace_back(LayerError{
+        .rows = rows,
+        .y = y[i].error(settings),
+        .weight_mismatch = weight_mismatch(first.tensors.w, recipes[i], draw, options.threads),
+        .loss_variance = y[i].weighted_error});
+    if (!has_dy) continue;
+    error.dx = dx[i].error(settings);
+    error.dw = dw[i].error(settings);
+    error.gradient_to_noise = norm_ratio(error.dw->stats.signal, error.dw->stats.squared_error);
   }
   return errors;
 }
 
 }  // namespace
 
-std::vector<LayerError> analyze_layer(const LayerTensors& layer, std::span<const Recipe> recipes,
-                                      const LayerSettings& settings, const Options& options) {
+std::vector<LayerError> detail::analyze_parts(const LayerParts& parts,
+                                              std::span<const Recipe> recipes,
+                                              const LayerSettings& settings,
+                                              const Options& options) {
   const numeric::DefaultFloatMode float_mode;
   if (settings.draws < 1) throw InputError("there must be at least one draw");
   if (settings.rows < 0) throw InputError("the number of rows to sample must not be negative");
-  detail::check_layer_shapes(layer.x.shape(), layer.w.shape(),
-                             layer.dy ? &layer.dy->shape() : nullptr);
-  for (const Recipe& recipe : recipes) {
-    for (const auto& product : std::span(detail::kProducts).first(layer.dy ? 3 : 1)) {
-      detail::check_accumulation(recipe, product, settings.pass.gemm);
-    }
-  }
-  const std::vector<Index> runs =
-      detail::sample_runs(layer.x.rows(), settings.rows, settings.pass.draw);
-  if (runs.empty()) return analyze_rows(layer, recipes, settings, options);
+  const auto load = [&](std::size_t i) { return checked_and_sampled(parts.load(i), settings); };
+  return analyze_rows(parts.count == 1 ? only(load(0)) : LayerParts{parts.count, load}, recipes,
+                      settings, options);
+}
 
-  const detail::RowSample x(layer.x, runs);
-  if (!layer.dy) return analyze_rows({x.view(), layer.w}, recipes, settings, options);
-  const detail::RowSample dy(*layer.dy, runs);
-  return analyze_rows({x.view(), layer.w, dy.view()}, recipes, settings, options);
+std::vector<LayerError> analyze_layer(const LayerTensors& layer, std::span<const Recipe> recipes,
+                                      const LayerSettings& settings, const Options& options) {
+  return detail::analyze_parts(only({layer, settings.pass.draw.step}), recipes, settings, options);
 }
 
 }  // namespace fp4lab

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analysis/layers/output_error.hpp"
+#include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "recipe/scheme_draft.hpp"
 #include "scheme/spec.hpp"
@@ -14,6 +15,27 @@ namespace {
 
 bool is_random(const Scheme& scheme) {
   return numeric::is_stochastic(scheme.spec().rounding);
+}
+
+const TensorView& tensor_of(const LayerPart& part, Operand operand) {
+  if (operand == Operand::fprop_x || operand == Operand::wgrad_x) return part.tensors.x;
+  if (operand == Operand::fprop_w || operand == Operand::dgrad_w) return part.tensors.w;
+  return part.tensors.dy.value();
+}
+
+Options without_progress(Options options) {
+  options.progress = nullptr;
+  return options;
+}
+
+template <class Value>
+void add_to(Buffer<Value>& sums, const Buffer<Value>& terms) {
+  if (terms.size() != sums.size()) throw InputError("its parts have weights of different shapes");
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
+}
+
+bool has_sources(const ErrorStats& first_draw, const LayerSettings& settings) {
+  return settings.sources && first_draw.non_finite == 0 && first_draw.squared_error != 0;
 }
 
 /// The matrix that the tensor cores read: still transposed, transformed and padded.
@@ -48,26 +70,91 @@ double weighted_squares(const Product& result, std::span<const double> reference
 }
 
 /// The mean product of the errors of two different draws, over their mean square.
-double systematic_share(std::span<const double> error_sums, const ErrorStats& stats, Index draws) {
+double systematic_share(double squares, const ErrorStats& stats, Index draws) {
   if (draws < 2 || stats.non_finite > 0 || stats.squared_error == 0) return kUndefined;
-  double squares = 0;
-  for (const double sum : error_sums) squares += sum * sum;
   return std::clamp((squares / stats.squared_error - 1) / static_cast<double>(draws - 1), 0.0, 1.0);
 }
 
 }  // namespace
 
-ProductProbe::ProductProbe(const LayerProduct& product, Tensors tensors,
+ProbeResult& ProbeResult::operator+=(const ProbeResult& other) {
+  if (by_draw.empty()) return *this = other;
+  for (std::size_t i = 0; i < by_draw.size(); ++i) by_draw[i] += other.by_draw[i];
+  left_alone += other.left_alone;
+  right_alone += other.right_alone;
+  accumulation_alone += other.accumulation_alone;
+  squared_error_sums += other.squared_error_sums;
+  weighted_error += other.weighted_error;
+  return *this;
+}
+
+ProductError ProbeResult::error(const LayerSettings& settings) const {
+  ProductError error = {.random = random, .accumulation = accumulation, .fell_back = fell_back};
+  for (const ErrorStats& stats : by_draw) {
+    error.stats += stats;
+    error.sqnr_db_by_draw.push_back(stats.sqnr_db());
+  }
+  if (random) {
+    error.systematic_share = systematic_share(squared_error_sums, error.stats, settings.draws);
+  } else if (error.stats.squared_error > 0) {
+    error.systematic_share = 1;
+  }
+  if (has_sources(by_draw.front(), settings)) {
+    const double whole = by_draw.front().squared_error;
+    ErrorSources& shares = error.sources;
+    shares = {left_alone / whole, right_alone / whole, accumulation_alone / whole};
+    shares.interaction = 1 - shares.left - shares.right - shares.accumulation;
+  }
+  return error;
+}
+
+ProductProbe::ProductProbe(const LayerProduct& product, LayerParts parts,
                            const LayerSettings& settings, const Options& options)
-    : product_(product),
-      tensors_(std::move(tensors)),
-      settings_(settings),
-      reference_(multiplied(tensors_.left, tensors_.right, options)) {}
+    : product_(product), parts_(std::move(parts)), settings_(settings) {
+  const auto unquantized = [this](const LayerPart& part, const Options& own) {
+    return multiplied(tensor_of(part, product_.left), tensor_of(part, product_.right), own);
+  };
+  reference_ = sum_in_double(unquantized, options);
+}
+
+Options ProductProbe::for_part(std::size_t part, const Options& options) const {
+  const auto count = static_cast<double>(parts_.count);
+  return stretch_of(options, static_cast<double>(part) / count,
+                    static_cast<double>(part + 1) / count);
+}
+
+Buffer<double> ProductProbe::sum_in_double(const Term& term, const Options& options) const {
+  Buffer<double> sums = term(parts_.load(0), for_part(0, options));
+  for (std::size_t i = 1; i < parts_.count; ++i) {
+    add_to(sums, term(parts_.load(i), for_part(i, options)));
+  }
+  return sums;
+}
 
 Buffer<double> ProductProbe::multiplied(const TensorView& left, const TensorView& right,
                                         const Options& options) const {
   return reference_product({left, is_transposed(product_.left)},
                            {right, is_transposed(product_.right)}, options);
+}
+
+QuantizedTensor ProductProbe::quantized(const LayerPart& part, const Recipe& recipe,
+                                        Operand operand, Index draw, const Options& options) const {
+  const Draw& first = settings_.pass.draw;
+  return quantize(tensor_of(part, operand),
+                  operand_scheme(recipe, operand, {first.seed + draw, first.layer, part.step}),
+                  without_progress(options));
+}
+
+Product ProductProbe::emulated(const Recipe& recipe, Index draw, const Options& options) const {
+  const auto term = [&](std::size_t i) {
+    const LayerPart part = parts_.load(i);
+    return gemm(quantized(part, recipe, product_.left, draw, options),
+                quantized(part, recipe, product_.right, draw, options), settings_.pass.gemm, {},
+                for_part(i, options));
+  };
+  Product sum = term(0);
+  for (std::size_t i = 1; i < parts_.count; ++i) add_to(sum.values, term(i).values);
+  return sum;
 }
 
 const ProbeResult& ProductProbe::measure(const Recipe& recipe, const Options& options) {
@@ -77,77 +164,64 @@ const ProbeResult& ProductProbe::measure(const Recipe& recipe, const Options& op
 }
 
 ProbeResult ProductProbe::run_draws(const Recipe& recipe, const Options& options) {
-  const bool random =
-      is_random(recipe.scheme(product_.left)) || is_random(recipe.scheme(product_.right));
-  const Index distinct = random ? settings_.draws : 1;
+  ProbeResult sums = {.random = is_random(recipe.scheme(product_.left)) ||
+                                is_random(recipe.scheme(product_.right))};
+  const Index distinct = sums.random ? settings_.draws : 1;
   const double sources_cost = settings_.sources ? 4 : 0;  // in draws, for the progress bar
   const double step = 1 / (static_cast<double>(distinct) + sources_cost);
-  const Options quiet = {options.threads};
 
-  ProductError error = {.random = random};
-  ErrorStats stats;
-  double weighted = 0;
   std::vector<double> error_sums(distinct > 1 ? reference_.size() : 0);
-  for (Index i = 0; i < settings_.draws; ++i) {
-    if (i < distinct) {
-      Draw draw = settings_.pass.draw;
-      draw.seed += i;
-      const auto left = quantize(tensors_.left, operand_scheme(recipe, product_.left, draw), quiet);
-      const auto right =
-          quantize(tensors_.right, operand_scheme(recipe, product_.right, draw), quiet);
-      const double from = i == 0 ? 0 : (static_cast<double>(i) + sources_cost) * step;
-      const Product result =
-          gemm(left, right, settings_.pass.gemm, {}, stretch_of(options, from, from + step));
-      stats = output_error(result.values, reference_);
-      if (tensors_.weights) weighted += weighted_squares(result, reference_, *tensors_.weights);
-      for (std::size_t j = 0; j < error_sums.size(); ++j) {
-        error_sums[j] += result.values[j] - reference_[j];
-      }
-      if (i == 0) {
-        error.sources = sources(left, right, result, stats,
-                                stretch_of(options, step, (1 + sources_cost) * step));
-        error.accumulation = result.accumulation;
-        error.fell_back = !result.note.empty();
-      }
+  for (Index i = 0; i < distinct; ++i) {
+    const double from = i == 0 ? 0 : (static_cast<double>(i) + sources_cost) * step;
+    const Product result = emulated(recipe, i, stretch_of(options, from, from + step));
+    sums.by_draw.push_back(output_error(result.values, reference_));
+    if (product_.left == kFprop.left) {  // which is never summed over parts
+      const LayerPart part = parts_.load(0);
+      const std::optional<TensorView>& dy = part.tensors.dy;
+      sums.weighted_error += dy ? weighted_squares(result, reference_, *dy) : kUndefined;
     }
-    error.stats += stats;
-    error.sqnr_db_by_draw.push_back(stats.sqnr_db());
+    for (std::size_t j = 0; j < error_sums.size(); ++j) {
+      error_sums[j] += result.values[j] - reference_[j];
+    }
+    if (i > 0) continue;
+    add_sources(sums, recipe, result, stretch_of(options, step, (1 + sources_cost) * step));
+    sums.accumulation = result.accumulation;
+    sums.fell_back = !result.note.empty();
   }
-  if (random) {
-    error.systematic_share = systematic_share(error_sums, error.stats, distinct);
-  } else if (stats.squared_error > 0) {
-    error.systematic_share = 1;
-  }
-  return {error, tensors_.weights ? weighted / static_cast<double>(distinct) : kUndefined};
+  sums.by_draw.resize(settings_.draws, ErrorStats(sums.by_draw.front()));
+  for (const double sum : error_sums) sums.squared_error_sums += sum * sum;
+  sums.weighted_error /= static_cast<double>(distinct);
+  return sums;
 }
 
-double ProductProbe::error_alone(Operand operand, const QuantizedTensor& quantized,
-                                 const Options& options) {
-  const std::pair key(operand, quantized.scheme.name());
+double ProductProbe::error_alone(const Recipe& recipe, Operand operand, const Options& options) {
+  const std::pair key(operand, recipe.scheme(operand).name());
   if (const auto known = errors_alone_.find(key); known != errors_alone_.end()) {
     return known->second;
   }
-  const Buffer<float> values = dequantize(quantized, {options.threads});
-  const TensorView view(values, quantized.shape);
-  const Buffer<double> result = operand == product_.left ? multiplied(view, tensors_.right, options)
-                                                         : multiplied(tensors_.left, view, options);
-  return errors_alone_[key] = output_error(result, reference_).squared_error;
+  const auto term = [&](const LayerPart& part, const Options& own) {
+    const Buffer<float> values =
+        dequantize(quantized(part, recipe, operand, 0, own), without_progress(own));
+    const TensorView view(values, tensor_of(part, operand).shape());
+    return operand == product_.left ? multiplied(view, tensor_of(part, product_.right), own)
+                                    : multiplied(tensor_of(part, product_.left), view, own);
+  };
+  return errors_alone_[key] = output_error(sum_in_double(term, options), reference_).squared_error;
 }
 
-ErrorSources ProductProbe::sources(const QuantizedTensor& left, const QuantizedTensor& right,
-                                   const Product& result, const ErrorStats& stats,
-                                   const Options& options) {
-  if (!settings_.sources || stats.non_finite > 0 || stats.squared_error == 0) return {};
+void ProductProbe::add_sources(ProbeResult& sums, const Recipe& recipe, const Product& result,
+                               const Options& options) {
+  if (!has_sources(sums.by_draw.front(), settings_)) return;
   const auto third = [&](double index) { return stretch_of(options, index / 3, (index + 1) / 3); };
-  ErrorSources shares;
-  shares.left = error_alone(product_.left, left, third(0)) / stats.squared_error;
-  shares.right = error_alone(product_.right, right, third(1)) / stats.squared_error;
-  const AsMultiplied a(left, {options.threads});
-  const AsMultiplied b(right, {options.threads});
-  const Buffer<double> ideal = reference_product(a.view(), b.view(), third(2));
-  shares.accumulation = output_error(result.values, ideal).squared_error / stats.squared_error;
-  shares.interaction = 1 - shares.left - shares.right - shares.accumulation;
-  return shares;
+  sums.left_alone = error_alone(recipe, product_.left, third(0));
+  sums.right_alone = error_alone(recipe, product_.right, third(1));
+  const auto ideal = [&](const LayerPart& part, const Options& own) {
+    const AsMultiplied a(quantized(part, recipe, product_.left, 0, own), without_progress(own));
+    const AsMultiplied b(quantized(part, recipe, product_.right, 0, own), without_progress(own));
+    return reference_product(a.view(), b.view(), own);
+  };
+  sums.accumulation_alone =
+      output_error(result.values, sum_in_double(ideal, third(2))).squared_error;
 }
 
 }  // namespace fp4lab::detail

@@ -1,0 +1,89 @@
+#include "cli/batches.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/flags.hpp"
+#include "cli/progress.hpp"
+#include "cli/terminal.hpp"
+#include "fp4lab/error.hpp"
+#include "report/text.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Every flag counts unless it is known not to, so that a new one cannot mix unlike results.
+std::string settings_line(const BatchNames& names, const Arguments& arguments) {
+  std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kThreads, kTensors};
+  free.insert(free.end(), names.free_flags.begin(), names.free_flags.end());
+  std::string line = fmt::format("fp4lab {} {}", FP4LAB_VERSION, names.command);
+  for (const auto& [name, values] : arguments.values) {
+    if (std::ranges::find(free, name, &Flag::name) != free.end()) continue;
+    for (const std::string& value : values) line += fmt::format(" {}={}", name, value);
+  }
+  return report::printable(line);
+}
+
+void refuse_clash(const std::string& journal, const Arguments& arguments) {
+  const auto real = [](const std::string& name) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(name, ignored), ignored);
+  };
+  if (journal == "-") throw InputError("--journal must be a file");
+  for (const Flag& flag : {kJson, kCsv}) {
+    if (!arguments.has(flag) || real(*arguments.one(flag)) != real(journal)) continue;
+    throw InputError(fmt::format("--journal and {} both name '{}'", flag.name, journal));
+  }
+}
+
+void note_resumed(const batch::Journal& journal, const batch::Batch& batch, std::string_view noun) {
+  const std::int64_t found = std::ranges::count_if(
+      batch.tasks, [&](const batch::Task& task) { return journal.find(task.key).has_value(); });
+  const std::int64_t unused = static_cast<std::int64_t>(journal.size()) - found;
+  print_note(fmt::format(
+      "the journal has {} of {}{}", text::with_commas(found),
+      text::counted(std::ssize(batch.tasks), noun),
+      unused <= 0 ? ""
+                  : fmt::format(", and {} of inputs that have changed or are not selected",
+                                text::counted(unused, "result"))));
+}
+
+batch::Failures lead_with_progress(const batch::Batch& batch, batch::Journal* journal,
+                                   batch::Crew& crew) {
+  Progress progress(1, 0);
+  return crew.lead(batch, journal, [&progress](std::string_view name, double share) {
+    progress.show(name, share);
+  });
+}
+
+}  // namespace
+
+std::optional<batch::Failures> run_batch(const batch::Batch& batch, const BatchNames& names,
+                                         const Arguments& arguments) {
+  if (!arguments.crew->leads()) {
+    arguments.crew->follow(batch);
+    return std::nullopt;
+  }
+  const bool resumes = arguments.has(kResume);
+  std::optional<batch::Journal> journal;
+  if (const std::optional<std::string> path = arguments.one(kJournal)) {
+    refuse_clash(*path, arguments);
+    journal.emplace(*path, settings_line(names, arguments),
+                    resumes ? batch::Journal::Mode::resume : batch::Journal::Mode::start);
+    if (resumes) note_resumed(*journal, batch, names.task);
+  } else if (resumes) {
+    throw InputError("--resume needs --journal FILE, which the first run must have had too");
+  }
+  batch::Failures failures =
+      lead_with_progress(batch, journal ? &*journal : nullptr, *arguments.crew);
+  std::vector<std::string> messages;
+  for (const auto& failure : failures) messages.push_back(failure.second);
+  print_errors(messages);
+  return failures;
+}
+
+}  // namespace fp4lab::cli

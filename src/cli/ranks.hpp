@@ -1,0 +1,13 @@
+// The one function in which the programs fp4lab and fp4lab-mpi differ.
+#pragma once
+
+#include <memory>
+
+#include "batch/network.hpp"
+
+namespace fp4lab::cli {
+
+/// Null for a process that is alone. Throws InputError.
+std::unique_ptr<batch::Network> join_ranks();
+
+}  // namespace fp4lab::cli

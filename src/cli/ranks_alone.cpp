@@ -1,0 +1,9 @@
+#include "cli/ranks.hpp"
+
+namespace fp4lab::cli {
+
+std::unique_ptr<batch::Network> join_ranks() {
+  return nullptr;
+}
+
+}  // namespace fp4lab::cli
