@@ -26,7 +26,7 @@ foreach(file canonical presets recipe scheme_draft)
 endforeach()
 target_sources(fp4lab PRIVATE entries.cpp)
 
-foreach(name any config gguf npy pickle recipe safetensors scheme text zip)
+foreach(name any config gguf journal npy pattern pickle recipe safetensors scheme text zip)
   add_executable(fuzz_${name} ${name}.cpp)
   target_precompile_headers(fuzz_${name} REUSE_FROM fp4lab)
   target_link_libraries(fuzz_${name} PRIVATE fp4lab)

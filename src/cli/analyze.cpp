@@ -117,8 +117,8 @@ batch::Outcome measure_entry(const SelectedEntry& selected, const std::vector<Sc
 
 /// A task an entry. False on a rank other than 0.
 bool analyze_selection(const Selection& selection, const std::vector<report::Labels>& labels,
-                       const Arguments& arguments, report::Analysis& analysis) {
-  batch::Batch batch = {.options = {thread_count(arguments)}};
+                       int threads, const Arguments& arguments, report::Analysis& analysis) {
+  batch::Batch batch = {.options = {threads}};
   batch::FileStamps stamps;
   std::vector<std::size_t> first_result;
   for (const SelectedEntry& selected : selection.entries) {
@@ -174,6 +174,7 @@ int run(const Arguments& arguments) {
   analysis.schemes = arguments.has(kSchemes) ? expand_schemes(arguments.all(kSchemes))
                                              : std::vector<Scheme>{"nvfp4", "mxfp4", "fp8"};
   const report::TableChoice choice = table_choice(arguments);
+  const int threads = thread_count(arguments);
   const LabelledPaths paths(arguments.operands);
   analysis.labelling = labelling(paths, arguments);
   Inputs inputs = open_each(paths.paths(), read_options(arguments));
@@ -185,7 +186,7 @@ int run(const Arguments& arguments) {
   analysis.skipped = selection.skipped;
   analysis.errors = inputs.errors;
   const std::vector<report::Labels> labels = paths.label(selection);
-  if (!analyze_selection(selection, labels, arguments, analysis)) return kSuccess;
+  if (!analyze_selection(selection, labels, threads, arguments, analysis)) return kSuccess;
   if (analysis.tensors.empty()) return kBadInput;
   sort_results(analysis);
   outputs.write([&] { return report::analysis_records(analysis); },

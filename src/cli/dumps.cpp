@@ -53,13 +53,26 @@ void DumpFiles::add_entries(const batch::PathMatch& match, const batch::NamePatt
   }
 }
 
+Checkpoint DumpFiles::read_headers(const std::string& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    const Inputs folder = open_whole(path, options_, OptionUse::optional);
+    inputs_.files.insert(inputs_.files.end(), folder.files.begin(), folder.files.end());
+    return folder.checkpoints.front();
+  }
+  const Checkpoint& checkpoint = inputs_.checkpoints.emplace_back(path, options_);
+  std::set<std::string_view> shards;  // if it is an index
+  for (const Entry& entry : checkpoint.entries()) {
+    if (entry.file != path) shards.insert(entry.file);
+  }
+  inputs_.files.insert(inputs_.files.end(), shards.begin(), shards.end());
+  return checkpoint;
+}
+
 const Checkpoint* DumpFiles::open(const std::string& path) {
   const auto [opened, is_new] = opened_.try_emplace(path);
   if (is_new) {
     try {
-      const Inputs one = open_whole(path);
-      inputs_.files.insert(inputs_.files.end(), one.files.begin(), one.files.end());
-      opened->second = one.checkpoints.front();
+      opened->second = read_headers(path);
     } catch (const InputError& error) {
       fail(error.what());
     }

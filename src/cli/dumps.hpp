@@ -21,11 +21,11 @@ struct Dumped {
   [[nodiscard]] std::string text() const { return entry ? path + "::" + *entry : path; }
 };
 
-/// Opens each file once, and only when it is needed. What cannot be used is added to the errors
-/// of `inputs`, once, without being printed.
+/// Opens each path once, and only when it is needed. The files are added to `inputs`, and to its
+/// errors, once, why some cannot be used. Neither those nor the files' notes are printed.
 class DumpFiles {
  public:
-  explicit DumpFiles(Inputs& inputs) : inputs_(inputs) {}
+  DumpFiles(Inputs& inputs, ReadOptions options) : inputs_(inputs), options_(std::move(options)) {}
 
   /// In the order of their labels. Throws InputError if there is none, or two have the same labels.
   std::vector<Dumped> find(const batch::PathPattern& pattern);
@@ -35,13 +35,14 @@ class DumpFiles {
   /// The entry that was named, or else the file's only tensor of floats.
   std::optional<Place> place_of(const Dumped& dumped);
 
-  void fail(const std::string& message);
-
  private:
+  Checkpoint read_headers(const std::string& path);
+  void fail(const std::string& message);
   void add_entries(const batch::PathMatch& match, const batch::NamePattern& entry,
                    std::vector<Dumped>& found);
 
   Inputs& inputs_;
+  ReadOptions options_;
   std::map<std::string, std::optional<Checkpoint>> opened_;
   std::set<std::string> failures_;
 };

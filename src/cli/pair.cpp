@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/reading.hpp"
 #include "io/context.hpp"
 #include "io/stored_type.hpp"
 #include "recipe/products.hpp"
@@ -10,14 +11,8 @@
 namespace fp4lab::cli {
 namespace {
 
-Shape last_two_swapped(Shape sizes) {
-  if (sizes.size() >= 2) std::swap(sizes[sizes.size() - 2], sizes.back());
-  return sizes;
-}
-
 Shape weight_shape(const Pair& pair) {
-  const Shape& stored = pair.w.entry().shape;
-  return pair.transposed_w ? last_two_swapped(stored) : stored;
+  return with_axis_last(pair.w.entry().shape, pair.w_axis);
 }
 
 StoredTensor read(const Place& place) {
@@ -33,11 +28,7 @@ class MappedPair {
 
   /// The whole layer, or each of its experts.
   [[nodiscard]] std::vector<LayerTensors> parts(const Pair& pair) const {
-    TensorView whole_w = w_.view();
-    if (pair.transposed_w) {
-      whole_w = {whole_w.memory(), whole_w.dtype(), last_two_swapped(whole_w.shape()),
-                 last_two_swapped(whole_w.strides()), whole_w.offset()};
-    }
+    const TensorView whole_w = with_axis_last(w_.view(), pair.w_axis);
     if (!pair.has_experts()) {
       return {{x_.view(), whole_w, dy_ ? std::optional(dy_->view()) : std::nullopt}};
     }

@@ -25,8 +25,8 @@ struct Pair {
   Place x;
   Place w;
   std::optional<Place> dy{};
-  report::Labels labels{};  // "layer" is always among them
-  bool transposed_w = false;
+  report::Labels labels{};      // "layer" is always among them
+  std::optional<int> w_axis{};  // of --block-axis
   /// For one expert of a stacked w.
   std::shared_ptr<const Groups> groups{};
   std::size_t group = 0;

@@ -80,7 +80,7 @@ void require_labels(const Flag& flag, const LabelNames& labels, const Flag& othe
 class Matchmaker {
  public:
   Matchmaker(const Arguments& arguments, const NameFilter& filter, Inputs& inputs)
-      : filter_(filter), files_(inputs), by_name_(arguments.has(kWeights)) {
+      : filter_(filter), files_(inputs, type_option(arguments)), by_name_(arguments.has(kWeights)) {
     const Flag& w_flag = by_name_ ? kWeights : kWPattern;
     x_ = find_role(arguments, kXPattern, files_);
     w_ = find_role(arguments, w_flag, files_);
@@ -186,7 +186,9 @@ bool has_patterns(const Arguments& arguments) {
 
 Pairing pair_by_patterns(const Arguments& arguments, const NameFilter& filter, Inputs& inputs) {
   check_flags(arguments);
-  return Matchmaker(arguments, filter, inputs).run();
+  Pairing pairing = Matchmaker(arguments, filter, inputs).run();
+  print_reading_notes(inputs.checkpoints);
+  return pairing;
 }
 
 }  // namespace fp4lab::cli

@@ -22,9 +22,6 @@ inline constexpr Flag kDyPattern = {"--dy", "PATTERN",
 inline constexpr Flag kWeights = {
     "--weights", "CHECKPOINT",
     "In place of --w, a model that has LAYER.weight; its path may have labels too"};
-inline constexpr Flag kWeightAxis = {
-    "--block-axis", "AXIS",
-    "The axis of the weights that is summed over: -2 for those of JAX and GPT-2"};
 
 /// Nothing in it is checked yet but the names.
 struct Pairing {

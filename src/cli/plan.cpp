@@ -166,8 +166,8 @@ int run(const Arguments& arguments) {
 
   if (config) {
     refuse_flags(arguments,
-                 {kDamage, kRows, kSeeds, kSeed, kAccumulate, kWeightAxis, kDryRun, kBy, kSumWgrad,
-                  kJournal, kResume},
+                 {kDamage, kRows, kSeeds, kSeed, kAccumulate, kWeightBlockAxis, kDtype, kDryRun,
+                  kBy, kSumWgrad, kJournal, kResume},
                  "needs recorded layers, and a config has only their sizes");
     context.model = read_model_config(*config, context.sequence);
     select_layers(context.model, arguments);
@@ -188,10 +188,12 @@ Command plan_command() {
   return {"plan",
           "Choose the layers to keep in BF16, with the memory saved and a ceiling on the speed-up",
           kModel,
-          {kXPattern, kWPattern,   kDyPattern, kWeights,  kWeightAxis, kDryRun,   kBy,
-           kSumWgrad, kRecipe,     kScheme,    kXScheme,  kWScheme,    kDyScheme, kBudget,
-           kMlpOnly,  kLayers,     kOthers,    kSequence, kDamage,     kRows,     kSeeds,
-           kSeed,     kAccumulate, kJson,      kCsv,      kJournal,    kResume,   kThreads},
+          {kXPattern, kWPattern, kDyPattern, kWeights,    kWeightBlockAxis,
+           kDtype,    kDryRun,   kBy,        kSumWgrad,   kRecipe,
+           kScheme,   kXScheme,  kWScheme,   kDyScheme,   kBudget,
+           kMlpOnly,  kLayers,   kOthers,    kSequence,   kDamage,
+           kRows,     kSeeds,    kSeed,      kAccumulate, kJson,
+           kCsv,      kJournal,  kResume,    kThreads},
           {"plan run.safetensors --budget 15%", "plan run.safetensors --damage loss --rows 512",
            "plan config.json --mlp-only --budget 0 --sequence 8192",
            "plan --x '{step}/{layer}.in.pt' --dy '{step}/{layer}.grad.pt' --weights model/"},

@@ -39,21 +39,21 @@ class GroupSource {
 /// Going on would misread the square weights, which fit either way.
 void refuse_transposed(const Pair& pair) {
   if (!pair.fits_only_transposed()) return;
-  throw InputError(fmt::format("{}: x is {} and {} is {}, so w seems to be {} --block-axis -2",
-                               pair.context(), pair.x.entry().shape, pair.w.text(),
+  throw InputError(fmt::format("x is {} and {} is {}, so {}", pair.x.entry().shape, pair.w.text(),
                                pair.w.entry().shape,
-                               pair.transposed_w ? "[N, K]; leave out" : "transposed; give"));
+                               pair.w_axis ? "--block-axis names the wrong axis"
+                                           : "w seems to be transposed; give --block-axis -2"));
 }
 
 std::vector<Pair> usable_pairs(std::vector<Pair> pairs, const Arguments& arguments,
                                Inputs& inputs) {
-  const bool transposed = integer_value(arguments, kWeightAxis, -2, -1) == -2;
+  const std::optional<int> w_axis = block_axis(arguments);
   GroupSource groups(arguments);
   std::vector<Pair> usable;
   std::vector<std::string> notes;
   for (Pair& pair : pairs) {
-    pair.transposed_w = transposed;
-    refuse_transposed(pair);
+    pair.w_axis = w_axis;
+    io::with_context(pair.context(), [&pair] { refuse_transposed(pair); });
     try {
       io::with_context(pair.context(), [&] {
         if (pair.has_experts()) pair.groups = groups.of(pair.x.checkpoint);
@@ -137,7 +137,7 @@ void note_orphans(const std::vector<report::Orphan>& orphans) {
 Pairing find_pairs(const Arguments& arguments, const NameFilter& filter, Inputs& inputs) {
   if (has_patterns(arguments)) return pair_by_patterns(arguments, filter, inputs);
   if (arguments.operands.empty()) throw InputError("PATH or --x PATTERN is required");
-  inputs = open_whole(arguments.operands.front());
+  inputs = open_whole(arguments.operands.front(), type_option(arguments));
   return pair_by_names(inputs.checkpoints.front());
 }
 

@@ -94,6 +94,13 @@ TEST_CASE_METHOD(LongRun, "a journal serves only the inputs and settings that it
   CHECK_THAT(error(analyze + resume + " --json ./j"), contains("both name"));
 }
 
+TEST_CASE_METHOD(LongRun, "a journal among the inputs is not taken for one") {
+  const std::string plain = reports("fp4lab analyze dumps");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    CHECK(reports("fp4lab analyze dumps --journal dumps/j --resume") == plain);
+  }
+}
+
 // Open MPI's leave to run as root and on one core, and to talk through memory alone.
 const std::string kTwoRanks =
     "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 "

@@ -166,6 +166,14 @@ TEST_CASE_METHOD(TrainingRun, "patterns match entries, and each file may have it
                 {"step", "layer", "mse"}) == Names{"1 \"e\" 1", "2 \"e\" 1"});
 }
 
+TEST_CASE_METHOD(TrainingRun, "dumps that hold the bits of BF16 take --dtype") {
+  write("bits.npy",
+        npy("<i2", "1, 2", bytes_of(std::vector<std::uint16_t>{0x40E0, 0x3F80})));  // 7, 1
+  const std::string command = "fp4lab layer -s mxfp4 --x bits.npy --w w/h.0.up.npy";
+  CHECK_THAT(refusal(*this, command), contains("--dtype"));
+  CHECK(columns(results(*this, command + " --dtype bf16"), {"y.bias"}) == Names{"-1"});
+}
+
 TEST_CASE_METHOD(TrainingRun, "Wgrad is summed over ranks, in FP32 and in numeric order") {
   // At step 10, dW is (12, 2) + (-4, -1) in place of (14, 2) + (-5, -1).
   const io::JsonArray summed = results(*this, "fp4lab layer --sum-wgrad rank" + all);
