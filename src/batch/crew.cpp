@@ -18,7 +18,8 @@ using Clock = std::chrono::steady_clock;
 
 // MPI's own waiting spins, and would take a core from the ranks that still work.
 constexpr std::chrono::milliseconds kNap(2);
-constexpr std::chrono::milliseconds kBetweenLooks(20);
+// MPI moves a long message only while both ends call it, so the followers look often too.
+constexpr std::chrono::milliseconds kBetweenLooks(5);
 constexpr std::chrono::milliseconds kBetweenReports(500);
 
 /// A message's first byte, and what follows it.
@@ -179,12 +180,14 @@ void Crew::follow(const Batch& batch) {
   if (all != fingerprint_of(batch.tasks)) {
     throw InputError("it finds other tensors than rank 0 does; all ranks must see the same files");
   }
+  Clock::time_point next_look;
   Clock::time_point next_report = Clock::now() + kBetweenReports;
   try {
     for (const std::size_t task : tasks) {
       const Outcome outcome = perform(batch, task, [&](double share) {
+        // While work is owed, only a farewell can come.
+        if (is_due(next_look, kBetweenLooks) && receive()) throw Dismissed();
         if (!is_due(next_report, kBetweenReports)) return;
-        if (receive()) throw Dismissed();  // while work is owed, only a farewell can come
         network_->send(0, encode(Kind::progress, share * batch.tasks.at(task).work));
       });
       network_->send(0, encode(Kind::outcome, task, outcome.failed, outcome.bytes));

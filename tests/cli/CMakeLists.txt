@@ -7,6 +7,8 @@ set_source_files_properties(program.cpp PROPERTIES
   COMPILE_DEFINITIONS FP4LAB_BINARY_DIR="${PROJECT_BINARY_DIR}")
 set_source_files_properties(layer_test.cpp PROPERTIES
   COMPILE_DEFINITIONS FP4LAB_SAMPLE="${PROJECT_SOURCE_DIR}/studies/data/smollm2-135m.safetensors")
+set_source_files_properties(long_run_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS FP4LAB_SAVED_SAMPLES="${PROJECT_SOURCE_DIR}/tests/io/samples")
 
 if(TARGET fp4lab_mpi AND MPIEXEC_EXECUTABLE)
   add_dependencies(test_cli fp4lab_mpi)

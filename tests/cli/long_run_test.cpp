@@ -101,6 +101,22 @@ TEST_CASE_METHOD(LongRun, "a journal among the inputs is not taken for one") {
   }
 }
 
+TEST_CASE_METHOD(LongRun, "damage that shows only in mid-run costs one result") {
+  constexpr std::size_t kChecksumBeforeName = 30;  // in the directory at a zip file's end
+  std::string bytes = read(FP4LAB_SAVED_SAMPLES "/zip/compressed.npz");
+  bytes[bytes.rfind("f.npy") - kChecksumBeforeName] ^= 1;
+  write("bad", bytes);
+  for (const std::string command : {"analyze bad", "layer --x 'bad::{layer}' --w bad::arr_0"}) {
+    const std::string plain = reports("fp4lab " + command);
+    CHECK(plain.front() == '2');
+    CHECK_THAT(read("r.json"), contains("tensor 'f': its compressed data is damaged"));
+    CHECK_THAT(read("r.csv"), contains(",bf16,") && contains(",arr_0,") && !contains(",f,"));
+    CHECK(reports("rm -f j; fp4lab " + command + " --journal j") == plain);
+    CHECK(reports("fp4lab " + command + " --journal j --resume") == plain);
+    CHECK_THAT(notes, contains("has 2 of 3"));
+  }
+}
+
 // Open MPI's leave to run as root and on one core, and to talk through memory alone.
 const std::string kTwoRanks =
     "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 "
