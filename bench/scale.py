@@ -102,7 +102,9 @@ def large_checkpoints(binary: Path, folder: Path) -> None:
         check_report(report, shapes[size])
 
     print("## `analyze` on a sharded BF16 checkpoint\n")
-    print("| GB | Largest tensor | Least clock s | Least CPU s | CPU s a GB | Private MB | Result |")
+    print(
+        "| GB | Largest tensor | Least clock s | Least CPU s | CPU s a GB | Private MB | Result |"
+    )
     print("|--:|--:|--:|--:|--:|--:|---|")
     for size, runs in costs.items():
         shutil.rmtree(folder / str(size))
