@@ -10,7 +10,8 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A scheme string that cannot be parsed, or whose keys have no meaning together.
+/// A scheme string that cannot be parsed, whose keys have no meaning together, or that the chosen
+/// device lacks.
 class SchemeError : public Error {
  public:
   using Error::Error;
@@ -24,6 +25,12 @@ class InputError : public Error {
 
 /// A file that could not be written. Nothing is left under its name.
 class OutputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A GPU that cannot be used, or a CUDA call that failed.
+class DeviceError : public Error {
  public:
   using Error::Error;
 };

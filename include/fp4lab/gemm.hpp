@@ -32,6 +32,21 @@ enum class Accumulation {
 /// Whether the model has an instruction for operands of these two schemes.
 [[nodiscard]] bool can_multiply(Accumulation accumulation, const Scheme& a, const Scheme& b);
 
+/// Which GPU kernel multiplies. docs/cuda.md says what each takes, and where it runs.
+enum class GemmRoute {
+  automatic,  ///< `mma_sync` where that applies, and otherwise `portable`.
+  portable,   ///< The accumulation model itself, on any GPU.
+  mma_sync,   ///< The tensor cores of sm_120.
+  tcgen05,    ///< The tensor cores of sm_100 and sm_103. Experimental.
+  cublaslt,   ///< NVIDIA's library. It chooses its own order of adding, so last bits may differ.
+  wgmma,      ///< Hopper's FP8 tensor cores: a probe of the model, not a fast kernel.
+};
+
+/// As `--route` spells it: "auto", "portable", "mma-sync" and so on.
+[[nodiscard]] std::string_view route_name(GemmRoute route);
+/// Throws InputError, listing the names.
+[[nodiscard]] GemmRoute parse_route(std::string_view name);
+
 /// The choices of a kernel that change the bits of its result.
 struct GemmSettings {
   /// Unset, it is `blackwell` if that can multiply the operands, and otherwise `fp32`.
@@ -42,6 +57,8 @@ struct GemmSettings {
   /// 0 is never. It must be a multiple of the K of the model's instruction.
   std::int64_t promote_every = 0;
   DType output = DType::f32;  ///< F32 or BF16.
+  /// Any other than `automatic` needs a GPU, or its simulator, as the device.
+  GemmRoute route = GemmRoute::automatic;
 };
 
 /// What is applied to the sums of one product.

@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "fp4lab/device.hpp"
+
 namespace fp4lab {
 
 /// How work is run. Nothing here changes a bit of any result.
@@ -11,6 +13,9 @@ struct Options {
   /// Called now and then on the calling thread with the share done, from 0 to 1. An exception
   /// thrown from it stops the work and reaches the caller.
   std::function<void(double)> progress{};
+  /// Tensors stay in the host's memory, and are copied to a GPU and back. A scheme that the device
+  /// lacks is a SchemeError; nothing moves to the CPU by itself.
+  Device device{};
 };
 
 }  // namespace fp4lab

@@ -2,7 +2,7 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(Eigen3 REQUIRED NO_MODULE)
 
 target_sources(fp4lab PRIVATE
-  alpha.cpp eigen_product.cpp exact.cpp fp32_kernel.cpp gemm.cpp group_kernel.cpp instruction.cpp
+  alpha.cpp eigen_product.cpp exact.cpp fp32_kernel.cpp group_kernel.cpp instruction.cpp
   multiply.cpp operand.cpp plain_steps.cpp problem.cpp product_kernel.cpp reference_product.cpp
   tile.cpp
   simd/fp32.cpp simd/groups.cpp simd/products.cpp)

@@ -5,8 +5,11 @@
 #include <vector>
 
 #include "gemm/operand.hpp"
+#include "numeric/alpha.hpp"
 
 namespace fp4lab::detail {
+
+bool alpha_varies_by_row(const Plan& plan);
 
 class Alpha {
  public:
@@ -18,15 +21,9 @@ class Alpha {
   [[nodiscard]] float at(Index row, Index col) const;
 
  private:
-  struct RowScale {
-    float scale = 1;
-    std::optional<float> amax{};  // if Transformer Engine's formula can take it
-  };
-  /// One for all rows, or one for each.
-  static std::vector<RowScale> row_scales(const Operand& operand);
-
-  std::vector<RowScale> a_;
-  std::vector<RowScale> b_;
+  // One for all rows, or one for each.
+  std::vector<numeric::RowScale> a_;
+  std::vector<numeric::RowScale> b_;
   float range_reciprocal_;
   bool applies_;
 };

@@ -81,6 +81,10 @@ bool has_inner_scales(const SchemeSpec& spec) {
   return spec.scale && spec.block.cols != kWhole;
 }
 
+bool has_outer_scales(const SchemeSpec& spec) {
+  return spec.scale && !has_inner_scales(spec);
+}
+
 std::optional<Instruction> find_instruction(Accumulation accumulation, const Scheme& a,
                                             const Scheme& b) {
   if (accumulation == Accumulation::fp32) return Instruction{Datapath::fp32};

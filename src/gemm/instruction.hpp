@@ -30,6 +30,8 @@ struct Instruction {
 
 /// Whether the scheme has block scales that change along K.
 bool has_inner_scales(const detail::SchemeSpec& spec);
+/// Whether it has block scales that span K, and so belong to alpha.
+bool has_outer_scales(const detail::SchemeSpec& spec);
 
 /// Nothing if the model cannot multiply the two.
 std::optional<Instruction> find_instruction(Accumulation accumulation, const Scheme& a,

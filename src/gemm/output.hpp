@@ -5,12 +5,12 @@
 
 namespace fp4lab::detail {
 
-inline float as_f32_output(float value) {
+FP4LAB_HD inline float as_f32_output(float value) {
   return numeric::is_nan(value) ? numeric::from_bits(numeric::kTensorCoreNan) : value;
 }
 
 /// To nearest even, overflowing to infinity, as `cvt.rn.bf16.f32` does.
-inline float as_bf16_output(float value) {
+FP4LAB_HD inline float as_bf16_output(float value) {
   const std::uint32_t bits = numeric::to_bits(value);
   const std::uint32_t rounded =
       numeric::is_nan(value) ? numeric::kTensorCoreNan : bits + 0x7FFFU + ((bits >> 16) & 1U);

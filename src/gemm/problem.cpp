@@ -12,13 +12,10 @@
 namespace fp4lab::detail {
 namespace {
 
-std::string both(const QuantizedTensor& a, const QuantizedTensor& b) {
-  return fmt::format("a ({} as '{}') by b ({} as '{}')", shape_text(a.shape), a.scheme.name(),
-                     shape_text(b.shape), b.scheme.name());
-}
-
-[[noreturn]] void refuse(const Operand& a, const Operand& b, std::string_view cause) {
-  throw InputError(fmt::format("cannot multiply {}: {}", both(a.tensor(), b.tensor()), cause));
+[[noreturn]] void refuse(const Outline& a, const Outline& b, std::string_view cause) {
+  throw InputError(fmt::format("cannot multiply a ({} as '{}') by b ({} as '{}'): {}",
+                               shape_text(a.shape), a.plan.scheme.name(), shape_text(b.shape),
+                               b.plan.scheme.name(), cause));
 }
 
 Operand make_operand(std::string_view name, const QuantizedTensor& tensor) {
@@ -36,9 +33,9 @@ bool same_signs(const numeric::Hadamard& a, const numeric::Hadamard& b) {
   return true;
 }
 
-void check_transforms(const Operand& a, const Operand& b) {
-  const numeric::Hadamard& left = a.plan().transform;
-  const numeric::Hadamard& right = b.plan().transform;
+void check_transforms(const Outline& a, const Outline& b) {
+  const numeric::Hadamard& left = a.plan.transform;
+  const numeric::Hadamard& right = b.plan.transform;
   std::string cause;
   if ((left.size == 0) != (right.size == 0)) {
     cause = fmt::format("only {} has a Hadamard transform", left.size != 0 ? "a" : "b");
@@ -53,14 +50,14 @@ void check_transforms(const Operand& a, const Operand& b) {
   refuse(a, b, cause + ", and a transform cancels only if it is the same on both");
 }
 
-void check_shapes(const Operand& a, const Operand& b, const Epilogue& epilogue) {
-  if (a.plan().values.cols != b.plan().values.cols) {
+void check_shapes(const Outline& a, const Outline& b, const Epilogue& epilogue) {
+  if (a.plan.values.cols != b.plan.values.cols) {
     refuse(a, b,
            fmt::format("K is {} in a and {} in b; it is the last dimension, or the rows under "
                        "axis=col",
-                       a.plan().values.cols, b.plan().values.cols));
+                       a.plan.values.cols, b.plan.values.cols));
   }
-  const Extent result = folded({a.rows(), b.rows()});
+  const Extent result = folded({a.plan.stored.rows, b.plan.stored.rows});
   if (epilogue.c && Extent{epilogue.c->rows(), epilogue.c->cols()} != result) {
     refuse(a, b,
            fmt::format("the product is [{}, {}], and c is {}", result.rows, result.cols,
@@ -98,23 +95,18 @@ bool scales_fit_e8m0(const Operand& operand) {
   return true;
 }
 
-Instruction choose_instruction(const Operand& a, const Operand& b, Accumulation accumulation) {
-  const auto instruction = find_instruction(accumulation, a.plan().scheme, b.plan().scheme);
+Instruction choose_instruction(const Outline& a, const Outline& b, Accumulation accumulation) {
+  const auto instruction = find_instruction(accumulation, a.plan.scheme, b.plan.scheme);
   if (!instruction) {
     refuse(a, b,
            fmt::format("the model '{}' has no instruction for them. It multiplies {}; the model "
                        "'fp32' takes any scheme",
                        accumulation_name(accumulation), accepted_operands(accumulation)));
   }
-  if (instruction->datapath == Datapath::products &&
-      instruction->scale_stage == ScaleStage::in_terms &&
-      !(scales_fit_e8m0(a) && scales_fit_e8m0(b))) {
-    refuse(a, b, "a block scale is not the power of two that its scheme's rule gives");
-  }
   return *instruction;
 }
 
-Schedule make_schedule(const Operand& a, const Operand& b, const Instruction& instruction,
+Schedule make_schedule(const Outline& a, const Outline& b, const Instruction& instruction,
                        const GemmSettings& settings) {
   if (settings.promote_every % instruction.depth != 0) {
     refuse(a, b,
@@ -124,11 +116,11 @@ Schedule make_schedule(const Operand& a, const Operand& b, const Instruction& in
   }
   Index run = settings.promote_every;
   if (instruction.scale_stage == ScaleStage::at_promotion) {
-    for (const SchemeSpec* spec : {&a.spec(), &b.spec()}) {
+    for (const SchemeSpec* spec : {&a.plan.spec(), &b.plan.spec()}) {
       if (has_inner_scales(*spec)) run = std::gcd(run, spec->block.cols);
     }
   }
-  const Index depth = round_up(std::max<Index>(a.cols(), 1), instruction.depth);
+  const Index depth = round_up(std::max<Index>(a.plan.stored.cols, 1), instruction.depth);
   run = std::min(run, depth);
   const Index granule = run > 0 ? run : instruction.depth;
   return {ceil_div(ceil_div(depth, granule), std::min(settings.split_k, depth)) * granule, run};
@@ -141,24 +133,38 @@ bool Problem::scales_runs() const {
          (has_inner_scales(a.spec()) || has_inner_scales(b.spec()));
 }
 
-Problem make_problem(const QuantizedTensor& a, const QuantizedTensor& b,
-                     const GemmSettings& settings, const Epilogue& epilogue) {
-  const numeric::DefaultFloatMode float_mode;
+Method choose_method(const Outline& a, const Outline& b, const GemmSettings& settings,
+                     const Epilogue& epilogue) {
   check_settings(settings);
-  Operand left = make_operand("a", a);
-  Operand right = make_operand("b", b);
-  check_transforms(left, right);
-  check_shapes(left, right, epilogue);
+  check_transforms(a, b);
+  check_shapes(a, b, epilogue);
 
   Accumulation accumulation = settings.accumulation.value_or(Accumulation::blackwell);
   std::string note;
-  if (!settings.accumulation && !can_multiply(accumulation, a.scheme, b.scheme)) {
+  if (!settings.accumulation && !can_multiply(accumulation, a.plan.scheme, b.plan.scheme)) {
     accumulation = Accumulation::fp32;
     note = fmt::format("Blackwell cannot multiply '{}' by '{}', so the model 'fp32' was used.",
-                       a.scheme.name(), b.scheme.name());
+                       a.plan.scheme.name(), b.plan.scheme.name());
   }
-  const Instruction instruction = choose_instruction(left, right, accumulation);
-  const Schedule schedule = make_schedule(left, right, instruction, settings);
+  const Instruction instruction = choose_instruction(a, b, accumulation);
+  return {accumulation, std::move(note), instruction, make_schedule(a, b, instruction, settings)};
+}
+
+Problem make_problem(const QuantizedTensor& a, const QuantizedTensor& b,
+                     const GemmSettings& settings, const Epilogue& epilogue) {
+  const numeric::DefaultFloatMode float_mode;
+  Operand left = make_operand("a", a);
+  Operand right = make_operand("b", b);
+  const Outline a_outline = {left.plan(), a.shape};
+  const Outline b_outline = {right.plan(), b.shape};
+  auto [accumulation, note, instruction, schedule] =
+      choose_method(a_outline, b_outline, settings, epilogue);
+  if (instruction.datapath == Datapath::products &&
+      instruction.scale_stage == ScaleStage::in_terms &&
+      !(scales_fit_e8m0(left) && scales_fit_e8m0(right))) {
+    refuse(a_outline, b_outline,
+           "a block scale is not the power of two that its scheme's rule gives");
+  }
   Alpha alpha(left, right, epilogue.alpha);
   return {std::move(left), std::move(right), accumulation, std::move(note), instruction,
           schedule,        std::move(alpha), epilogue,     settings.output};

@@ -16,6 +16,23 @@ struct Schedule {
   Index run_depth = 0;   // between promotions; 0 if there are none
 };
 
+/// What is known of an operand without reading it.
+struct Outline {
+  const Plan& plan;
+  const Shape& shape;
+};
+
+struct Method {
+  Accumulation accumulation;
+  std::string note;
+  Instruction instruction;
+  Schedule schedule;
+};
+
+/// Throws InputError, naming both operands.
+Method choose_method(const Outline& a, const Outline& b, const GemmSettings& settings,
+                     const Epilogue& epilogue);
+
 struct Problem {
   Operand a;
   Operand b;

@@ -12,10 +12,11 @@ FP4LAB_HD inline float scale_element(const Arithmetic& with, float value, float 
 
 /// ggml's way: the first E2M1 code at the least distance in FP32.
 FP4LAB_HD inline std::uint32_t search_code(float value, float scale) {
+  constexpr Format kElement = kE2M1;  // Device code cannot refer to the host's constant.
   std::uint32_t nearest = 0;
   float least = magnitude(value);
   for (std::uint32_t code = 1; code < 16; ++code) {
-    const float distance = magnitude(decode(kE2M1, code) * scale - value);
+    const float distance = magnitude(decode(kElement, code) * scale - value);
     if (distance < least) {
       least = distance;
       nearest = code;
@@ -32,6 +33,18 @@ FP4LAB_HD inline std::uint32_t element_code(const Arithmetic& with, float scaled
   const std::uint32_t code = encode(format, scaled, with.rounding, random);
   const bool is_zero = (code & magnitude_mask(format)) == 0;
   return is_zero && with.zero_sign == ZeroSign::always_positive ? 0 : code;
+}
+
+/// What one value adds to the error of a trial scale.
+FP4LAB_HD inline float trial_error(const Arithmetic& with, float value, float scale, float amax,
+                                   const Level& level) {
+  const float scaled = scale_element(with, value, element_factor(with, scale, level));
+  const float element = round_to(with.element.format, scaled, trial_rounding(with));
+  const float decoded = trials_decode_from_amax(with)
+                            ? ((element * scale) * level.amax) / with.range
+                            : element * decode_factor(with, with.decoder, scale, level);
+  const float error = (decoded - value) * error_weight(with, amax);
+  return with.rule == ScaleRule::four_over_six_mae ? magnitude(error) : error * error;
 }
 
 /// The code that shows a NaN or an infinity as well as the format can.

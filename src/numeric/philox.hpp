@@ -57,14 +57,18 @@ FP4LAB_HD constexpr BitSharing bit_sharing(const Format& element, Rounding round
   return total_bits(element) <= 4 ? BitSharing::e2m1x4 : BitSharing::fp8x4;
 }
 
-FP4LAB_HD constexpr std::uint32_t reverse_16_bits(std::uint32_t value) {
+FP4LAB_HD inline std::uint32_t reverse_16_bits(std::uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return __brev(value) >> 16;
+#else
   std::uint32_t reversed = 0;
   for (int bit = 0; bit < 16; ++bit) reversed |= ((value >> bit) & 1U) << (15 - bit);
   return reversed;
+#endif
 }
 
 /// The random number of element `place`, from 0 to 3, of the four that `word` serves.
-FP4LAB_HD constexpr std::uint32_t random_share(std::uint32_t word, int place, BitSharing sharing) {
+FP4LAB_HD inline std::uint32_t random_share(std::uint32_t word, int place, BitSharing sharing) {
   if (sharing == BitSharing::bytes) return (word >> (8 * place)) & 0xFFU;
   const int pair = place / 2;
   const std::uint32_t bits =

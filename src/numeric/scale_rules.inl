@@ -78,7 +78,7 @@ FP4LAB_LANE_FUNCTION Lane power_of_two_scale(const Arithmetic& with, Lane amax,
 
 /// A cast to the input's type, which overflows to infinity.
 FP4LAB_LANE_FUNCTION Lane in_input_type(const Arithmetic& with, Lane value) {
-  if (with.input.format == kFP32) return value;
+  if (with.input.format.mantissa_bits == kFP32.mantissa_bits) return value;
   const Lane overflow =
       add_to_bits(splat(with.input.max), 1 << (22 - with.input.format.mantissa_bits));
   return pick(value >= overflow, splat(from_bits(kExponentMask)),

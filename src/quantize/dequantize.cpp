@@ -1,20 +1,13 @@
 // The pipeline backward: codes and scales to FP32, with transform and transposition undone.
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "fp4lab/error.hpp"
-#include "fp4lab/quantize.hpp"
 #include "numeric/elements.hpp"
-#include "numeric/float_mode.hpp"
-#include "quantize/job.hpp"
 #include "quantize/levels.hpp"
+#include "quantize/quantize.hpp"
 #include "quantize/reference.hpp"
 #include "tensor/scale_layout.hpp"
-#include "tensor/validate.hpp"
 
-namespace fp4lab {
-namespace detail {
+namespace fp4lab::detail {
 namespace {
 
 class TileDecoder {
@@ -174,12 +167,10 @@ class TileDecoder {
   Scratch<float> transposed_;
 };
 
+}  // namespace
+
 void dequantize_tensor(const QuantizedTensor& tensor, std::span<float> values, const Job& job) {
   const Plan plan = make_plan(tensor.scheme, tensor.shape, tensor.dtype);
-  if (static_cast<Index>(values.size()) != plan.values.size()) {
-    throw InputError(fmt::format("the shape {} holds {} values, and there is room for {}",
-                                 shape_text(tensor.shape), plan.values.size(), values.size()));
-  }
   const bool linear = tensor.scale_layout == ScaleLayout::linear;
   const Buffer<std::uint8_t> rearranged =
       linear ? Buffer<std::uint8_t>() : scales_in_layout(tensor, ScaleLayout::linear);
@@ -193,21 +184,4 @@ void dequantize_tensor(const QuantizedTensor& tensor, std::span<float> values, c
   job.finish();
 }
 
-}  // namespace
-}  // namespace detail
-
-void dequantize_into(const QuantizedTensor& tensor, std::span<float> values,
-                     const Options& options) {
-  const numeric::DefaultFloatMode float_mode;
-  detail::checked_storage(tensor);
-  detail::dequantize_tensor(tensor, values, detail::Job(options));
-}
-
-Buffer<float> dequantize(const QuantizedTensor& tensor, const Options& options) {
-  detail::checked_storage(tensor);  // before a shape that lies can ask for memory
-  Buffer<float> values(detail::folded(tensor.shape).size());
-  dequantize_into(tensor, values, options);
-  return values;
-}
-
-}  // namespace fp4lab
+}  // namespace fp4lab::detail

@@ -1,16 +1,13 @@
 // The sink that stores codes and scales.
-#include "fp4lab/quantize.hpp"
+#include "quantize/quantize.hpp"
 
 #include <mutex>
 
 #include "numeric/elements.hpp"
-#include "numeric/float_mode.hpp"
-#include "quantize/quantize.hpp"
 #include "quantize/tile_quantizer.hpp"
 #include "tensor/storage.hpp"
 
-namespace fp4lab {
-namespace detail {
+namespace fp4lab::detail {
 namespace {
 
 /// What one thread has seen of NaN and infinity.
@@ -111,17 +108,4 @@ void quantize_tensor(const TensorView& tensor, const std::optional<numeric::Leve
   job.finish();
 }
 
-}  // namespace detail
-
-void quantize_into(const TensorView& tensor, QuantizedTensor& result, const Options& options) {
-  const numeric::DefaultFloatMode float_mode;
-  detail::quantize_tensor(tensor, std::nullopt, result, detail::Job(options));
-}
-
-QuantizedTensor quantize(const TensorView& tensor, const Scheme& scheme, const Options& options) {
-  QuantizedTensor result{scheme};
-  quantize_into(tensor, result, options);
-  return result;
-}
-
-}  // namespace fp4lab
+}  // namespace fp4lab::detail

@@ -21,26 +21,11 @@ float finite_or_zero(float value) {
   return numeric::is_finite(value) ? value : 0;
 }
 
-/// What one value adds to the error of a trial scale.
-float trial_error(const Arithmetic& with, float value, float scale, float amax,
-                  const Level& level) {
-  const float scaled =
-      numeric::scale_element(with, value, numeric::element_factor(with, scale, level));
-  const float element =
-      numeric::round_to(with.element.format, scaled, numeric::trial_rounding(with));
-  const float decoded = numeric::trials_decode_from_amax(with)
-                            ? ((element * scale) * level.amax) / with.range
-                            : element * numeric::decode_factor(with, with.decoder, scale, level);
-  const float error = (decoded - value) * numeric::error_weight(with, amax);
-  return with.rule == numeric::ScaleRule::four_over_six_mae ? numeric::magnitude(error)
-                                                            : error * error;
-}
-
 float cell_error(const Arithmetic& with, std::span<const float> values, Index cols, float scale,
                  float amax, const Level& level) {
   std::array<float, kCellSide> rows{};
   for (std::size_t i = 0; i < values.size(); ++i) {
-    rows.at(i / cols) += trial_error(with, finite_or_zero(values[i]), scale, amax, level);
+    rows.at(i / cols) += numeric::trial_error(with, finite_or_zero(values[i]), scale, amax, level);
   }
   for (Index half = kCellSide / 2; half > 0; half /= 2) {
     for (Index i = 0; i < half; ++i) rows.at(i) += rows.at(i + half);
