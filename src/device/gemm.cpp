@@ -4,6 +4,7 @@
 
 #include "fp4lab/error.hpp"
 #include "gemm/multiply.hpp"
+#include "launch/host.hpp"
 
 namespace fp4lab {
 namespace {
@@ -12,13 +13,29 @@ double work_of(const detail::Problem& problem) {
   return static_cast<double>(problem.result().size()) * static_cast<double>(problem.depth()) + 1;
 }
 
+Product multiply(const detail::Problem& problem, const GemmSettings& settings,
+                 const detail::Job& job) {
+  const Options& options = job.options();
+  if (options.device.kind() != Device::Kind::cpu) {
+    return {problem.result().rows, problem.result().cols,
+            gpu::gemm_from_host(*gpu::open_gpu(options.device, options.threads), problem.a.tensor(),
+                                problem.b.tensor(), settings, problem.epilogue),
+            problem.accumulation, problem.note};
+  }
+  if (settings.route != GemmRoute::automatic) {
+    throw InputError(fmt::format("the route '{}' needs the device cuda or cuda-sim",
+                                 route_name(settings.route)));
+  }
+  return detail::multiply(problem, detail::Route::fast, job, options.threads).product;
+}
+
 }  // namespace
 
 Product gemm(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
              const Epilogue& epilogue, const Options& options) {
   const detail::Job job(options);
   const detail::Problem problem = detail::make_problem(a, b, settings, epilogue);
-  Product product = detail::multiply(problem, detail::Route::fast, job, options.threads).product;
+  Product product = multiply(problem, settings, job);
   job.finish();
   return product;
 }
@@ -50,8 +67,7 @@ std::vector<Product> grouped_gemm(std::span<const QuantizedTensor> a,
   double done = 0;
   for (const detail::Problem& problem : problems) {
     const detail::Job part = job.part(done / work, (done + work_of(problem)) / work);
-    products.push_back(
-        detail::multiply(problem, detail::Route::fast, part, options.threads).product);
+    products.push_back(multiply(problem, settings, part));
     done += work_of(problem);
   }
   job.finish();

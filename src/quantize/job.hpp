@@ -44,6 +44,7 @@ class Job {
   void report(double share) const;
   /// As the options give them.
   [[nodiscard]] int threads() const { return options_->threads; }
+  [[nodiscard]] const Options& options() const { return *options_; }
 
  private:
   const Options* options_;

@@ -1,0 +1,119 @@
+// Holds the conversions that the other kernels use to the integer definition in numeric/.
+#pragma once
+
+#include "kernels/convert.hpp"
+#include "kernels/list.hpp"
+
+namespace fp4lab::gpu {
+
+/// One thread's share of a SweepResult.
+struct SweepTally {
+  SweepResult own{};
+
+  FP4LAB_DEVICE void compare(std::uint32_t input, std::uint32_t random, std::uint32_t found,
+                             std::uint32_t expected) {
+    ++own.compared;
+    if (found == expected || own.differing++ > 0) return;
+    own.input = input;
+    own.random = random;
+    own.found = found;
+    own.expected = expected;
+  }
+};
+
+/// A value with its two neighbours and its negative, each in turn in each place.
+template <Narrow To>
+FP4LAB_DEVICE void sweep_nearest(std::uint32_t bits, int turn, SweepTally& tally) {
+  float x[4];
+  for (int i = 0; i < 4; ++i) {
+    const int which = (i + turn) % 4;
+    x[i] = from_bits(which == 3 ? bits ^ numeric::kSignBit : bits + which - 1);
+  }
+  const std::uint32_t codes = encode_four(To, x);
+  FP4LAB_NO_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    tally.compare(to_bits(x[i]), 0, (codes >> i * bits_of(To)) & ((1U << bits_of(To)) - 1),
+                  numeric::encode(format_of(To), x[i]));
+  }
+}
+
+/// Each four values meet all 65,536 random numbers, times `step`, in consecutive items.
+template <Narrow To>
+FP4LAB_DEVICE void sweep_stochastic(Index item, std::uint32_t step, SweepTally& tally) {
+  const numeric::Format format = format_of(To);
+  const std::uint64_t place = item * step;
+  // Both ways of pairing the word's bytes then go through every 16-bit number.
+  const std::uint32_t low = numeric::low_half(place) & 0xFFU;
+  const std::uint32_t high = (numeric::low_half(place) >> 8) & 0xFFU;
+  const std::uint32_t word = low | high << 8 | (high ^ 0x5AU) << 16 | (low ^ 0xC3U) << 24;
+
+  // From well below the smallest code to beyond the largest.
+  const int lowest = format.min_exponent - format.mantissa_bits - 4;
+  const auto binades = static_cast<std::uint32_t>(numeric::max_exponent(format) + 2 - lowest);
+  const numeric::PhiloxWords draws = numeric::philox(0, place >> 16, 0);
+  float x[4];
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t field = 127 + lowest + ((draws.word[i] >> 23) & 0xFFU) % binades;
+    x[i] = from_bits((draws.word[i] & ~numeric::kExponentMask) | field << 23);
+  }
+  const std::uint32_t codes = encode_four(To, x, word);
+  const auto sharing = numeric::bit_sharing(format, numeric::Rounding::stochastic);
+  FP4LAB_NO_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t random = numeric::random_share(word, i, sharing);
+    tally.compare(to_bits(x[i]), word, (codes >> i * bits_of(To)) & ((1U << bits_of(To)) - 1),
+                  numeric::encode(format, x[i], numeric::Rounding::stochastic, random));
+  }
+}
+
+template <Narrow From>
+FP4LAB_DEVICE void sweep_decode(std::uint32_t pair, SweepTally& tally) {
+  if (!has_cvt(From)) return;
+  const std::uint32_t codes = pair | (pair ^ 0x96U) << 2 * bits_of(From);
+  float x[4];
+  decode_four(From, codes, x);
+  FP4LAB_NO_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const std::uint32_t code = (codes >> i * bits_of(From)) & ((1U << bits_of(From)) - 1);
+    tally.compare(code, 0, std::isnan(x[i]) ? numeric::kQuietNan : to_bits(x[i]),
+                  to_bits(numeric::decode(format_of(From), code)));
+  }
+}
+
+template <Narrow Format>
+FP4LAB_DEVICE void sweep_item(const SweepArguments& arguments, Index item, SweepTally& tally) {
+  const std::uint32_t bits = numeric::low_half(item) * arguments.step;
+  if (arguments.sweep == Sweep::nearest) sweep_nearest<Format>(bits, item % 4, tally);
+  if (arguments.sweep == Sweep::stochastic) sweep_stochastic<Format>(item, arguments.step, tally);
+  if (arguments.sweep == Sweep::decode) sweep_decode<Format>(bits, tally);
+}
+
+FP4LAB_DEVICE void sweep_conversions(const SweepArguments& arguments, NoShared& /*shared*/) {
+  SweepTally tally;
+  for (Index item = ptx::block() * kTileThreads + ptx::thread(); item < arguments.count;
+       item += ptx::blocks() * kTileThreads) {
+    if (arguments.sweep == Sweep::e8m0) {
+      constexpr numeric::Format kScale = numeric::kE8M0;
+      const std::uint32_t code = numeric::low_half(item);
+      const float scale = numeric::decode(kScale, code);
+      tally.compare(to_bits(scale), 0, encode_e8m0(scale), code);
+    } else if (arguments.narrow == Narrow::e2m1) {
+      sweep_item<Narrow::e2m1>(arguments, item, tally);
+    } else if (arguments.narrow == Narrow::e4m3) {
+      sweep_item<Narrow::e4m3>(arguments, item, tally);
+    } else {
+      sweep_item<Narrow::e5m2>(arguments, item, tally);
+    }
+  }
+  SweepResult& result = *arguments.result;
+  ptx::atomic_add(&result.compared, tally.own.compared);
+  if (tally.own.differing == 0 || ptx::atomic_add(&result.differing, tally.own.differing) > 0) {
+    return;
+  }
+  result.input = tally.own.input;
+  result.random = tally.own.random;
+  result.found = tally.own.found;
+  result.expected = tally.own.expected;
+}
+
+}  // namespace fp4lab::gpu

@@ -1,0 +1,167 @@
+// Preparing a product's operands, and running its route.
+#include <fmt/format.h>
+
+#include "fp4lab/error.hpp"
+#include "launch/routes.hpp"
+#include "numeric/alpha.hpp"
+#include "numeric/float_mode.hpp"
+
+namespace fp4lab::gpu {
+namespace {
+
+using detail::Plan;
+
+Stored operand_of(std::string_view name, const Plan& plan, const QuantizedView& view) {
+  try {
+    return stored_of(plan, view);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("operand {}: {}", name, error.what()));
+  }
+}
+
+bool has_tensor_scales(const Plan& plan, const Stored& operand) {
+  return detail::has_outer_scales(plan.spec()) || operand.tensor_scale != nullptr ||
+         operand.decoder != numeric::Decoder::tensor_scale;
+}
+
+void set_epilogue(const Plan& a, const Plan& b, const Epilogue& epilogue,
+                  GemmArguments& arguments) {
+  if (epilogue.c) arguments.c = matrix_of(*epilogue.c, "c");
+  if (epilogue.bias) arguments.bias = matrix_of(*epilogue.bias, "the bias");
+  arguments.alpha_is_given = epilogue.alpha.has_value();
+  arguments.given_alpha = epilogue.alpha.value_or(1);
+  arguments.has_alpha =
+      epilogue.alpha || has_tensor_scales(a, arguments.a) || has_tensor_scales(b, arguments.b);
+  arguments.alpha_varies_by_row = !epilogue.alpha && detail::alpha_varies_by_row(a);
+  arguments.range_reciprocal = numeric::ranges_reciprocal(a.arithmetic, b.arithmetic);
+  arguments.starts_from_c = epilogue.c && !arguments.has_alpha;
+}
+
+/// Codes and scales that the tensor cores can read as they are stay where they are.
+Packed pack(const Stored& operand, const Choice& choice, Index rows, Scratch& scratch) {
+  const Index row_bytes = round_up(operand.row_bytes, kStepBytes);
+  const Index scales_in_row = row_bytes / kStepBytes * scales_per_step(choice.kind);
+  PackArguments arguments = {
+      operand, {nullptr, nullptr, rows, row_bytes, ceil_div(scales_in_row, 4)}, choice.kind};
+  Packed& packed = arguments.packed;
+  const bool codes_fit = operand.cols * operand.code_bits == 8 * row_bytes &&
+                         rows == operand.rows && is_aligned(operand.codes, 16);
+  // Padding within a step must be zero, and a caller's may not be.
+  const bool scales_fit =
+      choice.route == GemmRoute::wgmma ||
+      (operand.layout == ScaleLayout::swizzled_128x4 && is_aligned(operand.scales, 16) &&
+       operand.block_cols.value == (choice.kind == MmaKind::nvfp4 ? 16 : 32) &&
+       operand.scale_cols == scales_in_row && !operand.with.nan_scale_is_zero);
+  if (!codes_fit) packed.codes = scratch.take<std::uint8_t>(rows * row_bytes).data();
+  if (!scales_fit) {
+    const Index tiles = ceil_div(rows, 128) * packed.scale_tiles;
+    packed.scales = scratch.take<std::uint8_t>(tiles * kScaleTileBytes).data();
+  }
+  if (!codes_fit || !scales_fit) {
+    Gpu& gpu = scratch.gpu();
+    gpu.launch(Kernel::pack_operand, grid_for(gpu, rows * row_bytes / 4 / kTileThreads),
+               &arguments);
+  }
+  if (codes_fit) packed.codes = operand.codes;
+  if (scales_fit) packed.scales = operand.scales;
+  return packed;
+}
+
+void launch_tiles(Gpu& gpu, Kernel kernel, detail::Extent tile, const GemmArguments& arguments) {
+  gpu.launch(kernel, ceil_div(arguments.a.rows, tile.rows) * ceil_div(arguments.b.rows, tile.cols),
+             &arguments);
+}
+
+/// The library is column-major, so it makes the transpose of d from b and a.
+void multiply_in_library(GemmArguments arguments, bool alpha_varies, Scratch& scratch) {
+  Gpu& gpu = scratch.gpu();
+  const auto operand = [](const Stored& stored, const Packed& packed) {
+    constexpr std::array kTypes = {LibraryType::e2m1, LibraryType::e4m3, LibraryType::e5m2};
+    return LibraryProduct::Operand{packed.codes, kTypes.at(static_cast<std::size_t>(stored.narrow)),
+                                   packed.scales};
+  };
+  LibraryProduct product = {.m = arguments.packed_b.rows,
+                            .n = arguments.a.rows,
+                            .k = arguments.packed_a.row_bytes * 8 / arguments.a.code_bits,
+                            .first = operand(arguments.b, arguments.packed_b),
+                            .second = operand(arguments.a, arguments.packed_a),
+                            .d = arguments.d,
+                            .output = arguments.output};
+  const bool finishes = !alpha_varies && arguments.c.data == nullptr &&
+                        arguments.bias.data == nullptr && product.m == arguments.b.rows &&
+                        is_aligned(arguments.d, 16);
+  GemmArguments factors = finishes ? arguments : GemmArguments{};
+  product.alpha_and_beta = factors.buffer = scratch.take<float>(2).data();
+  gpu.launch(Kernel::write_alpha, 1, &factors);
+  if (finishes) return gpu.multiply_in_library(product);
+
+  product.d = arguments.buffer = scratch.take<float>(product.m * product.n).data();
+  product.output = DType::f32;
+  gpu.multiply_in_library(product);
+  arguments.starts_from_c = false;
+  gpu.launch(Kernel::finish_sums, grid_for(gpu, product.m * product.n / kTileThreads), &arguments);
+}
+
+void run_route(Gpu& gpu, const Choice& choice, bool alpha_varies, GemmArguments& arguments) {
+  if (choice.route == GemmRoute::portable) {
+    return launch_tiles(gpu, Kernel::gemm_portable, {kPortableSide, kPortableSide}, arguments);
+  }
+  Scratch scratch(gpu);
+  const bool in_library = choice.route == GemmRoute::cublaslt;
+  arguments.kind = choice.kind;
+  arguments.packed_a = pack(arguments.a, choice, arguments.a.rows, scratch);
+  // The library needs the rows of d aligned.
+  arguments.packed_b =
+      pack(arguments.b, choice, round_up(arguments.b.rows, in_library ? 16 : 1), scratch);
+  if (in_library) {
+    multiply_in_library(arguments, alpha_varies, scratch);
+  } else if (choice.route == GemmRoute::wgmma) {
+    launch_tiles(gpu, Kernel::gemm_wgmma, {kWgmmaRows, kWgmmaCols}, arguments);
+  } else {
+    launch_tiles(gpu,
+                 choice.route == GemmRoute::tcgen05 ? Kernel::gemm_tcgen05 : Kernel::gemm_mma_sync,
+                 {kTensorCoreSide, kTensorCoreSide}, arguments);
+  }
+}
+
+void check_output(std::span<std::byte> d, const GemmArguments& arguments) {
+  const Index bytes = dtype_bytes(arguments.output);
+  const Index needed = arguments.a.rows * arguments.b.rows * bytes;
+  if (std::ssize(d) != needed) {
+    throw InputError(fmt::format(
+        "the product is [{}, {}] in {}, which takes {} bytes, and d has {}", arguments.a.rows,
+        arguments.b.rows, dtype_name(arguments.output), needed, d.size()));
+  }
+  if (!is_aligned(d.data(), bytes))
+    throw InputError(fmt::format("d is not aligned to {} bytes", bytes));
+}
+
+}  // namespace
+
+void gemm(Gpu& gpu, const Operands& operands, std::span<std::byte> d, const GemmSettings& settings,
+          const Epilogue& epilogue) {
+  const numeric::DefaultFloatMode float_mode;
+  const Plan a = detail::make_plan(operands.a.scheme, operands.a.shape, DType::f32);
+  const Plan b = detail::make_plan(operands.b.scheme, operands.b.shape, DType::f32);
+  GemmArguments arguments;
+  arguments.a = operand_of("a", a, operands.a);
+  arguments.b = operand_of("b", b, operands.b);
+  const detail::Method method =
+      detail::choose_method({a, operands.a.shape}, {b, operands.b.shape}, settings, epilogue);
+  const std::string names = fmt::format("'{}' by '{}'", a.scheme.name(), b.scheme.name());
+  const Choice choice = choose_route(gpu, arguments.a, arguments.b, method, settings, names);
+
+  arguments.d = d.data();
+  arguments.output = settings.output;
+  check_output(d, arguments);
+  set_epilogue(a, b, epilogue, arguments);
+  arguments.instruction = method.instruction;
+  arguments.part_depth = method.schedule.part_depth;
+  arguments.run_depth = method.schedule.run_depth;
+  if (d.empty()) return;
+  const ProfilerRange range(gpu, fmt::format("fp4lab gemm {} {}", route_name(choice.route), names));
+  const bool alpha_varies = detail::alpha_varies_by_row(a) || detail::alpha_varies_by_row(b);
+  run_route(gpu, choice, alpha_varies && !epilogue.alpha, arguments);
+}
+
+}  // namespace fp4lab::gpu

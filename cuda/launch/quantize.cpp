@@ -1,0 +1,225 @@
+// Choosing tiles and kernels for quantizing and dequantizing.
+#include <fmt/format.h>
+
+#include <bit>
+#include <numeric>
+
+#include "fp4lab/error.hpp"
+#include "launch/launch.hpp"
+#include "numeric/elements.hpp"
+#include "numeric/float_mode.hpp"
+#include "scheme/values.hpp"
+#include "tensor/validate.hpp"
+
+namespace fp4lab::gpu {
+namespace {
+
+using detail::Extent;
+using detail::Plan;
+using detail::SchemeSpec;
+
+constexpr Index kTileValues = 1 << kTileBits;
+constexpr Index kLongestSide = kTileValues / kRun;
+
+[[noreturn]] void refuse(const Scheme& scheme, std::string_view need) {
+  throw SchemeError(fmt::format("the GPU kernels lack '{}': they need {}, not block={}",
+                                scheme.name(), need, detail::write_block(scheme.spec().block)));
+}
+
+void require_whole_runs(const Scheme& scheme) {
+  if (scheme.spec().block.cols % kRun != 0) refuse(scheme, "blocks a multiple of 16 wide");
+}
+
+/// Whether one tile can hold whole blocks, and whole runs of the transform.
+bool blocks_fit_tile(const SchemeSpec& spec) {
+  const auto fits = [](Index side) {
+    return std::has_single_bit(static_cast<std::uint64_t>(side)) && side <= kLongestSide;
+  };
+  return fits(spec.block.rows) && fits(spec.block.cols) &&
+         spec.block.rows * std::max<Index>(spec.block.cols, spec.rht) <= kTileValues;
+}
+
+int side_of(const SchemeSpec& spec) {
+  return spec.transposed ? kByCol : kByRow;
+}
+
+/// The smallest tile that will do, in the tensor's own orientation.
+Extent least_tile(const SchemeSpec& spec, bool holds_blocks) {
+  Extent least = holds_blocks ? Extent{spec.block.rows, spec.block.cols} : Extent{};
+  least = {std::max<Index>(least.rows, kRun), std::max<Index>({least.cols, kRun, spec.rht})};
+  return spec.transposed ? least.transposed() : least;
+}
+
+/// Long rows suit memory, and a square suits a transposition.
+TileGrid grid_of(Extent matrix, Extent least, bool transposes) {
+  Index cols = transposes ? 64 : static_cast<Index>(std::bit_ceil<std::uint64_t>(matrix.cols));
+  // A wide tile that overhangs the rows would leave many threads idle.
+  while (!transposes && cols > 64 && (cols > kLongestSide || matrix.cols % cols != 0)) cols /= 2;
+  cols = std::clamp(cols, least.cols, kTileValues / least.rows);
+  TileGrid tiles = {.col_bits = std::countr_zero(static_cast<std::uint64_t>(cols))};
+  if (matrix.size() == 0) return tiles;  // one tile, to store the tensor scale
+  tiles.across = ceil_div(matrix.cols, cols);
+  tiles.count = tiles.across * ceil_div(matrix.rows, kTileValues / cols);
+  return tiles;
+}
+
+bool is_tuned(const Target& target) {
+  const numeric::Arithmetic& with = target.out.with;
+  const numeric::Format& scale = with.scale.format;
+  return target.out.is_narrow && !numeric::searches_scales(with.rule) && !with.searches_codes &&
+         with.zero_sign != numeric::ZeroSign::always_positive &&
+         (with.rounding == numeric::Rounding::nearest_even ||
+          with.rounding == numeric::Rounding::stochastic) &&
+         (!target.out.has_byte_scales || scale == numeric::kE4M3 || scale == numeric::kE8M0);
+}
+
+/// A copy whose arguments have been checked.
+struct Copy {
+  Plan plan;
+  const QuantizedView& view;
+  Stored stored;
+
+  [[nodiscard]] Extent least() const {
+    return least_tile(plan.spec(), blocks_fit_tile(plan.spec()));
+  }
+};
+
+Copy checked_copy(const TensorView& tensor, const QuantizedView& result) {
+  require_quantizer(result.scheme);
+  if (result.shape != tensor.shape()) {
+    throw InputError(fmt::format("the tensor is {}, and the result is for {}",
+                                 detail::shape_text(tensor.shape()),
+                                 detail::shape_text(result.shape)));
+  }
+  Plan plan = detail::make_plan(result.scheme, tensor.shape(), tensor.dtype());
+  const Stored stored = stored_of(plan, result);
+  if (plan.storage.tensor_scales > 0 && result.tensor_scale.empty()) {
+    throw InputError(fmt::format("'{}' needs room for its tensor_scale", result.scheme.name()));
+  }
+  if (result.non_finite.size() > 1) throw InputError("non_finite takes one value, or none");
+  return {std::move(plan), result, stored};
+}
+
+/// The bits of a thread's index that move it within a block.
+int block_threads(const Stored& out, Extent stored_tile) {
+  const Index runs = std::gcd(out.block_cols.value, stored_tile.cols) / kRun;
+  const Index rows = std::gcd(out.block_rows.value, stored_tile.rows);
+  return static_cast<int>((runs - 1) | (rows - 1) * (stored_tile.cols / kRun));
+}
+
+void provide_peaks(const Plan& plan, Scratch& scratch, Target& target) {
+  const SchemeSpec& spec = plan.spec();
+  const bool one_block = spec.block == detail::kTensorBlock;
+  target.reach = blocks_fit_tile(spec) ? Reach::tile : one_block ? Reach::tensor : Reach::table;
+  const bool uses_amax = spec.global == detail::GlobalScale::tensor || (one_block && spec.scale);
+  if ((uses_amax && !spec.amax) || (one_block && target.marks_scales)) {
+    target.tensor_peak = scratch.zeros<Peak>(1).data();
+  }
+  if (plan.stored.size() == 0) return;
+  if (plan.has_row_levels()) target.row_peaks = scratch.zeros<Peak>(plan.stored.rows).data();
+  if (target.reach == Reach::table)
+    target.block_peaks = scratch.zeros<Peak>(plan.blocks.size()).data();
+}
+
+Target make_target(const Copy& copy, const TileGrid& tiles, Scratch& scratch) {
+  const SchemeSpec& spec = copy.plan.spec();
+  const float infinity = numeric::from_bits(numeric::kExponentMask);
+  const Extent tile = {kTileValues >> tiles.col_bits, Index{1} << tiles.col_bits};
+  Target target = {
+      .wanted = true,
+      .out = copy.stored,
+      .block_threads = block_threads(copy.stored, spec.transposed ? tile.transposed() : tile),
+      .is_calibrated = spec.amax.has_value(),
+      .calibrated_amax = spec.amax.value_or(0),
+      .seed = spec.seed,
+      .stream = spec.stream,
+      .nan_code = numeric::non_finite_code(spec.element, numeric::from_bits(numeric::kQuietNan)),
+      .infinity_codes = {numeric::non_finite_code(spec.element, infinity),
+                         numeric::non_finite_code(spec.element, -infinity)},
+      .marks_scales = numeric::marks_scales(copy.plan.arithmetic),
+      .non_finite = copy.view.non_finite.empty() ? nullptr : copy.view.non_finite.data()};
+  provide_peaks(copy.plan, scratch, target);
+
+  Gpu& gpu = scratch.gpu();
+  gpu.fill(target.non_finite, 0, static_cast<Index>(copy.view.non_finite.size_bytes()));
+  const bool has_padding =
+      copy.stored.layout != ScaleLayout::linear &&
+      std::ssize(copy.view.scales) != copy.stored.rows * copy.stored.scale_cols;
+  if (has_padding) gpu.fill(copy.stored.scales, 0, std::ssize(copy.view.scales));
+  return target;
+}
+
+void quantize_copies(Gpu& gpu, const Matrix& source, std::span<const Copy> copies, Extent least) {
+  Scratch scratch(gpu);
+  const bool transposes = copies.back().plan.spec().transposed;
+  QuantizeArguments arguments = {
+      source, grid_of({source.rows, source.cols}, least, transposes), {}};
+  bool needs_maxima = false;
+  Kernel kernel = transposes ? Kernel::quantize_tiles : Kernel::quantize_rows;
+  for (const Copy& copy : copies) {
+    Target& target = arguments.targets[side_of(copy.plan.spec())];
+    target = make_target(copy, arguments.tiles, scratch);
+    needs_maxima |= target.tensor_peak || target.row_peaks || target.block_peaks;
+    if (!is_tuned(target)) kernel = Kernel::quantize_any;
+  }
+  const Index blocks = grid_for(gpu, arguments.tiles.count);
+  if (needs_maxima) gpu.launch(Kernel::find_maxima, blocks, &arguments);
+  gpu.launch(kernel, blocks, &arguments);
+}
+
+}  // namespace
+
+void require_quantizer(const Scheme& scheme) {
+  require_whole_runs(scheme);
+  if (numeric::searches_scales(scheme.spec().rule) && !blocks_fit_tile(scheme.spec())) {
+    refuse(scheme,
+           "blocks whose sides are powers of two up to 256, within 4,096 values, for a rule that "
+           "tries several scales");
+  }
+}
+
+void quantize(Gpu& gpu, const TensorView& tensor, const QuantizedView& result) {
+  const numeric::DefaultFloatMode float_mode;
+  const ProfilerRange range(gpu, "fp4lab quantize " + result.scheme.name());
+  const Copy copy = checked_copy(tensor, result);
+  quantize_copies(gpu, matrix_of(tensor, "the tensor"), {&copy, 1}, copy.least());
+}
+
+void quantize(Gpu& gpu, const TensorView& tensor, const QuantizedView& by_row,
+              const QuantizedView& by_col) {
+  const numeric::DefaultFloatMode float_mode;
+  const std::string names =
+      fmt::format("'{}' and '{}'", by_row.scheme.name(), by_col.scheme.name());
+  const ProfilerRange range(gpu, "fp4lab quantize " + names);
+  if (by_row.scheme.spec().transposed || !by_col.scheme.spec().transposed) {
+    throw InputError(fmt::format("of {}, only the second must have axis=col", names));
+  }
+  const Matrix source = matrix_of(tensor, "the tensor");
+  const std::array copies = {checked_copy(tensor, by_row), checked_copy(tensor, by_col)};
+  const Extent least = {std::max(copies[0].least().rows, copies[1].least().rows),
+                        std::max(copies[0].least().cols, copies[1].least().cols)};
+  if (least.size() <= kTileValues) return quantize_copies(gpu, source, copies, least);
+  for (const Copy& copy : copies) quantize_copies(gpu, source, {&copy, 1}, copy.least());
+}
+
+void dequantize(Gpu& gpu, const QuantizedView& tensor, std::span<float> values) {
+  const numeric::DefaultFloatMode float_mode;
+  const ProfilerRange range(gpu, "fp4lab dequantize " + tensor.scheme.name());
+  require_whole_runs(tensor.scheme);
+  const Plan plan = detail::make_plan(tensor.scheme, tensor.shape, DType::f32);
+  const Stored source = stored_of(plan, tensor);
+  detail::check_room(tensor.shape, values.size());
+  if (values.empty()) return;
+  const Extent matrix = detail::folded(tensor.shape);
+  const DequantizeArguments arguments = {
+      .source = source,
+      .side = side_of(plan.spec()),
+      .tiles = grid_of(matrix, least_tile(plan.spec(), false), plan.spec().transposed),
+      .values = values.data(),
+      .rows = matrix.rows,
+      .cols = matrix.cols,
+      .has_vectors = is_aligned(values.data(), 16) && matrix.cols % 4 == 0};
+  gpu.launch(Kernel::dequantize_tiles, grid_for(gpu, arguments.tiles.count), &arguments);
+}
+
+}  // namespace fp4lab::gpu

@@ -1,0 +1,13 @@
+// Stands in for cuda.cpp in a build without nvcc.
+#include "fp4lab/error.hpp"
+#include "runtime/gpu.hpp"
+
+namespace fp4lab::gpu {
+
+std::unique_ptr<Gpu> open_cuda(void* /*stream*/) {
+  throw DeviceError(
+      "no GPU can be used: this fp4lab was built without CUDA. Build it with the CUDA Toolkit 12.8 "
+      "or later, or use the device cuda-sim");
+}
+
+}  // namespace fp4lab::gpu

@@ -1,0 +1,147 @@
+#include "runtime/cublaslt.hpp"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <map>
+#include <mutex>
+
+#include "fp4lab/error.hpp"
+
+namespace fp4lab::gpu {
+namespace {
+
+constexpr std::uint64_t kWorkspaceBytes = 32 << 20;
+
+std::string library_name() {
+  return fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
+}
+
+/// From the loader's own path, or else from the toolkit that fp4lab was built with.
+void* library() {
+  static void* const loaded = [] {
+    void* found = dlopen(library_name().c_str(), RTLD_NOW);
+    if (found != nullptr) return found;
+    return dlopen((FP4LAB_CUDA_LIBRARY_DIR "/" + library_name()).c_str(), RTLD_NOW);
+  }();
+  return loaded;
+}
+
+template <class Function>
+Function* find(const char* name) {
+  void* symbol = library() != nullptr ? dlsym(library(), name) : nullptr;
+  if (symbol == nullptr)
+    throw DeviceError(fmt::format("cannot load {} from {}", name, library_name()));
+  return reinterpret_cast<Function*>(symbol);
+}
+
+// The header's declaration gives each function its type.
+#define FP4LAB_FIND(NAME) find<decltype(NAME)>(#NAME)
+#define FP4LAB_CALL(NAME, ...) check(FP4LAB_FIND(NAME)(__VA_ARGS__), #NAME)
+
+void check(cublasStatus_t status, const char* name) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw DeviceError(
+      fmt::format("{} failed: {}", name, FP4LAB_FIND(cublasLtGetStatusString)(status)));
+}
+
+/// One for each GPU, kept until the program ends: destroying one waits for the whole device.
+cublasLtHandle_t handle_of(int device) {
+  static std::mutex mutex;
+  static std::map<int, cublasLtHandle_t> handles;
+  const std::lock_guard lock(mutex);
+  if (!handles.contains(device)) {
+    cublasLtHandle_t handle = nullptr;
+    FP4LAB_CALL(cublasLtCreate, &handle);
+    handles.emplace(device, handle);
+  }
+  return handles.at(device);
+}
+
+// Descriptions are plain structs on the stack, so there is nothing to destroy.
+
+cublasLtMatrixLayoutOpaque_t layout_of(cudaDataType type, Index rows, Index cols) {
+  cublasLtMatrixLayoutOpaque_t layout;
+  FP4LAB_CALL(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, type, rows, cols, rows);
+  return layout;
+}
+
+cudaDataType data_type(LibraryType type) {
+  constexpr std::array kTypes = {CUDA_R_4F_E2M1, CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUDA_R_16BF};
+  return kTypes.at(static_cast<std::size_t>(type));
+}
+
+cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
+  cublasLtMatmulDescOpaque_t operation;
+  FP4LAB_CALL(cublasLtMatmulDescInit_internal, &operation, sizeof operation, CUBLAS_COMPUTE_32F,
+              CUDA_R_32F);
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    FP4LAB_CALL(cublasLtMatmulDescSetAttribute, &operation, attribute, &value, sizeof value);
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, std::int32_t{CUBLAS_OP_T});
+  set(CUBLASLT_MATMUL_DESC_TRANSB, std::int32_t{CUBLAS_OP_N});
+  set(CUBLASLT_MATMUL_DESC_POINTER_MODE, std::int32_t{CUBLASLT_POINTER_MODE_DEVICE});
+  if (product.first.scales == nullptr) return operation;
+  const std::int32_t mode = product.first.type == LibraryType::e2m1
+                                ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3
+                                : CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode);
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.first.scales);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.second.scales);
+  return operation;
+}
+
+/// The library assumes 256-byte alignment unless it is told otherwise.
+cublasLtMatmulPreferenceOpaque_t preference_of(const LibraryProduct& product) {
+  cublasLtMatmulPreferenceOpaque_t preference;
+  FP4LAB_CALL(cublasLtMatmulPreferenceInit_internal, &preference, sizeof preference);
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    FP4LAB_CALL(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value, sizeof value);
+  };
+  const auto alignment = [](const void* memory) {
+    const auto low = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(memory)) | 256U;
+    return low & (0U - low);
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(product.first.values));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(product.second.values));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(product.d));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(product.d));
+  // Parts of K are then never added in a narrower output type.
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  return preference;
+}
+
+}  // namespace
+
+std::optional<std::string> cublaslt_version() {
+  if (library() == nullptr) return std::nullopt;
+  const std::size_t version = FP4LAB_FIND(cublasLtGetVersion)();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scratch,
+                       cudaStream_t stream) {
+  auto operation = operation_of(product);
+  auto preference = preference_of(product);
+  auto first = layout_of(data_type(product.first.type), product.k, product.m);
+  auto second = layout_of(data_type(product.second.type), product.k, product.n);
+  auto d =
+      layout_of(product.output == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F, product.m, product.n);
+
+  cublasLtHandle_t handle = handle_of(device);
+  cublasLtMatmulHeuristicResult_t choice{};
+  int found = 0;
+  FP4LAB_CALL(cublasLtMatmulAlgoGetHeuristic, handle, &operation, &first, &second, &d, &d,
+              &preference, 1, &choice, &found);
+  if (found == 0) throw DeviceError("cuBLASLt has no kernel for this product on this GPU");
+  const auto workspace = scratch.take<std::byte>(static_cast<Index>(choice.workspaceSize));
+  FP4LAB_CALL(cublasLtMatmul, handle, &operation, product.alpha_and_beta, product.first.values,
+              &first, product.second.values, &second, product.alpha_and_beta + 1, product.d, &d,
+              product.d, &d, &choice.algo, workspace.data(), workspace.size(), stream);
+}
+
+}  // namespace fp4lab::gpu

@@ -1,0 +1,17 @@
+// NVIDIA's cuBLASLt, loaded when it is first needed.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "runtime/scratch.hpp"
+
+namespace fp4lab::gpu {
+
+/// Nothing if the library cannot be loaded.
+std::optional<std::string> cublaslt_version();
+
+/// `device` is the current GPU. Throws DeviceError.
+void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scratch,
+                       cudaStream_t stream);
+
+}  // namespace fp4lab::gpu

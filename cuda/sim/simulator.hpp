@@ -1,0 +1,39 @@
+// A GPU on the CPU: the kernels' own source, with a fiber for each thread.
+#pragma once
+
+#include <functional>
+
+#include "runtime/gpu.hpp"
+
+namespace fp4lab::gpu::sim {
+
+/// In which order warps, and their lanes, take their turns. A warp runs on until a barrier stops
+/// it, so it gets as far ahead of the others as a GPU could ever let it.
+enum class Order : std::uint8_t {
+  forward,
+  backward,
+  shuffled,
+  each_in_turn,  // from block to block and from launch to launch
+};
+
+/// A place in a kernel's source that holds a barrier, a wait, a fence or a lane's index.
+struct Site {
+  const char* file;
+  int line;
+  const char* instruction;
+};
+
+struct Settings {
+  Architecture architecture = Architecture::sm_120a;
+  Order order = Order::each_in_turn;
+  int threads = 0;  // of the host, which share out the blocks
+  /// For testing the checks. Where this is true, the instruction is left out, or the lane is told
+  /// its neighbour's index.
+  std::function<bool(const Site&)> plants_error{};
+  /// Likewise: `tcgen05` work then never ends.
+  bool stalls = false;
+};
+
+std::unique_ptr<Gpu> open_simulator(const Settings& settings);
+
+}  // namespace fp4lab::gpu::sim

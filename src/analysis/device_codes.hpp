@@ -1,0 +1,15 @@
+#pragma once
+
+#include "fp4lab/quantize.hpp"
+#include "quantize/job.hpp"
+
+namespace fp4lab::detail {
+
+/// For Survey::given: the device's own result, or nothing if the device is the CPU.
+inline std::optional<QuantizedTensor> device_codes(const TensorView& tensor, const Scheme& scheme,
+                                                   const Job& job) {
+  if (job.options().device.kind() == Device::Kind::cpu) return std::nullopt;
+  return quantize(tensor, scheme, without_progress(job.options()));
+}
+
+}  // namespace fp4lab::detail

@@ -1,0 +1,1 @@
+target_sources(fp4lab PRIVATE cuda.cpp device.cpp gemm.cpp quantize.cpp)

@@ -1,0 +1,62 @@
+// `gpu check`: every kernel and route against the emulator.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "fp4lab/verdict.hpp"
+#include "runtime/gpu.hpp"
+
+namespace fp4lab::gpu {
+
+struct Tally {
+  Verdict verdict = Verdict::exact;
+  Index compared = 0;  // codes and scales as bytes; anything else as values
+  Index differing = 0;
+  std::string diagnosis{};  // of the first case with the worst verdict
+
+  /// A case with any difference is at best `close`.
+  void add_mismatch(Verdict judged, std::string explanation);
+
+  /// Returns whether every bit is the same.
+  template <class Items>
+  bool compare(const Items& found, const Items& expected) {
+    return compare_bytes(std::as_bytes(std::span(found)), std::as_bytes(std::span(expected)),
+                         sizeof(typename Items::value_type));
+  }
+
+ private:
+  bool compare_bytes(std::span<const std::byte> found, std::span<const std::byte> expected,
+                     std::size_t item_bytes);
+};
+
+/// One row of the report.
+struct Probe {
+  std::string kernel;
+  std::string subject;
+  std::function<void(Gpu&, Tally&)> run{};
+  std::string skipped{};  // why the GPU cannot run it
+  Verdict worst_allowed = Verdict::exact;
+};
+
+struct ProbeResult {
+  Probe probe;
+  Tally tally{};
+
+  [[nodiscard]] bool passed() const { return tally.verdict <= probe.worst_allowed; }
+};
+
+/// Inputs are smaller for the simulator. `tcgen05` comes last, since a kernel that faults takes
+/// every later one with it.
+std::vector<Probe> all_probes(Gpu& gpu);
+
+/// A DeviceError is the verdict `fault`.
+ProbeResult run_probe(Gpu& gpu, const Probe& probe);
+
+void add_conversion_probes(const GpuInfo& info, std::vector<Probe>& probes);
+void add_quantize_probes(std::vector<Probe>& probes);
+void add_gemm_probes(Gpu& gpu, std::vector<Probe>& probes);
+
+}  // namespace fp4lab::gpu

@@ -1,0 +1,152 @@
+// Quantizing and dequantizing, on the inputs of `vectors` and on random data.
+#include <fmt/format.h>
+
+#include "fp4lab/check.hpp"
+#include "fp4lab/quantize.hpp"
+#include "gpu/inputs.hpp"
+#include "gpu/probe.hpp"
+#include "launch/host.hpp"
+
+namespace fp4lab::gpu {
+namespace {
+
+// Between them, these take every branch of the kernels.
+constexpr std::array kSchemes = {
+    "nvfp4",
+    "nvfp4:block=16x16",
+    "nvfp4:round=stochastic,seed=7,stream=3",
+    "nvfp4:axis=col,rht=16",
+    "nvfp4:global=row,dialect=vllm",
+    "nvfp4:dialect=modelopt,prescale=3/4",
+    "nvfp4:block=16x16,rule=4over6-mse",
+    "mxfp4",
+    "mxfp4:block=32x32,rule=rceil,round=stochastic,rht=32,axis=col",
+    "mxfp4:dialect=ggml",
+    "mxfp6-e2m3",
+    "mxfp8:rule=rceil",
+    "mxfp8-e5m2:round=stochastic",
+    "fp8",
+    "fp8:block=128x128,axis=col",
+    "bf16",
+};
+
+// The copy by rows and the copy by columns that a training recipe takes of one tensor.
+constexpr std::array<std::array<const char*, 2>, 3> kPairs = {{
+    {"nvfp4:round=stochastic", "nvfp4:round=stochastic,rht=16,axis=col,stream=1"},
+    {"nvfp4:block=16x16", "nvfp4:block=16x16,axis=col"},
+    {"mxfp8", "mxfp8:axis=col"},
+}};
+
+std::vector<TestVector> inputs_for(const GpuInfo& info, const Scheme& scheme) {
+  std::vector<TestVector> inputs = test_vectors(scheme);
+  inputs.push_back(random_matrix({37, 83}, DType::f64, 8, 1));
+  inputs.push_back(random_matrix({66, 144}, DType::f32, 8, 2));
+  inputs.push_back(random_matrix({40, 96}, DType::f16, 8, 3));
+  if (info.simulated) return inputs;
+  for (TestVector& input : test_vectors(scheme, DType::f32)) inputs.push_back(std::move(input));
+  // With more tiles than the GPU has blocks of threads.
+  inputs.push_back(random_matrix({2049, 4096}, DType::bf16, 8, 4));
+  return inputs;
+}
+
+/// Every second input has swizzled scales, if the scheme can.
+ScaleLayout layout_for(const Scheme& scheme, std::size_t turn) {
+  if (turn % 2 == 0 || storage_of(scheme, {}).scale_bits != 8) return ScaleLayout::linear;
+  return turn % 8 == 7 ? ScaleLayout::swizzled_8x4 : ScaleLayout::swizzled_128x4;
+}
+
+QuantizedTensor emulated(const TensorView& input, const Scheme& scheme, ScaleLayout layout) {
+  QuantizedTensor tensor = fp4lab::quantize(input, scheme);
+  set_scale_layout(tensor, layout);
+  return tensor;
+}
+
+void diagnose(const TestVector& input, const Dump& dump, const Scheme& scheme, Tally& tally) {
+  if (tally.verdict == Verdict::fault) return;
+  const CheckResult result = check(input.view(), dump, {scheme});
+  const bool seen = result.verdict != Verdict::exact;
+  tally.add_mismatch(
+      seen ? result.verdict : Verdict::fault,
+      fmt::format("On '{}' in {}: {}", input.name, dtype_name(input.dtype),
+                  seen ? describe(result) : "bits differ that `check` does not judge, such as the "
+                                            "count of NaN and infinity."));
+}
+
+void judge(const TestVector& input, const QuantizedTensor& found, Tally& tally) {
+  const QuantizedTensor expected = emulated(input.view(), found.scheme, found.scale_layout);
+  bool same = tally.compare(found.codes, expected.codes);
+  same &= tally.compare(found.scales, expected.scales);
+  same &= tally.compare(found.tensor_scale, expected.tensor_scale);
+  same &= tally.compare(found.amax, expected.amax);
+  same &= tally.compare(found.global_scale, expected.global_scale);
+  same &= tally.compare(std::array{found.non_finite}, std::array{expected.non_finite});
+  if (!same) diagnose(input, dump_of(found), found.scheme, tally);
+}
+
+void probe_quantize(Gpu& gpu, const Scheme& scheme, Tally& tally) {
+  std::size_t turn = 0;
+  for (const TestVector& input : inputs_for(gpu.info(), scheme)) {
+    judge(input, quantize_from_host(gpu, input.view(), scheme, layout_for(scheme, turn++)), tally);
+  }
+}
+
+void probe_both(Gpu& gpu, const Scheme& row_scheme, const Scheme& col_scheme, Tally& tally) {
+  std::size_t turn = 0;
+  for (const TestVector& input : inputs_for(gpu.info(), col_scheme)) {
+    Scratch scratch(gpu);
+    const ScaleLayout layout = layout_for(row_scheme, ++turn);
+    const QuantizedView by_row = make_room(row_scheme, input.shape, layout, scratch);
+    const QuantizedView by_col = make_room(col_scheme, input.shape, layout, scratch);
+    quantize(gpu, upload(input.view(), scratch), by_row, by_col);
+    judge(input, download(gpu, by_row, input.dtype), tally);
+    judge(input, download(gpu, by_col, input.dtype), tally);
+  }
+}
+
+void probe_dequantize(Gpu& gpu, const Scheme& scheme, Tally& tally) {
+  std::size_t turn = 0;
+  for (const TestVector& input : inputs_for(gpu.info(), scheme)) {
+    const QuantizedTensor tensor = emulated(input.view(), scheme, layout_for(scheme, turn++));
+    const Buffer<float> expected = fp4lab::dequantize(tensor);
+    Buffer<float> found(expected.size());
+    dequantize_from_host(gpu, tensor, found);
+    if (tally.compare(found, expected)) continue;
+    diagnose(input, {.values = TensorView(found, input.shape)}, scheme, tally);
+  }
+}
+
+/// One row, repeated until positions need more than 32 bits; the last copy is judged. That takes
+/// 2.4 GB of the GPU's memory. The simulator would take an hour, and repeats it three times.
+void probe_far_end(Gpu& gpu, Tally& tally) {
+  constexpr Index kCols = 1 << 16;
+  const Index rows = gpu.info().simulated ? 3 : kCols + 3;
+  const TestVector row = random_matrix({1, gpu.info().simulated ? 512 : kCols}, DType::bf16, 8, 5);
+  Scratch scratch(gpu);
+  const TensorView repeated(upload(row.view(), scratch).memory(), row.dtype, {rows, row.shape[1]}, {0, 1});
+  QuantizedView result = make_room("nvfp4", repeated.shape(), ScaleLayout::linear, scratch);
+  quantize(gpu, repeated, result);
+  result.shape = row.shape;
+  result.codes = result.codes.last(result.codes.size() / rows);
+  result.scales = result.scales.last(result.scales.size() / rows);
+  judge(row, download(gpu, result, row.dtype), tally);
+}
+
+}  // namespace
+
+void add_quantize_probes(std::vector<Probe>& probes) {
+  for (const Scheme scheme : kSchemes) {
+    probes.push_back({"quantize", scheme.name(),
+                      [=](Gpu& gpu, Tally& tally) { probe_quantize(gpu, scheme, tally); }});
+  }
+  probes.push_back({"quantize", "nvfp4, the last of many rows", probe_far_end});
+  for (const auto& pair : kPairs) {
+    probes.push_back({"quantize-both", Scheme(pair[0]).name() + " and by columns",
+                      [=](Gpu& gpu, Tally& tally) { probe_both(gpu, pair[0], pair[1], tally); }});
+  }
+  for (const Scheme scheme : kSchemes) {
+    probes.push_back({"dequantize", scheme.name(),
+                      [=](Gpu& gpu, Tally& tally) { probe_dequantize(gpu, scheme, tally); }});
+  }
+}
+
+}  // namespace fp4lab::gpu
