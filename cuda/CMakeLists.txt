@@ -1,5 +1,4 @@
 # The launchers and the simulator are plain C++, and are always built.
-target_include_directories(fp4lab PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_sources(fp4lab PRIVATE
   launch/describe.cpp launch/gemm.cpp launch/host.cpp launch/quantize.cpp launch/routes.cpp
   runtime/open.cpp runtime/scratch.cpp
@@ -58,4 +57,7 @@ set_source_files_properties(runtime/cublaslt.cpp runtime/cuda.cpp TARGET_DIRECTO
   COMPILE_OPTIONS "-isystem;${CUDAToolkit_TARGET_DIR}/include"
   COMPILE_DEFINITIONS
     "FP4LAB_CUDA_TARGETS=\"${names}\";FP4LAB_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
-target_link_libraries(fp4lab PRIVATE $<LINK_ONLY:CUDA::cudart_static> ${CMAKE_DL_LIBS})
+# By its file, which keeps the toolkit's headers away from the other sources.
+find_package(Threads REQUIRED)
+target_link_libraries(fp4lab PRIVATE
+  ${CUDA_cudart_static_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} rt)

@@ -40,7 +40,7 @@ function(fp4lab_add_tests name)
   endif()
 endfunction()
 
-foreach(folder numeric scheme tensor io oracle quantize gemm recipe analysis batch check report faulty cli)
+foreach(folder numeric scheme tensor io oracle quantize gemm recipe analysis batch check report faulty cuda cli)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(checkpoints)

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "analysis/device_codes.hpp"
 #include "analysis/tile_detail.hpp"
 #include "fp4lab/analyze.hpp"
 #include "numeric/float_mode.hpp"
@@ -65,7 +66,8 @@ ErrorDetail measure_detail(const TensorView& tensor, const Scheme& scheme, const
   constexpr Index kValuesPerWave = 1 << 19;
   const Plan plan = make_plan(scheme, tensor.shape(), tensor.dtype());
   std::optional<float> amax;
-  const Survey survey = survey_tensor(tensor, plan, job.part(0, 0), amax);
+  Survey survey = survey_tensor(tensor, plan, job.part(0, 0), amax);
+  survey.given = device_codes(tensor, scheme, job);
   const Index tiles = survey.tiling.count();
   const Index tile_values = survey.tiling.tile_values();
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "analysis/device_codes.hpp"
+
 namespace fp4lab::detail {
 namespace {
 
@@ -87,6 +89,7 @@ ErrorStats measure(const TensorView& tensor, const Scheme& scheme, const Job& jo
                    std::optional<float>& known_amax) {
   const Plan plan = make_plan(scheme, tensor.shape(), tensor.dtype());
   Survey survey = survey_tensor(tensor, plan, job.part(0, survey_share(plan)), known_amax);
+  survey.given = device_codes(tensor, scheme, job);
   survey.tiling.suit_memory_of(tensor, plan);
   const Tiling& tiling = survey.tiling;
 

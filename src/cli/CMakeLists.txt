@@ -9,6 +9,7 @@ add_library(fp4lab_commands OBJECT
   check_gemm.cpp
   check_pairs.cpp
   dequantize.cpp
+  devices.cpp
   dumps.cpp
   explain.cpp
   flags.cpp
@@ -17,6 +18,7 @@ add_library(fp4lab_commands OBJECT
   gemm_dumps.cpp
   gemm_flags.cpp
   gemm_inputs.cpp
+  gpu.cpp
   groups.cpp
   help.cpp
   inputs.cpp

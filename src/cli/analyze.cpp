@@ -8,6 +8,7 @@
 #include "batch/fingerprint.hpp"
 #include "batch/results.hpp"
 #include "cli/batches.hpp"
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/labelled_paths.hpp"
 #include "cli/labels.hpp"
@@ -117,8 +118,8 @@ batch::Outcome measure_entry(const SelectedEntry& selected, const std::vector<Sc
 
 /// A task an entry. False on a rank other than 0.
 bool analyze_selection(const Selection& selection, const std::vector<report::Labels>& labels,
-                       int threads, const Arguments& arguments, report::Analysis& analysis) {
-  batch::Batch batch = {.options = {threads}};
+                       const Options& run_options, const Arguments& arguments, report::Analysis& analysis) {
+  batch::Batch batch = {.options = run_options};
   batch::FileStamps stamps;
   std::vector<std::size_t> first_result;
   for (const SelectedEntry& selected : selection.entries) {
@@ -174,19 +175,19 @@ int run(const Arguments& arguments) {
   analysis.schemes = arguments.has(kSchemes) ? expand_schemes(arguments.all(kSchemes))
                                              : std::vector<Scheme>{"nvfp4", "mxfp4", "fp8"};
   const report::TableChoice choice = table_choice(arguments);
-  const int threads = thread_count(arguments);
+  const Options options = run_options(arguments);
   const LabelledPaths paths(arguments.operands);
   analysis.labelling = labelling(paths, arguments);
   Inputs inputs = open_each(paths.paths(), read_options(arguments));
   Outputs outputs(arguments, inputs.files);
-  decode_models(inputs, thread_count(arguments));
+  decode_models(inputs, options.threads);
   Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
 
   analysis.skipped = selection.skipped;
   analysis.errors = inputs.errors;
   const std::vector<report::Labels> labels = paths.label(selection);
-  if (!analyze_selection(selection, labels, threads, arguments, analysis)) return kSuccess;
+  if (!analyze_selection(selection, labels, options, arguments, analysis)) return kSuccess;
   if (analysis.tensors.empty()) return kBadInput;
   sort_results(analysis);
   outputs.write([&] { return report::analysis_records(analysis); },
@@ -201,7 +202,7 @@ Command analyze_command() {
           "Measure the error of each tensor under each scheme",
           kPaths,
           {kSchemes, kTensors, kBlockAxis, kDtype, kRawShape, kGroups, kValidRows, kDetail,
-           kMeasure, kSort, kTop, kBy, kJson, kCsv, kJournal, kResume, kThreads},
+           kMeasure, kSort, kTop, kBy, kJson, kCsv, kJournal, kResume, kThreads, kDevice},
           {"analyze model.safetensors", "analyze model/ -s 'nvfp4:block={16,16x16}' --top 10",
            "analyze x.npy -s mxfp4:rht=32 --detail --json report.json",
            "analyze 'dumps/step{step}/{layer}.pt' --by step --journal run.journal --resume"},

@@ -17,6 +17,7 @@ namespace fp4lab::cli {
 inline constexpr int kSuccess = 0;
 inline constexpr int kCheckFailed = 1;
 inline constexpr int kBadInput = 2;
+inline constexpr int kNoDevice = 3;
 
 enum class Occurs : std::uint8_t { optional, required, repeated, one_or_more };
 
@@ -77,5 +78,6 @@ Command check_command();
 Command check_gemm_command();
 Command vectors_command();
 Command audit_command();
+Command gpu_command();
 
 }  // namespace fp4lab::cli

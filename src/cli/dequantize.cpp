@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/models.hpp"
 #include "cli/name_filter.hpp"
@@ -148,19 +149,24 @@ std::vector<std::string> write_values(const Checkpoint& source, const Chosen& ch
 
 int run(const Arguments& arguments) {
   const DumpFormat dump = dump_format(arguments);
-  const int threads = thread_count(arguments);
+  const Options options = run_options(arguments);
   const Inputs inputs = open_model(arguments.operands.front());
   Outputs outputs(arguments, inputs.files);
   const Checkpoint& source = inputs.checkpoints.front();
 
   const Chosen chosen = choose(source, arguments);
+  if (options.device != Device() && !chosen.packed.empty()) {
+    throw InputError(fmt::format(
+        "'{}' is in another library's layout, which the GPU kernels lack; use the device cpu",
+        chosen.packed.front().name));
+  }
   Rewrite rewrite = plan_output(source, chosen, dump);
   double total = 0;
   for (const Entry& entry : rewrite.plan.entries) {
     total += static_cast<double>(io::value_count(entry.shape));
   }
   write_rewritten(source, arguments, rewrite, [&](auto& writer) {
-    print_notes(write_values(source, chosen, dump, Progress(total, threads), writer),
+    print_notes(write_values(source, chosen, dump, Progress(total, options), writer),
                 "weights have such values");
   });
   outputs.write(
@@ -175,7 +181,8 @@ Command dequantize_command() {
   return {"dequantize",
           "Read codes and scales back as F32; other entries are copied",
           kInput,
-          {kOutput, kScheme, kScaleLayout, kShape, kTensors, kDropOthers, kJson, kCsv, kThreads},
+          {kOutput, kScheme, kScaleLayout, kShape, kTensors, kDropOthers, kJson, kCsv, kThreads,
+           kDevice},
           {"dequantize q.safetensors -o values.safetensors",
            "dequantize model-nvfp4/ -o model.safetensors",
            "dequantize dump/ -s nvfp4 --scale-layout 128x4 -o values.safetensors"},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/layers/output_error.hpp"
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
 #include "cli/gemm_inputs.hpp"
@@ -69,11 +70,11 @@ std::vector<Product> multiply(const GemmInputs& inputs, const GemmSettings& sett
   return products;
 }
 
-std::vector<Product> multiply_and_measure(const GemmInputs& inputs, int threads,
+std::vector<Product> multiply_and_measure(const GemmInputs& inputs, const Options& options,
                                           report::Products& report) {
   const bool has_floats = !inputs.a.floats.empty() && !inputs.b.floats.empty();
   const std::int64_t count = std::ssize(report.results);
-  Progress progress(static_cast<double>(has_floats ? 2 * count : count), threads);
+  Progress progress(static_cast<double>(has_floats ? 2 * count : count), options);
   std::vector<Product> products = multiply(inputs, report.settings, progress.step("d", count));
   for (std::size_t g = 0; g < products.size(); ++g) {
     report::ProductResult& result = report.results[g];
@@ -116,7 +117,7 @@ void note_surprises(const report::Products& report) {
 int run(const Arguments& arguments) {
   report::Products report = {arguments.operands.front(), arguments.one(kResult),
                              gemm_settings(arguments)};
-  const int threads = thread_count(arguments);
+  const Options options = run_options(arguments);
   const Inputs files = open_whole(report.source, read_options(arguments));
   Outputs outputs(arguments, files.files);
   Parts parts(files.checkpoints.data());
@@ -132,7 +133,7 @@ int run(const Arguments& arguments) {
     writer.emplace(*report.output, plan);
   }
   const std::vector<Product> products = io::with_context(
-      report.source, [&] { return multiply_and_measure(inputs, threads, report); });
+      report.source, [&] { return multiply_and_measure(inputs, options, report); });
   if (writer) {
     for (std::size_t g = 0; g < products.size(); ++g) {
       write_product(*writer, report.results[g].name, products[g], report.settings.output);
@@ -152,8 +153,8 @@ Command gemm_command() {
           "Compute d = a * transpose(b) + c + bias as the tensor cores do",
           kOperands,
           {kScheme, kAScheme, kBScheme, kResult, kAccumulate, kSplitK, kPromoteEvery, kOutputType,
-           kScaleLayout, kWeightBlockAxis, kDtype, kRawShape, kExperts, kValidRows, kJson, kCsv,
-           kThreads},
+           kRoute, kScaleLayout, kWeightBlockAxis, kDtype, kRawShape, kExperts, kValidRows, kJson,
+           kCsv, kThreads, kDevice},
           {"gemm ab.safetensors -s nvfp4 -o d.safetensors",
            "gemm ab.safetensors -s fp8 --accumulate hopper --promote-every 128",
            "gemm moe.safetensors -s mxfp4 --groups 0,64,200 -o d.safetensors"},

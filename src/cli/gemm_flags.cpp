@@ -18,6 +18,9 @@ GemmSettings gemm_settings(const Arguments& arguments) {
     settings.accumulation =
         io::with_context(kAccumulate.name, [&name] { return parse_accumulation(*name); });
   }
+  if (const std::optional<std::string> name = arguments.one(kRoute)) {
+    settings.route = io::with_context(kRoute.name, [&name] { return parse_route(*name); });
+  }
   return settings;
 }
 

@@ -15,6 +15,9 @@ inline constexpr Flag kPromoteEvery = {"--promote-every", "K",
                                        "Move the sum to an FP32 total after every K terms"};
 inline constexpr Flag kOutputType = {"--output-type", "TYPE",
                                      "What a product is rounded to: f32 (the default) or bf16"};
+inline constexpr Flag kRoute = {
+    "--route", "ROUTE",
+    "The GPU's kernel: auto (the default), portable, mma-sync, tcgen05, cublaslt or wgmma"};
 
 /// Throws InputError, naming the flag.
 GemmSettings gemm_settings(const Arguments& arguments);

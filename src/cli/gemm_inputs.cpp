@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/gemm_dumps.hpp"
 #include "cli/groups.hpp"
@@ -264,7 +265,7 @@ class GemmReader {
           fmt::format("{}: '{}' is not quantized, so it needs -s or {}", file, name, own.name));
     }
     for (const TensorView& view : found.floats) {
-      found.quantized.push_back(quantize(view, *scheme, {thread_count(arguments_)}));
+      found.quantized.push_back(quantize(view, *scheme, run_options(arguments_)));
     }
     return found;
   }

@@ -1,3 +1,4 @@
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
 #include "cli/labels.hpp"
@@ -57,8 +58,8 @@ Command layer_command() {
       {kXPattern, kWPattern,     kDyPattern,  kWeights, kWeightBlockAxis, kDtype,     kDryRun,
        kBy,       kSumWgrad,     kRecipes,    kSchemes, kXScheme,         kWScheme,   kDyScheme,
        kLayers,   kRows,         kSeeds,      kSeed,    kDetail,          kNoSources, kAccumulate,
-       kSplitK,   kPromoteEvery, kOutputType, kExperts, kValidRows,       kJson,      kCsv,
-       kJournal,  kResume,       kThreads},
+       kSplitK,   kPromoteEvery, kOutputType, kRoute, kExperts, kValidRows,       kJson,      kCsv,
+       kJournal,  kResume,       kThreads, kDevice},
       {"layer run.safetensors", "layer run.safetensors --recipe te_nvfp4_no_rht te_nvfp4 --seeds 8",
        "layer run.safetensors --recipe te_nvfp4 te_nvfp4:w.block=16 --detail",
        "layer run.safetensors -s nvfp4 --w-scheme 'nvfp4:block={16,16x16}'",

@@ -8,6 +8,7 @@
 
 #include "batch/fingerprint.hpp"
 #include "batch/results.hpp"
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
 #include "cli/terminal.hpp"
@@ -158,7 +159,7 @@ std::optional<report::LayerAnalysis> analyze_recording(const Recording& recordin
   const std::vector<RecordedLayer>& layers = recording.layers;
   std::vector<std::vector<LayerError>> errors(recipes.size(),
                                               std::vector<LayerError>(layers.size()));
-  batch::Batch batch = {.options = {thread_count(arguments)}};
+  batch::Batch batch = {.options = run_options(arguments)};
   batch::FileStamps stamps;
   for (const RecordedLayer& layer : layers) {
     batch.tasks.push_back(task_of(layer, settings, recording.labelling.columns, stamps));

@@ -40,7 +40,7 @@ int run(std::vector<std::string> words, batch::Crew& crew) {
       analyze_command(), quantize_command(), dequantize_command(), inspect_command(),
       formats_command(), explain_command(),  gemm_command(),       layer_command(),
       plan_command(),    check_command(),    check_gemm_command(), vectors_command(),
-      audit_command()};
+      audit_command(), gpu_command()};
   if (words.empty()) {
     if (crew.leads()) std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;
@@ -80,6 +80,9 @@ int main(int argc, char** argv) {
     status = result;
   } catch (const std::bad_alloc&) {
     print_error(cause = "out of memory");
+  } catch (const fp4lab::DeviceError& error) {
+    print_error(cause = error.what());
+    status = kNoDevice;
   } catch (const std::exception& error) {
     print_error(cause = error.what());
   }

@@ -27,9 +27,9 @@ bool can_redraw() {
 
 }  // namespace
 
-Progress::Progress(double total_work, int threads)
+Progress::Progress(double total_work, Options options)
     : total_work_(std::max(total_work, 1.0)),
-      threads_(threads),
+      options_(std::move(options)),
       redraws_(can_redraw()),
       start_(Clock::now()),
       next_drawing_(start_ + (redraws_ ? kQuietStart : kBetweenNotes)) {}
@@ -44,9 +44,11 @@ Options Progress::step(std::string_view label, std::int64_t work) {
   work_started_ += size;
   label_ = label;
   show(label_, before / total_work_);
-  return {threads_, [this, before, size](double share) {
-            show(label_, (before + share * size) / total_work_);
-          }};
+  Options options = options_;
+  options.progress = [this, before, size](double share) {
+    show(label_, (before + share * size) / total_work_);
+  };
+  return options;
 }
 
 void Progress::show(std::string_view label, double share_done) {

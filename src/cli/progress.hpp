@@ -13,7 +13,8 @@ namespace fp4lab::cli {
 /// erased at the end. Where that is no terminal, as in a job's log, a note comes each minute.
 class Progress {
  public:
-  Progress(double total_work, int threads);
+  Progress(double total_work, Options options);
+  Progress(double total_work, int threads) : Progress(total_work, Options{threads}) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -25,7 +26,7 @@ class Progress {
 
  private:
   double total_work_;
-  int threads_;
+  Options options_;
   bool redraws_;
   double work_started_ = 0;
   std::string label_;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
@@ -23,7 +24,7 @@ constexpr Flag kScheme = scheme_flag("The scheme, as nvfp4 or mxfp4:rule=rceil",
 struct Settings {
   Scheme scheme;
   ScaleLayout layout;
-  int threads;
+  Options options;
 };
 
 Rewrite plan_output(const Selection& selection, const Settings& settings) {
@@ -47,7 +48,7 @@ Rewrite plan_output(const Selection& selection, const Settings& settings) {
 std::vector<std::string> write_selection(const Selection& selection, const Settings& settings,
                                          io::SafetensorsWriter& writer) {
   std::vector<std::string> notes;
-  Progress progress(selection.value_count(), settings.threads);
+  Progress progress(selection.value_count(), settings.options);
   QuantizedTensor tensor = {settings.scheme};
   for (const SelectedEntry& selected : selection.entries) {
     const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
@@ -70,7 +71,7 @@ std::vector<std::string> write_selection(const Selection& selection, const Setti
 int run(const Arguments& arguments) {
   const Settings settings = {single_scheme(*arguments.one(kScheme)),
                              scale_layout(arguments).value_or(ScaleLayout::linear),
-                             thread_count(arguments)};
+                             run_options(arguments)};
   io::with_context(kScaleLayout.name,
                    [&] { return storage_of(settings.scheme, {}, settings.layout); });
   Inputs inputs = open_whole(arguments.operands.front(), read_options(arguments));
@@ -98,7 +99,7 @@ Command quantize_command() {
           "Write the codes and scales of each tensor; other entries are copied",
           kInput,
           {kScheme, kOutput, kScaleLayout, kTensors, kDropOthers, kBlockAxis, kDtype, kRawShape,
-           kGroups, kValidRows, kJson, kCsv, kThreads},
+           kGroups, kValidRows, kJson, kCsv, kThreads, kDevice},
           {"quantize model/ -s nvfp4 --tensors '*.mlp.*.weight' -o q.safetensors",
            "quantize x.npy -s mxfp4 --scale-layout 128x4 -o q.safetensors"},
           run};

@@ -26,6 +26,10 @@ class Items {
   Index end_ = 0;
 };
 
+inline Options without_progress(const Options& options) {
+  return {.threads = options.threads, .device = options.device};
+}
+
 class Job {
  public:
   /// Throws InputError for a negative thread count. `options` must outlive the job.

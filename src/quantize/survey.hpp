@@ -16,6 +16,8 @@ struct Survey {
   std::vector<float> row_amax{};  // for `global=row`
   std::vector<float> block_amax{};
   std::vector<float> block_scale{};  // for a rule that searches
+  /// A device's result, whose codes and block scales are then measured in place of the pipeline's.
+  std::optional<QuantizedTensor> given{};
 };
 
 /// Whether the plan uses the tensor's measured maximum.

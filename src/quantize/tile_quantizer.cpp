@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "numeric/elements.hpp"
+#include "tensor/storage.hpp"
 
 namespace fp4lab::detail {
 namespace {
@@ -123,6 +124,30 @@ void TileQuantizer::round_elements() {
                        loader_.take_prefetcher());
   }
   if (with_.zero_sign == ZeroSign::always_positive) simd::set_zero_signs(elements, size, 0.0F);
+  if (survey_.given) take_given();
+}
+
+// The marks of NaN and infinity are passed over, since no statistic includes those values.
+void TileQuantizer::take_given() {
+  const QuantizedTensor& given = *survey_.given;
+  const Rect& blocks = tile_.blocks;
+  for (Index row = 0; row < blocks.rows; ++row) {
+    for (Index col = 0; col < blocks.cols; ++col) {
+      const Index block = (blocks.row + row) * plan_.blocks.cols + blocks.col + col;
+      const float scale =
+          numeric::scale_value(with_, read_scale_bits(given.scales, plan_.storage, block));
+      if (!numeric::is_nan(scale)) scales_.data()[row * tile_.across + col] = scale;
+    }
+  }
+  float* elements = elements_.data();
+  for (Index row = 0; row < tile_.rect.rows; ++row) {
+    for (Index col = 0; col < tile_.rect.cols; ++col) {
+      elements[row * tile_.pitch + col] = numeric::decode(
+          with_.element.format,
+          read_code(given.codes, plan_.storage, tile_.rect.row + row, tile_.rect.col + col));
+    }
+  }
+  for (const NonFinite& at : loader_.non_finite()) elements[at.row * tile_.pitch + at.col] = 0;
 }
 
 std::uint8_t* TileQuantizer::codes() {

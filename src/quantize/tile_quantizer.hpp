@@ -43,6 +43,7 @@ class TileQuantizer {
   void find_levels();
   const float* gather(const std::vector<float>& table, Scratch<float>& out) const;
   void scale_elements();
+  void take_given();
   const float* draw_random();
   simd::Spread spread(const float* per_block) { return spread_blocks(tile_, per_block, spread_); }
 

@@ -4,6 +4,7 @@
 
 #include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
+#include "quantize/job.hpp"
 #include "recipe/presets.hpp"
 #include "tensor/index.hpp"
 
@@ -44,7 +45,7 @@ void check_accumulation(const Recipe& recipe, const LayerProduct& product,
 Options stretch_of(const Options& whole, double from, double to) {
   if (!whole.progress) return whole;
   return {whole.threads,
-          [&whole, from, to](double share) { whole.progress(from + share * (to - from)); }};
+          [&whole, from, to](double share) { whole.progress(from + share * (to - from)); }, whole.device};
 }
 
 }  // namespace detail
@@ -55,7 +56,7 @@ Product multiply(const detail::LayerProduct& product, const TensorView& left,
                  const TensorView& right, const Recipe& recipe, const PassSettings& settings,
                  const Epilogue& epilogue, const Options& options) {
   detail::check_accumulation(recipe, product, settings.gemm);
-  const Options quiet = {options.threads};
+  const Options quiet = detail::without_progress(options);
   return gemm(quantize(left, operand_scheme(recipe, product.left, settings.draw), quiet),
               quantize(right, operand_scheme(recipe, product.right, settings.draw), quiet),
               settings.gemm, epilogue, options);

@@ -7,6 +7,7 @@ target_sources(fp4lab PRIVATE
   conversion.cpp
   detail.cpp
   explanation.cpp
+  gpu.cpp
   labels.cpp
   layers_records.cpp
   layers_text.cpp

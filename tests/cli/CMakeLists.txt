@@ -1,5 +1,5 @@
 fp4lab_add_tests(cli
-  SOURCES analyze_test.cpp check_test.cpp convert_test.cpp gemm_test.cpp inputs_test.cpp layer_test.cpp program.cpp
+  SOURCES analyze_test.cpp check_test.cpp convert_test.cpp gemm_test.cpp gpu_test.cpp inputs_test.cpp layer_test.cpp program.cpp
     long_run_test.cpp run_test.cpp
   LIBRARIES fp4lab_test_fixtures)
 add_dependencies(test_cli fp4lab_cli)
@@ -18,3 +18,5 @@ else()
   add_test(NAME cli_mpi COMMAND sh -c "echo fp4lab-mpi is not built; exit 77")
   set_tests_properties(cli_mpi PROPERTIES SKIP_RETURN_CODE 77)
 endif()
+set_source_files_properties(gpu_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS FP4LAB_SCRIPTS="${PROJECT_SOURCE_DIR}/scripts")

@@ -73,7 +73,8 @@ std::vector<QuantizedTensor> read_operands(const Checkpoint& file, const std::st
 
 /// A file of single steps is multiplied ten rows by ten, and its results lie on the diagonal.
 template <class Multiply>
-std::vector<float> replay(const Checkpoint& file, const Recording& recording, Multiply multiply) {
+std::vector<float> replay(const Checkpoint& file, const Recording& recording, Multiply multiply,
+ std::size_t most_products = SIZE_MAX) {
   const bool steps = file.entry("d").shape.size() == 1;
   const std::int64_t side = steps ? 10 : file.entry("d").shape.back();
   const std::int64_t stride = steps ? side + 1 : 1;
@@ -82,7 +83,7 @@ std::vector<float> replay(const Checkpoint& file, const Recording& recording, Mu
   const auto all_c = read_all<float>(file, "c");
 
   std::vector<float> d;
-  for (std::size_t i = 0; i < a.size(); ++i) {
+  for (std::size_t i = 0; i < std::min(a.size(), most_products); ++i) {
     std::vector<float> c(side * side);
     for (std::size_t at = 0, from = d.size(); at < c.size() && !all_c.empty(); at += stride) {
       c[at] = all_c.at(from++);
@@ -113,6 +114,24 @@ TEST_CASE("every recording is matched by the plain model and on every target", "
   }
   CAPTURE(unread);
   CHECK(unread.empty());
+}
+
+// A block of threads takes long over a few steps, so of those only the first 30 are replayed.
+TEST_CASE("the simulated kernels match the GPUs that they are written for", "[conformance]") {
+  for (const Recording& recording : recordings()) {
+    const bool on_sm_120 = recording.name.starts_with("hw_rtx5070ti");
+    const bool on_hopper = recording.name.starts_with("hw_h100_e");
+    const auto simulated = [&](const auto& a, const auto& b, GemmSettings settings, const auto& c) {
+      settings.route = on_sm_120 ? GemmRoute::mma_sync : on_hopper ? GemmRoute::wgmma : GemmRoute::portable;
+      return gemm(a, b, settings, c, {.device = on_hopper ? "cuda-sim:sm_90a" : "cuda-sim:sm_120a"});
+    };
+    CAPTURE(recording.name);
+    const Checkpoint file(conformance_path("mma/" + recording.name + ".safetensors"));
+    const std::vector<float> found = replay(file, recording, simulated, 3);
+    auto expected = read_all<float>(file, "d");
+    if (!recording.name.ends_with("_gemm")) expected.resize(30);
+    CHECK_THAT(difference(found, expected), is_none());
+  }
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "fp4lab/layer.hpp"
 #include "fp4lab/quantize.hpp"
 #include "numeric/float_mode.hpp"
+#include "quantize/job.hpp"
 #include "tensor/access.hpp"
 
 namespace fp4lab {
@@ -21,9 +22,9 @@ double norm_ratio(double squares, double other_squares) {
   return squares == 0 && other_squares == 0 ? kUndefined : std::sqrt(squares / other_squares);
 }
 
-double weight_mismatch(const TensorView& w, const Recipe& recipe, const Draw& draw, int threads) {
+double weight_mismatch(const TensorView& w, const Recipe& recipe, const Draw& draw, const Options& options) {
   const auto seen_as = [&](Operand operand) {
-    return dequantize(quantize(w, operand_scheme(recipe, operand, draw), {threads}), {threads});
+    return dequantize(quantize(w, operand_scheme(recipe, operand, draw), options), options);
   };
   const Buffer<float> in_fprop = seen_as(Operand::fprop_w);
   const Buffer<float> in_dgrad = seen_as(Operand::dgrad_w);
@@ -110,7 +111,7 @@ std::vector<LayerError> analyze_rows(const LayerParts& parts, std::span<const Re
     LayerError& error = errors.emplace_back(LayerError{
         .rows = rows,
         .y = y[i].error(settings),
-        .weight_mismatch = weight_mismatch(first.tensors.w, recipes[i], draw, options.threads),
+        .weight_mismatch = weight_mismatch(first.tensors.w, recipes[i], draw, detail::without_progress(options)),
         .loss_variance = y[i].weighted_error});
     if (!has_dy) continue;
     error.dx = dx[i].error(settings);

@@ -6,6 +6,7 @@
 #include "analysis/layers/output_error.hpp"
 #include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
+#include "quantize/job.hpp"
 #include "recipe/scheme_draft.hpp"
 #include "scheme/spec.hpp"
 #include "tensor/access.hpp"
@@ -23,10 +24,6 @@ const TensorView& tensor_of(const LayerPart& part, Operand operand) {
   return part.tensors.dy.value();
 }
 
-Options without_progress(Options options) {
-  options.progress = nullptr;
-  return options;
-}
 
 template <class Value>
 void add_to(Buffer<Value>& sums, const Buffer<Value>& terms) {

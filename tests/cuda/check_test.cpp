@@ -1,0 +1,95 @@
+// `gpu check` must pass in the simulator, and fail when an error is planted in a kernel.
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "cuda/simulators.hpp"
+#include "gpu/probe.hpp"
+#include "support/catch.hpp"
+
+namespace fp4lab::test {
+namespace {
+
+using gpu::Probe;
+using gpu::ProbeResult;
+using gpu::sim::open_simulator;
+using gpu::sim::Site;
+
+// The tests of the command run all of it for sm_120a.
+TEST_CASE("what other architectures do differently passes its checks") {
+  for (const auto& [architecture, kernels] :
+       {std::pair<Architecture, std::set<std::string>>(Architecture::portable, {"cvt.rn", "cvt.rs", "cvt.rz"}),
+        {Architecture::sm_90a, {"gemm wgmma"}},
+        {Architecture::sm_100a, {"cvt.rs", "gemm tcgen05"}}}) {
+    const auto simulator = open_simulator({architecture});
+    std::set<std::string> seen;
+    for (const Probe& probe : gpu::all_probes(*simulator)) {
+      if (!kernels.contains(probe.kernel)) continue;
+      const ProbeResult result = gpu::run_probe(*simulator, probe);
+      CAPTURE(name_of(architecture), probe.kernel, probe.subject, result.tally.diagnosis);
+      CHECK(result.tally.verdict == Verdict::exact);
+      if (result.tally.compared > 0) seen.insert(probe.kernel);
+    }
+    CHECK(seen == kernels);
+  }
+}
+
+ProbeResult run_one(const gpu::sim::Settings& settings, std::string_view kernel, std::string_view subject) {
+  const auto simulator = open_simulator(settings);
+  const std::vector<Probe> probes = gpu::all_probes(*simulator);
+  const auto found = std::ranges::find_if(probes, [&](const Probe& probe) {
+    return probe.kernel == kernel && probe.subject.starts_with(subject);
+  });
+  REQUIRE(found != probes.end());
+  return gpu::run_probe(*simulator, *found);
+}
+
+std::string name_of(const Site& site) {
+  return fmt::format("{} at {}:{}", site.instruction, std::filesystem::path(site.file).filename().string(), site.line);
+}
+
+TEST_CASE("without any one barrier, wait or fence, or with a wrong lane, the check fails") {
+  struct Subject {
+    Architecture architecture;
+    const char* kernel;
+    const char* subject;
+  };
+  std::set<std::pair<std::string_view, int>> tried;
+  for (const Subject& one : {Subject{Architecture::sm_120a, "quantize", "mxfp4:block=32x32"},
+                             {Architecture::sm_120a, "quantize", "nvfp4:block=16x16,rule=4over6"},
+                             {Architecture::sm_120a, "dequantize", "fp8:block=128x128"},
+                             {Architecture::sm_120a, "gemm portable", "mxfp4"},
+                             {Architecture::sm_120a, "gemm mma-sync", "mxfp4"},
+                             {Architecture::sm_100a, "gemm tcgen05", "mxfp4"},
+                             {Architecture::sm_90a, "gemm wgmma", "fp8"}}) {
+    std::vector<Site> sites;
+    gpu::sim::Settings settings = {.architecture = one.architecture, .threads = 1};
+    settings.plants_error = [&](const Site& site) {
+      if (tried.emplace(site.file, site.line).second) sites.push_back(site);
+      return false;
+    };
+    REQUIRE(run_one(settings, one.kernel, one.subject).passed());
+    CHECK(!sites.empty());
+    for (const Site& planted : sites) {
+      settings.plants_error = [&](const Site& site) {
+        return site.line == planted.line && std::string_view(site.file) == planted.file;
+      };
+      const ProbeResult result = run_one(settings, one.kernel, one.subject);
+      CAPTURE(one.kernel, name_of(planted));
+      CHECK(!result.passed());
+      CHECK(!result.tally.diagnosis.empty());
+    }
+  }
+}
+
+TEST_CASE("a tcgen05 product that never ends fails instead of hanging") {
+  const ProbeResult result =
+      run_one({.architecture = Architecture::sm_100a, .stalls = true}, "gemm tcgen05", "nvfp4");
+  CHECK(result.tally.verdict == Verdict::fault);
+  CHECK_THAT(result.tally.diagnosis, contains("gemm_tcgen05") && contains("trapped"));
+}
+
+}  // namespace
+}  // namespace fp4lab::test

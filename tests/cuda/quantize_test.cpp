@@ -1,0 +1,114 @@
+// The quantizing kernels in the simulator, against other libraries' bytes and the scalar quantizer.
+#include <fmt/format.h>
+
+#include "cuda/simulators.hpp"
+#include "fp4lab/error.hpp"
+#include "fp4lab/quantize.hpp"
+#include "launch/host.hpp"
+#include "quantize/reference.hpp"
+#include "support/catch.hpp"
+#include "support/draws.hpp"
+#include "support/library_cases.hpp"
+#include "support/same_bits.hpp"
+#include "support/samples.hpp"
+
+namespace fp4lab::test {
+namespace {
+
+QuantizedTensor expected_of(const TensorView& tensor, const Scheme& scheme, ScaleLayout layout) {
+  QuantizedTensor expected = detail::reference::quantize(tensor, scheme);
+  set_scale_layout(expected, layout);
+  return expected;
+}
+
+void check_both_ways(int turn, const TensorView& tensor, const Scheme& scheme) {
+  const auto layout = static_cast<ScaleLayout>(storage_of(scheme, {}).scale_bits == 8 ? turn / 2 % 3 : 0);
+  const std::string shape = detail::shape_text(tensor.shape());
+  CAPTURE(turn, scheme.name(), shape);
+  const auto simulator = simulator_for(turn);
+  const QuantizedTensor expected = expected_of(tensor, scheme, layout);
+  CHECK_THAT(difference(gpu::quantize_from_host(*simulator, tensor, scheme, layout), expected), is_none());
+  std::vector<float> values(tensor.size());
+  gpu::dequantize_from_host(*simulator, expected, values);
+  CHECK_THAT(difference(values, detail::reference::dequantize(expected)), is_none());
+}
+
+TEST_CASE("the simulated kernels give every library's bytes", "[conformance]") {
+  int turn = 0;
+  check_library_cases([&](const TensorView& tensor, const Scheme& scheme) {
+    return gpu::quantize_from_host(*simulator_for(turn++), tensor, scheme);
+  });
+}
+
+void check_drawn_schemes(int count, std::int64_t most_values) {
+  std::mt19937_64 random(6);
+  for (int turn = 0; turn < count;) {
+    const Scheme scheme = draw_scheme(random);
+    try {
+      gpu::require_quantizer(scheme);
+    } catch (const SchemeError&) {
+      continue;
+    }
+    check_both_ways(turn++, draw_tensor(random, most_values).view(), scheme);
+  }
+}
+
+TEST_CASE("the kernels equal the scalar quantizer on random schemes and tensors") {
+  check_drawn_schemes(150, 1500);
+}
+
+TEST_CASE("the kernels equal the scalar quantizer on many more", "[.long]") {
+  check_drawn_schemes(5000, 20000);
+}
+
+TEST_CASE("blocks and transforms of every reach cross the edges of tiles") {
+  std::vector<float> values = uneven_values(std::int64_t{70} * 275, 1);
+  values[300] = std::numeric_limits<float>::infinity();
+  values[9000] = -std::numeric_limits<float>::quiet_NaN();
+  const std::vector<std::uint16_t> halves = to_bf16(values);
+  int turn = 0;
+  for (const char* scheme :
+       {"nvfp4:block=3x48", "nvfp4:block=64x64", "mxfp4:block=256", "mxfp4:block=tensor",
+        "mxfp8:rht=256", "nvfp4:rht=4", "fp8:block=row", "nvfp4:global=row",
+        "nvfp4:block=32x32,rule=4over6-mae"}) {
+    for (const char* axis : {"row", "col"}) {
+      const Scheme turned(fmt::format("{},axis={}", scheme, axis));
+      check_both_ways(turn++, {std::as_bytes(std::span(halves)), DType::bf16, {70, 275}}, turned);
+    }
+  }
+}
+
+TEST_CASE("tensors without values still get their tensor scale") {
+  int turn = 0;
+  for (const Shape& shape : {Shape{0, 32}, Shape{5, 0}, Shape{0}}) {
+    for (const char* scheme : {"nvfp4", "nvfp4:global=row,axis=col", "fp8", "fp8:block=row"}) {
+      check_both_ways(turn++, TensorView(std::span<const float>(), shape), scheme);
+    }
+  }
+}
+
+TEST_CASE("both copies from one pass equal each made alone") {
+  const std::vector<float> values = uneven_values(std::int64_t{75} * 140, 2);
+  const TensorView tensor(values, {75, 140});
+  int turn = 0;
+  for (const auto& [first, second] :
+       {std::pair("nvfp4:round=stochastic", "nvfp4:axis=col,rht=16,round=stochastic,stream=1"),
+        {"mxfp4:block=32x32", "mxfp4:block=32x32,axis=col"},
+        {"nvfp4:rht=16", "fp8:axis=col"},
+        {"nvfp4:rule=4over6-mse", "mxfp6-e3m2:axis=col"},
+        {"mxfp8:block=128", "mxfp8:block=128,axis=col"}}) {  // which no one tile can serve
+    CAPTURE(first, second);
+    const auto simulator = simulator_for(turn++);
+    gpu::Scratch scratch(*simulator);
+    const auto by_row = gpu::make_room(first, tensor.shape(), ScaleLayout::swizzled_128x4, scratch);
+    const auto by_col = gpu::make_room(second, tensor.shape(), ScaleLayout::linear, scratch);
+    gpu::quantize(*simulator, tensor, by_row, by_col);
+    for (const cuda::QuantizedView* view : {&by_row, &by_col}) {
+      CHECK_THAT(difference(gpu::download(*simulator, *view, DType::f32),
+                            expected_of(tensor, view->scheme, view->scale_layout)), is_none());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fp4lab::test

@@ -1,0 +1,17 @@
+// Each architecture's code under each order of threads.
+#pragma once
+
+#include "sim/simulator.hpp"
+
+namespace fp4lab::test {
+
+using gpu::Architecture;
+using gpu::sim::Order;
+
+/// Fifteen turns in a row give every pair of an architecture and an order.
+inline std::unique_ptr<gpu::Gpu> simulator_for(int turn) {
+  return gpu::sim::open_simulator(
+      {static_cast<Architecture>(turn % 5), static_cast<Order>(turn % 3), 1});
+}
+
+}  // namespace fp4lab::test
