@@ -83,7 +83,8 @@ FP4LAB_DEVICE void sweep_decode(std::uint32_t pair, SweepTally& tally) {
 template <Narrow Format>
 FP4LAB_DEVICE void sweep_item(const SweepArguments& arguments, Index item, SweepTally& tally) {
   const std::uint32_t bits = numeric::low_half(item) * arguments.step;
-  if (arguments.sweep == Sweep::nearest) sweep_nearest<Format>(bits, item % 4, tally);
+  if (arguments.sweep == Sweep::nearest)
+    sweep_nearest<Format>(bits, static_cast<int>(item % 4), tally);
   if (arguments.sweep == Sweep::stochastic) sweep_stochastic<Format>(item, arguments.step, tally);
   if (arguments.sweep == Sweep::decode) sweep_decode<Format>(bits, tally);
 }

@@ -14,13 +14,14 @@
 namespace fp4lab::cli {
 namespace {
 
-constexpr Flag kAction = {
-    "ACTION", "", "'check' holds every kernel to the emulator, and 'bench' times them", Occurs::required};
+constexpr Flag kAction = {"ACTION", "",
+                          "'check' holds every kernel to the emulator, and 'bench' times them",
+                          Occurs::required};
 constexpr Flag kGpu = {kDevice.name, kDevice.value,
                        "cuda (the default), or cuda-sim: the same kernels on the CPU, as in "
                        "cuda-sim:sm_90a"};
-constexpr Flag kSize = {"--size", "N",
-                        "For 'bench', the side of its matrices: a multiple of 128, by default 8192"};
+constexpr Flag kSize = {
+    "--size", "N", "For 'bench', the side of its matrices: a multiple of 128, by default 8192"};
 
 int check(gpu::Gpu& gpu, const report::Machine& machine, Outputs& outputs) {
   std::vector<gpu::ProbeResult> results;
@@ -42,7 +43,8 @@ int bench(gpu::Gpu& gpu, std::int64_t size, const report::Machine& machine, Outp
   outputs.write([&] { return report::timing_records(machine, timings); },
                 [&](const auto& page) { return report::timing_text(machine, timings, page); });
   const auto failed = [](const gpu::Timing& row) { return !row.error.empty(); };
-  return std::ranges::any_of(timings.passes, failed) || std::ranges::any_of(timings.products, failed)
+  return std::ranges::any_of(timings.passes, failed) ||
+                 std::ranges::any_of(timings.products, failed)
              ? kCheckFailed
              : kSuccess;
 }
@@ -56,7 +58,8 @@ int run(const Arguments& arguments) {
   }
   const std::optional<std::int64_t> size = integer_value(arguments, kSize, 128, 1 << 16);
   if (size && action != "bench") throw InputError("--size is for 'gpu bench'");
-  if (size && *size % 128 != 0) throw InputError(fmt::format("--size takes a multiple of 128, not {}", *size));
+  if (size && *size % 128 != 0)
+    throw InputError(fmt::format("--size takes a multiple of 128, not {}", *size));
 
   const Options options = run_options(arguments, "cuda");
   const std::unique_ptr<gpu::Gpu> gpu = gpu::open_gpu(options.device, options.threads);

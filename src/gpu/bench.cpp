@@ -74,16 +74,18 @@ std::vector<Timing> time_passes(Gpu& gpu, const TensorView& input) {
   rows.push_back(timed(gpu, {"copy", "bf16", input.shape()}, [&](Scratch& scratch, Timing& row) {
     const auto to = scratch.take<std::byte>(std::ssize(input.memory()));
     row.work = 2 * input_bytes;
-    row.seconds = seconds_per_call(gpu, [&] { gpu.copy(to.data(), input.memory().data(), std::ssize(to)); });
+    row.seconds =
+        seconds_per_call(gpu, [&] { gpu.copy(to.data(), input.memory().data(), std::ssize(to)); });
   }));
   // With `amax` there is no pass for the maximum, which leaves the quantizing pass alone.
   for (const char* scheme : {"mxfp8", "mxfp4", "nvfp4:amax=4", "nvfp4", "nvfp4:round=stochastic",
                              "nvfp4:block=16x16", "nvfp4:rht=16,axis=col", "fp8"}) {
-    rows.push_back(timed(gpu, {"quantize", scheme, input.shape()}, [&](Scratch& scratch, Timing& row) {
-      const QuantizedView result = room_for(scheme, input.shape(), scratch);
-      row.work = input_bytes + bytes_of(result);
-      row.seconds = seconds_per_call(gpu, [&] { quantize(gpu, input, result); });
-    }));
+    rows.push_back(
+        timed(gpu, {"quantize", scheme, input.shape()}, [&](Scratch& scratch, Timing& row) {
+          const QuantizedView result = room_for(scheme, input.shape(), scratch);
+          row.work = input_bytes + bytes_of(result);
+          row.seconds = seconds_per_call(gpu, [&] { quantize(gpu, input, result); });
+        }));
   }
   const Timing both = {"quantize-both", "nvfp4 and nvfp4:rht=16,axis=col", input.shape()};
   rows.push_back(timed(gpu, both, [&](Scratch& scratch, Timing& row) {
@@ -93,12 +95,13 @@ std::vector<Timing> time_passes(Gpu& gpu, const TensorView& input) {
     row.seconds = seconds_per_call(gpu, [&] { quantize(gpu, input, by_row, by_col); });
   }));
   for (const char* scheme : {"mxfp8", "nvfp4"}) {
-    rows.push_back(timed(gpu, {"dequantize", scheme, input.shape()}, [&](Scratch& scratch, Timing& row) {
-      const QuantizedView tensor = quantized(input, scheme, scratch);
-      const std::span<float> values = scratch.take<float>(input.size());
-      row.work = bytes_of(tensor) + static_cast<double>(values.size_bytes());
-      row.seconds = seconds_per_call(gpu, [&] { dequantize(gpu, tensor, values); });
-    }));
+    rows.push_back(
+        timed(gpu, {"dequantize", scheme, input.shape()}, [&](Scratch& scratch, Timing& row) {
+          const QuantizedView tensor = quantized(input, scheme, scratch);
+          const std::span<float> values = scratch.take<float>(input.size());
+          row.work = bytes_of(tensor) + static_cast<double>(values.size_bytes());
+          row.seconds = seconds_per_call(gpu, [&] { dequantize(gpu, tensor, values); });
+        }));
   }
   return rows;
 }
@@ -122,31 +125,33 @@ Timing time_yardstick(Gpu& gpu, const TensorView& input, LibraryType type) {
   if (gpu.info().capability < (is_fp8 ? 89 : 80)) skipped = "the GPU has no tensor cores for it";
   if (!gpu.library_version()) skipped = "libcublasLt.so cannot be loaded";
   const char* scheme = is_fp8 ? "fp8" : "bf16";
-  return timed(gpu, product_row("cuBLASLt", scheme, size, skipped), [&](Scratch& scratch, Timing& row) {
-    const LibraryProduct product = {
-        .m = size,
-        .n = size,
-        .k = size,
-        .first = {quantized(square_of(input, 0, size), scheme, scratch).codes.data(), type},
-        .second = {quantized(square_of(input, 1, size), scheme, scratch).codes.data(), type},
-        .alpha_and_beta = scratch.upload(std::array{1.0F, 0.0F}).data(),
-        .d = scratch.take<std::uint16_t>(size * size).data(),
-        .output = DType::bf16};
-    row.seconds = seconds_per_call(gpu, [&] { gpu.multiply_in_library(product); });
-  });
+  return timed(
+      gpu, product_row("cuBLASLt", scheme, size, skipped), [&](Scratch& scratch, Timing& row) {
+        const LibraryProduct product = {
+            .m = size,
+            .n = size,
+            .k = size,
+            .first = {quantized(square_of(input, 0, size), scheme, scratch).codes.data(), type},
+            .second = {quantized(square_of(input, 1, size), scheme, scratch).codes.data(), type},
+            .alpha_and_beta = scratch.upload(std::array{1.0F, 0.0F}).data(),
+            .d = scratch.take<std::uint16_t>(size * size).data(),
+            .output = DType::bf16};
+        row.seconds = seconds_per_call(gpu, [&] { gpu.multiply_in_library(product); });
+      });
 }
 
 Timing time_route(Gpu& gpu, const TensorView& input, GemmRoute route, const char* scheme) {
   // The portable kernel is a reference, and thousands of times slower.
   const Index size = route == GemmRoute::portable ? input.cols() / 8 : input.cols();
-  const Timing outline =
-      product_row(fmt::format("gemm {}", route_name(route)), scheme, size, route_obstacle(gpu, route));
+  const Timing outline = product_row(fmt::format("gemm {}", route_name(route)), scheme, size,
+                                     route_obstacle(gpu, route));
   return timed(gpu, outline, [&](Scratch& scratch, Timing& row) {
     const QuantizedView a = quantized(square_of(input, 0, size), scheme, scratch);
     const QuantizedView b = quantized(square_of(input, 1, size), scheme, scratch);
     const std::span<std::byte> d = scratch.take<std::byte>(size * size * 2);
-    row.seconds = seconds_per_call(
-        gpu, [&] { gemm(gpu, {a, b}, d, {.output = DType::bf16, .route = route}, {}); });
+    row.seconds = seconds_per_call(gpu, [&] {
+      gemm(gpu, {a, b}, d, {.output = DType::bf16, .route = route}, {});
+    });
   });
 }
 

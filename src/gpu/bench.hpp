@@ -30,8 +30,8 @@ struct Timings {
   std::vector<Timing> products;  // the first two are cuBLASLt's, in FP8 and in BF16
 };
 
-/// Passes take 2 * `size` rows of `size` BF16 values, and products have that M, N and K. `size` is a
-/// multiple of 128.
+/// Passes take 2 * `size` rows of `size` BF16 values, and products have that M, N and K. `size` is
+/// a multiple of 128.
 Timings time_kernels(Gpu& gpu, Index size);
 
 }  // namespace fp4lab::gpu

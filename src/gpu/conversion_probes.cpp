@@ -51,8 +51,10 @@ void add_conversion_probes(const GpuInfo& info, std::vector<Probe>& probes) {
   for (const auto& [narrow, name] :
        {std::pair(Narrow::e2m1, "e2m1"), {Narrow::e4m3, "e4m3"}, {Narrow::e5m2, "e5m2"}}) {
     const Feature feature = narrow == Narrow::e2m1 ? Feature::fp4_cvt : Feature::fp8_cvt;
-    add("cvt.rn", name, feature, {Sweep::nearest, narrow, (Index{1} << 32) / value_step, value_step});
-    add("cvt.rs", name, Feature::stochastic_cvt, {Sweep::stochastic, narrow, random_items, random_step});
+    add("cvt.rn", name, feature,
+        {Sweep::nearest, narrow, (Index{1} << 32) / value_step, value_step});
+    add("cvt.rs", name, Feature::stochastic_cvt,
+        {Sweep::stochastic, narrow, random_items, random_step});
     if (!has(info.architecture, feature)) continue;  // dequantizing then reads a table
     add("cvt.f16x2", name, feature, {Sweep::decode, narrow, narrow == Narrow::e2m1 ? 256 : 65536});
   }

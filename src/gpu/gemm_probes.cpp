@@ -21,7 +21,9 @@ std::vector<Subject> subjects_of(GemmRoute route) {
   constexpr const char* kE5M2 = "fp8-e5m2:scale=none";
   const GemmSettings hopper = {Accumulation::hopper};
   if (route == GemmRoute::wgmma) {
-    return {{kE4M3, kE4M3, hopper}, {"fp8", "fp8-e5m2", hopper}, {kE5M2, kE4M3, hopper},
+    return {{kE4M3, kE4M3, hopper},
+            {"fp8", "fp8-e5m2", hopper},
+            {kE5M2, kE4M3, hopper},
             {kE5M2, kE5M2, hopper}};
   }
   std::vector<Subject> subjects = {
@@ -32,12 +34,11 @@ std::vector<Subject> subjects_of(GemmRoute route) {
     subjects.insert(subjects.end(), {{"mxfp8", "mxfp8-e5m2"}, {"mxfp8-e5m2", "mxfp8-e5m2"}});
     return subjects;
   }
-  subjects.insert(subjects.end(),
-                  {{"mxfp4", "mxfp6-e3m2", {Accumulation::blackwell, 3, 64}},
-                   {"fp8:block=128", "fp8:block=128x128", hopper},
-                   {kE4M3, kE5M2, {Accumulation::blackwell_mma_sync}},
-                   {"bf16", "bf16"},
-                   {"mxint8", "nvfp4", {Accumulation::fp32, 2}}});
+  subjects.insert(subjects.end(), {{"mxfp4", "mxfp6-e3m2", {Accumulation::blackwell, 3, 64}},
+                                   {"fp8:block=128", "fp8:block=128x128", hopper},
+                                   {kE4M3, kE5M2, {Accumulation::blackwell_mma_sync}},
+                                   {"bf16", "bf16"},
+                                   {"mxint8", "nvfp4", {Accumulation::fp32, 2}}});
   return subjects;
 }
 
@@ -86,7 +87,9 @@ Case random_case(const Subject& subject, Index m, Index n, Index k) {
 /// Any code, and byte scales up to 2^16 apart, which no quantizer would give.
 void scramble(QuantizedTensor& tensor, std::uint64_t seed) {
   const Storage storage = storage_of(tensor.scheme, tensor.shape);
-  const auto draw = [&](std::size_t i, int stream) { return numeric::philox(seed, i, stream).word[0]; };
+  const auto draw = [&](std::size_t i, int stream) {
+    return numeric::philox(seed, i, stream).word[0];
+  };
   // Without this bit, most rows of FP8 are finite.
   for (std::size_t i = 0; i < tensor.codes.size(); ++i) {
     const bool finite = storage.code_bits > 4 && draw(i, 2) % 512 != 0;
@@ -94,7 +97,8 @@ void scramble(QuantizedTensor& tensor, std::uint64_t seed) {
   }
   for (std::size_t i = 0; storage.scale_bits == 8 && i < tensor.scales.size(); ++i) {
     const bool is_e4m3 = tensor.scheme.spec().scale == numeric::kE4M3;
-    tensor.scales[i] = static_cast<std::uint8_t>(is_e4m3 ? draw(i, 1) % 127 : 119 + draw(i, 1) % 17);
+    tensor.scales[i] =
+        static_cast<std::uint8_t>(is_e4m3 ? draw(i, 1) % 127 : 119 + draw(i, 1) % 17);
   }
   tensor.tensor_scale = tensor.amax = {};  // so that the sums start from c
 }

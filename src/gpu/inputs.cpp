@@ -18,13 +18,15 @@ TestVector random_matrix(detail::Extent extent, DType dtype, int spread, std::ui
   for (Index i = 0; i < extent.size(); ++i) {
     double sum = -0x1p33;
     for (const std::uint32_t word : numeric::philox(seed, i, 0).word) sum += word;
-    const std::uint32_t size = numeric::philox(seed, i / extent.cols, 1 + i % extent.cols / 8).word[0];
+    const std::uint32_t size =
+        numeric::philox(seed, i / extent.cols, 1 + i % extent.cols / 8).word[0];
     const double wide = sum * numeric::power_of_two(-31 - static_cast<int>(size % (spread + 1)));
     const auto value = static_cast<float>(wide);
     const std::uint32_t bits =
         bytes == 2 ? numeric::encode(dtype == DType::bf16 ? numeric::kBF16 : numeric::kFP16, value)
                    : numeric::to_bits(value);
-    std::memcpy(&matrix.bytes[i * bytes], bytes == 8 ? static_cast<const void*>(&wide) : &bits, bytes);
+    std::memcpy(&matrix.bytes[i * bytes], bytes == 8 ? static_cast<const void*>(&wide) : &bits,
+                bytes);
   }
   return matrix;
 }

@@ -65,11 +65,11 @@ void diagnose(const TestVector& input, const Dump& dump, const Scheme& scheme, T
   if (tally.verdict == Verdict::fault) return;
   const CheckResult result = check(input.view(), dump, {scheme});
   const bool seen = result.verdict != Verdict::exact;
-  tally.add_mismatch(
-      seen ? result.verdict : Verdict::fault,
-      fmt::format("On '{}' in {}: {}", input.name, dtype_name(input.dtype),
-                  seen ? describe(result) : "bits differ that `check` does not judge, such as the "
-                                            "count of NaN and infinity."));
+  tally.add_mismatch(seen ? result.verdict : Verdict::fault,
+                     fmt::format("On '{}' in {}: {}", input.name, dtype_name(input.dtype),
+                                 seen ? describe(result)
+                                      : "bits differ that `check` does not judge, such as the "
+                                        "count of NaN and infinity."));
 }
 
 void judge(const TestVector& input, const QuantizedTensor& found, Tally& tally) {
@@ -122,7 +122,8 @@ void probe_far_end(Gpu& gpu, Tally& tally) {
   const Index rows = gpu.info().simulated ? 3 : kCols + 3;
   const TestVector row = random_matrix({1, gpu.info().simulated ? 512 : kCols}, DType::bf16, 8, 5);
   Scratch scratch(gpu);
-  const TensorView repeated(upload(row.view(), scratch).memory(), row.dtype, {rows, row.shape[1]}, {0, 1});
+  const TensorView repeated(upload(row.view(), scratch).memory(), row.dtype, {rows, row.shape[1]},
+                            {0, 1});
   QuantizedView result = make_room("nvfp4", repeated.shape(), ScaleLayout::linear, scratch);
   quantize(gpu, repeated, result);
   result.shape = row.shape;

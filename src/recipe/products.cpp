@@ -45,7 +45,8 @@ void check_accumulation(const Recipe& recipe, const LayerProduct& product,
 Options stretch_of(const Options& whole, double from, double to) {
   if (!whole.progress) return whole;
   return {whole.threads,
-          [&whole, from, to](double share) { whole.progress(from + share * (to - from)); }, whole.device};
+          [&whole, from, to](double share) { whole.progress(from + share * (to - from)); },
+          whole.device};
 }
 
 }  // namespace detail

@@ -36,12 +36,15 @@ std::string heading(const Machine& machine, const Page& page) {
   const gpu::GpuInfo& info = machine.gpu;
   if (info.simulated) {
     return paragraph(fmt::format("The {} code, simulated on the CPU. No GPU is involved.",
-                                 name_of(info.architecture)), page);
+                                 name_of(info.architecture)),
+                     page);
   }
   return paragraph(
-      fmt::format("{}, compute capability {}, running the {} code. Driver {}, toolkit {}, cuBLASLt {}.",
-                  info.name, capability_text(info), name_of(info.architecture), info.driver,
-                  info.toolkit, machine.cublaslt.value_or("not found")), page);
+      fmt::format(
+          "{}, compute capability {}, running the {} code. Driver {}, toolkit {}, cuBLASLt {}.",
+          info.name, capability_text(info), name_of(info.architecture), info.driver, info.toolkit,
+          machine.cublaslt.value_or("not found")),
+      page);
 }
 
 std::optional<double> ratio(const Timing& row, const Timing& yardstick) {
@@ -95,8 +98,11 @@ Records probe_records(const Machine& machine, std::span<const ProbeResult> resul
 std::string probe_text(const Machine& machine, std::span<const ProbeResult> results,
                        const Page& page) {
   Table table = {Keys::whole,
-                 {{"kernel", Align::left}, {"on", Align::left}, {"compared", Align::right, Need::optional},
-                  {"differing"}, {"verdict", Align::left}}};
+                 {{"kernel", Align::left},
+                  {"on", Align::left},
+                  {"compared", Align::right, Need::optional},
+                  {"differing"},
+                  {"verdict", Align::left}}};
   std::string notes;
   std::int64_t failed = 0;
   for (const ProbeResult& result : results) {
@@ -106,7 +112,8 @@ std::string probe_text(const Machine& machine, std::span<const ProbeResult> resu
       continue;
     }
     table.rows.push_back({probe.kernel, probe.subject, text::with_commas(tally.compared),
-                          text::with_commas(tally.differing), std::string(verdict_name(tally.verdict))});
+                          text::with_commas(tally.differing),
+                          std::string(verdict_name(tally.verdict))});
     if (result.passed()) continue;
     ++failed;
     notes += fmt::format("\n{} failed on {}.\n{}\n", probe.kernel, probe.subject, tally.diagnosis);
@@ -144,21 +151,24 @@ std::string timing_text(const Machine& machine, const gpu::Timings& timings, con
   Table passes = {Keys::whole, {kernel, subject, {"shape"}, {"ms"}, {"GB/s"}, {"of copy"}}};
   Table products = {Keys::whole,
                     {kernel, subject, {"shape"}, {"ms"}, {"TFLOP/s"}, {"of FP8"}, {"of BF16"}}};
-  const auto add = [](Table& table, const Timing& row, double factor, std::span<const Timing> beside) {
+  const auto add = [](Table& table, const Timing& row, double factor,
+                      std::span<const Timing> beside) {
     if (!row.seconds) return;
     Row& cells = table.rows.emplace_back(
         Row{row.kernel, row.subject, fmt::format("{}", fmt::join(row.shape, "x")),
             fmt::format("{:.3f}", *row.seconds * 1e3), cell(row.rate(), factor)});
     for (const Timing& yardstick : beside) cells.push_back(cell(ratio(row, yardstick), 100, "%"));
   };
-  for (const Timing& row : timings.passes) add(passes, row, 1e-9, std::span(timings.passes).first(1));
+  for (const Timing& row : timings.passes)
+    add(passes, row, 1e-9, std::span(timings.passes).first(1));
   for (const Timing& row : timings.products) {
     add(products, row, 1e-12, std::span(timings.products).first(2));
   }
   return heading(machine, page) + '\n' + render(std::move(passes), page) + '\n' +
          render(std::move(products), page) + '\n' + remarks(timings.passes, page) +
          remarks(timings.products, page) +
-         (machine.gpu.simulated ? "These are the simulator's times, and say nothing about a GPU.\n" : "");
+         (machine.gpu.simulated ? "These are the simulator's times, and say nothing about a GPU.\n"
+                                : "");
 }
 
 }  // namespace fp4lab::report

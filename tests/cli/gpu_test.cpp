@@ -15,15 +15,16 @@ struct Tensors : Folder {
                       floats(uneven_values(std::int64_t{rows} * cols, rows))};
     };
     write("ab", safetensors({entry("a", 20, 70), entry("b", 9, 70)}));
-    write("layer", safetensors({entry("l.x", 20, 32), entry("l.w", 16, 32), entry("l.dy", 20, 16)}));
+    write("layer",
+          safetensors({entry("l.x", 20, 32), entry("l.w", 16, 32), entry("l.dy", 20, 16)}));
     run(*this, "fp4lab quantize ab -s nvfp4:block=16x16 --scale-layout 128x4 -o q");
   }
 };
 
 TEST_CASE_METHOD(Tensors, "each command gives the same bytes on the simulator as on the CPU") {
   for (const std::string command :
-       {"quantize ab -s nvfp4:round=stochastic,rht=16 --scale-layout 128x4 -o out", "dequantize q -o out",
-        "gemm ab -s nvfp4 -o out", "analyze ab --detail --json out",
+       {"quantize ab -s nvfp4:round=stochastic,rht=16 --scale-layout 128x4 -o out",
+        "dequantize q -o out", "gemm ab -s nvfp4 -o out", "analyze ab --detail --json out",
         "layer layer --recipe te_nvfp4 --seeds 1 --json out"}) {
     const Outcome outcome = run(*this, "fp4lab " + command + " && mv out cpu && fp4lab " + command +
                                            " --device cuda-sim && cmp out cpu");
@@ -37,10 +38,12 @@ TEST_CASE_METHOD(Tensors, "what the kernels lack is refused, and never moves to 
   for (const std::string command :
        {"quantize ab -s nvfp4:block=8 -o out", "dequantize q8 -o out", "gemm ab -s nvfp4:block=8",
         "analyze ab -s nvfp4:block=8", "layer layer -s nvfp4:block=8"}) {
-    CHECK_THAT(refusal(*this, "fp4lab " + command + " --device cuda-sim"), contains("lack 'nvfp4:block=8"));
+    CHECK_THAT(refusal(*this, "fp4lab " + command + " --device cuda-sim"),
+               contains("lack 'nvfp4:block=8"));
   }
   CHECK_THAT(refusal(*this, "fp4lab gemm q --route mma-sync"), contains("needs the device"));
-  CHECK_THAT(refusal(*this, "fp4lab analyze ab --device gpu"), contains("--device: unknown device"));
+  CHECK_THAT(refusal(*this, "fp4lab analyze ab --device gpu"),
+             contains("--device: unknown device"));
   CHECK_THAT(refusal(*this, "fp4lab gpu chek"), contains("did you mean 'check'"));
   CHECK_THAT(refusal(*this, "fp4lab gpu check --device cpu"), contains("cuda or cuda-sim"));
   CHECK_THAT(refusal(*this, "fp4lab gpu bench --size 200"), contains("multiple of 128"));
@@ -49,7 +52,8 @@ TEST_CASE_METHOD(Tensors, "what the kernels lack is refused, and never moves to 
 
 TEST_CASE_METHOD(Tensors, "without a GPU, the device cuda gives status 3 and the reason") {
   const std::vector<std::string> before = names();
-  for (const std::string command : {"quantize ab -s nvfp4 -o out --device cuda", "gpu check --json out"}) {
+  for (const std::string command :
+       {"quantize ab -s nvfp4 -o out --device cuda", "gpu check --json out"}) {
     const Outcome outcome = run(*this, "CUDA_VISIBLE_DEVICES=-1 fp4lab " + command);
     CHECK(outcome.status == 3);
     CHECK_THAT(outcome.err, contains("no GPU can be used: "));
@@ -75,8 +79,9 @@ TEST_CASE_METHOD(Folder, "the script for a GPU machine checks and times every ke
     CHECK(number(row, "differing") == 0);
     exact.insert(io::text_member(row, "kernel"));
   }
-  CHECK(exact == std::set<std::string>{"cvt.rn", "cvt.rs", "cvt.rz", "cvt.f16x2", "quantize", "quantize-both",
-                                       "dequantize", "gemm portable", "gemm mma-sync"});
+  CHECK(exact == std::set<std::string>{"cvt.rn", "cvt.rs", "cvt.rz", "cvt.f16x2", "quantize",
+                                       "quantize-both", "dequantize", "gemm portable",
+                                       "gemm mma-sync"});
 
   const io::Json bench = io::parse_object(read("out/bench.json"));
   const io::JsonArray& rows = *at(bench, "results").as<io::JsonArray>();

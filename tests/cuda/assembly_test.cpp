@@ -81,7 +81,8 @@ TEST_CASE("each kernel has its instructions on exactly the targets that have the
     const std::string ptx = ptx_of(target);
     for (const auto& [kernel, instructions, having] : expected) {
       const std::string body = part_of(ptx, fmt::format(".entry fp4lab_{}(", kernel), ".entry ");
-      const bool due = *having == '\0' || std::string_view(having).find(target) != std::string::npos;
+      const bool due =
+          *having == '\0' || std::string_view(having).find(target) != std::string::npos;
       for (const std::string& instruction : instructions) {
         INFO(target + " " + kernel + " " + instruction);
         CHECK((body.find(instruction) != std::string::npos) == due);

@@ -20,7 +20,8 @@ using gpu::sim::Site;
 // The tests of the command run all of it for sm_120a.
 TEST_CASE("what other architectures do differently passes its checks") {
   for (const auto& [architecture, kernels] :
-       {std::pair<Architecture, std::set<std::string>>(Architecture::portable, {"cvt.rn", "cvt.rs", "cvt.rz"}),
+       {std::pair<Architecture, std::set<std::string>>(Architecture::portable,
+                                                       {"cvt.rn", "cvt.rs", "cvt.rz"}),
         {Architecture::sm_90a, {"gemm wgmma"}},
         {Architecture::sm_100a, {"cvt.rs", "gemm tcgen05"}}}) {
     const auto simulator = open_simulator({architecture});
@@ -36,7 +37,8 @@ TEST_CASE("what other architectures do differently passes its checks") {
   }
 }
 
-ProbeResult run_one(const gpu::sim::Settings& settings, std::string_view kernel, std::string_view subject) {
+ProbeResult run_one(const gpu::sim::Settings& settings, std::string_view kernel,
+                    std::string_view subject) {
   const auto simulator = open_simulator(settings);
   const std::vector<Probe> probes = gpu::all_probes(*simulator);
   const auto found = std::ranges::find_if(probes, [&](const Probe& probe) {
@@ -47,7 +49,8 @@ ProbeResult run_one(const gpu::sim::Settings& settings, std::string_view kernel,
 }
 
 std::string name_of(const Site& site) {
-  return fmt::format("{} at {}:{}", site.instruction, std::filesystem::path(site.file).filename().string(), site.line);
+  return fmt::format("{} at {}:{}", site.instruction,
+                     std::filesystem::path(site.file).filename().string(), site.line);
 }
 
 TEST_CASE("without any one barrier, wait or fence, or with a wrong lane, the check fails") {

@@ -35,8 +35,9 @@ Product on(const Way& way, const QuantizedTensor& a, const QuantizedTensor& b,
 void check_same(const Way& way, const QuantizedTensor& a, const QuantizedTensor& b,
                 const GemmSettings& settings = {}, const Epilogue& epilogue = {}) {
   CAPTURE(route_name(way.route), a.scheme.name(), b.scheme.name(), a.shape, b.shape);
-  CHECK_THAT(difference(on(way, a, b, settings, epilogue).values, gemm(a, b, settings, epilogue).values),
-             is_none());
+  CHECK_THAT(
+      difference(on(way, a, b, settings, epilogue).values, gemm(a, b, settings, epilogue).values),
+      is_none());
 }
 
 TEST_CASE("each route keeps the edges of the fused add") {
@@ -53,18 +54,20 @@ TEST_CASE("each route keeps the edges of the fused add") {
     check_hostile(way, "mxfp8-e5m2", "mxfp8", Accumulation::blackwell);
   }
   check_hostile(kWgmma, "fp8:scale=none", "fp8-e5m2:scale=none", Accumulation::hopper);
-  check_hostile(kPortable, "fp8:scale=none", "fp8-e5m2:scale=none", Accumulation::blackwell_mma_sync);
+  check_hostile(kPortable, "fp8:scale=none", "fp8-e5m2:scale=none",
+                Accumulation::blackwell_mma_sync);
   check_hostile(kPortable, "fp16", "fp16", Accumulation::hopper);
   check_hostile(kPortable, "mxfp8-e5m2", "nvfp4", Accumulation::fp32);
 }
 
 TEST_CASE("the tensor cores take operands that must first be rewritten") {
   for (const Way& way : {kMmaSync, kTcgen05}) {
-    check_same(way, operand("nvfp4:block=32,global=row", 5, 71), operand("nvfp4:dialect=vllm", 7, 71));
+    check_same(way, operand("nvfp4:block=32,global=row", 5, 71),
+               operand("nvfp4:dialect=vllm", 7, 71));
     check_same(way, operand("fp8:block=128x128,rule=rceil", 5, 40), operand("fp8", 3, 40));
     QuantizedTensor dump = operand("nvfp4:dialect=ggml", 4, 17);
     set_scale_layout(dump, ScaleLayout::swizzled_128x4);
-    dump.codes.back() |= 0x70;  // the nibble that ends an odd row
+    dump.codes.back() |= 0x70;               // the nibble that ends an odd row
     dump.scales[0] = dump.scales[3] = 0x7F;  // zero in this dialect, and padding
     check_same(way, dump, dump, {}, {.alpha = 0.3F});
   }
@@ -79,9 +82,9 @@ TEST_CASE("every tile of a wide product is written once, in more than one band")
 
 TEST_CASE("the portable kernel splits K and promotes as the emulator does") {
   const std::vector<float> c = normal_values(15, 1);
-  for (const GemmSettings& settings :
-       {GemmSettings{Accumulation::hopper, 2}, {Accumulation::blackwell, 3, 64},
-        {Accumulation::fp32, 4, 7, DType::bf16}}) {
+  for (const GemmSettings& settings : {GemmSettings{Accumulation::hopper, 2},
+                                       {Accumulation::blackwell, 3, 64},
+                                       {Accumulation::fp32, 4, 7, DType::bf16}}) {
     for (const char* scheme : {"fp8:block=96", "fp8:scale=none"}) {
       check_same(kPortable, operand(scheme, 3, 300), operand(scheme, 5, 300), settings,
                  {TensorView(c, {3, 5})});
@@ -103,14 +106,16 @@ TEST_CASE("the library is given operands that yield a sum worked out by hand") {
   for (const std::int64_t n : {3, 16}) {
     const auto steps = [](std::int64_t rows) {
       std::vector<float> values;
-      for (std::int64_t row = 1; row <= rows; ++row) values.insert(values.end(), 40, static_cast<float>(row));
+      for (std::int64_t row = 1; row <= rows; ++row)
+        values.insert(values.end(), 40, static_cast<float>(row));
       return quantize({values, {rows, 40}}, "mxfp8:rule=rceil");
     };
     std::vector<float> expected;
     for (const float i : {1.0F, 2.0F}) {
       for (std::int64_t j = 1; j <= n; ++j) expected.push_back(20 * i * static_cast<float>(j));
     }
-    CHECK_THAT(difference(on(kLibrary, steps(2), steps(n), {}, {.alpha = 0.5F}).values, expected), is_none());
+    CHECK_THAT(difference(on(kLibrary, steps(2), steps(n), {}, {.alpha = 0.5F}).values, expected),
+               is_none());
   }
 }
 

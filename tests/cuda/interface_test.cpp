@@ -15,8 +15,9 @@ const cuda::Stream kStream = {.device = "cuda-sim"};
 const Options kSimulated = {.device = "cuda-sim"};
 
 cuda::QuantizedView view_of(QuantizedTensor& tensor) {
-  return {tensor.scheme, tensor.shape, tensor.codes, tensor.scales, tensor.scale_layout,
-          tensor.tensor_scale, tensor.amax, tensor.global_scale, {&tensor.non_finite, 1}};
+  return {tensor.scheme, tensor.shape,        tensor.codes,
+          tensor.scales, tensor.scale_layout, tensor.tensor_scale,
+          tensor.amax,   tensor.global_scale, {&tensor.non_finite, 1}};
 }
 
 TEST_CASE("a device's name parses back, and a wrong one is refused with the right ones") {
@@ -79,15 +80,17 @@ TEST_CASE("memory that does not fit is refused before any kernel runs") {
   CHECK_THROWS_AS(cuda::quantize(tensor, view, {.device = "cpu"}), InputError);
   std::vector<float> three(3);
   CHECK_THROWS_WITH(cuda::dequantize(view, three, kStream), contains("room for 3"));
-  CHECK_THROWS_WITH(cuda::gemm(view, view, std::as_writable_bytes(std::span(three)), {}, {}, kStream),
-                    contains("takes 16 bytes, and d has 12"));
+  CHECK_THROWS_WITH(
+      cuda::gemm(view, view, std::as_writable_bytes(std::span(three)), {}, {}, kStream),
+      contains("takes 16 bytes, and d has 12"));
 }
 
 TEST_CASE("analysis gives the same figures from the kernels' codes") {
   std::vector<float> values = uneven_values(std::int64_t{33} * 70, 4);
   values[77] = std::numeric_limits<float>::infinity();
   const TensorView tensor(values, {33, 70});
-  for (const char* scheme : {"nvfp4", "mxfp4:rht=32,axis=col", "fp8", "nvfp4:block=16x16,global_max=256", "bf16"}) {
+  for (const char* scheme :
+       {"nvfp4", "mxfp4:rht=32,axis=col", "fp8", "nvfp4:block=16x16,global_max=256", "bf16"}) {
     CAPTURE(scheme);
     CHECK(analyze(tensor, scheme, kSimulated) == analyze(tensor, scheme));
     CHECK(analyze_detail(tensor, scheme, kSimulated).block_squared_error ==

@@ -22,12 +22,14 @@ QuantizedTensor expected_of(const TensorView& tensor, const Scheme& scheme, Scal
 }
 
 void check_both_ways(int turn, const TensorView& tensor, const Scheme& scheme) {
-  const auto layout = static_cast<ScaleLayout>(storage_of(scheme, {}).scale_bits == 8 ? turn / 2 % 3 : 0);
+  const auto layout =
+      static_cast<ScaleLayout>(storage_of(scheme, {}).scale_bits == 8 ? turn / 2 % 3 : 0);
   const std::string shape = detail::shape_text(tensor.shape());
   CAPTURE(turn, scheme.name(), shape);
   const auto simulator = simulator_for(turn);
   const QuantizedTensor expected = expected_of(tensor, scheme, layout);
-  CHECK_THAT(difference(gpu::quantize_from_host(*simulator, tensor, scheme, layout), expected), is_none());
+  CHECK_THAT(difference(gpu::quantize_from_host(*simulator, tensor, scheme, layout), expected),
+             is_none());
   std::vector<float> values(tensor.size());
   gpu::dequantize_from_host(*simulator, expected, values);
   CHECK_THAT(difference(values, detail::reference::dequantize(expected)), is_none());
@@ -67,10 +69,9 @@ TEST_CASE("blocks and transforms of every reach cross the edges of tiles") {
   values[9000] = -std::numeric_limits<float>::quiet_NaN();
   const std::vector<std::uint16_t> halves = to_bf16(values);
   int turn = 0;
-  for (const char* scheme :
-       {"nvfp4:block=3x48", "nvfp4:block=64x64", "mxfp4:block=256", "mxfp4:block=tensor",
-        "mxfp8:rht=256", "nvfp4:rht=4", "fp8:block=row", "nvfp4:global=row",
-        "nvfp4:block=32x32,rule=4over6-mae"}) {
+  for (const char* scheme : {"nvfp4:block=3x48", "nvfp4:block=64x64", "mxfp4:block=256",
+                             "mxfp4:block=tensor", "mxfp8:rht=256", "nvfp4:rht=4", "fp8:block=row",
+                             "nvfp4:global=row", "nvfp4:block=32x32,rule=4over6-mae"}) {
     for (const char* axis : {"row", "col"}) {
       const Scheme turned(fmt::format("{},axis={}", scheme, axis));
       check_both_ways(turn++, {std::as_bytes(std::span(halves)), DType::bf16, {70, 275}}, turned);
@@ -105,7 +106,8 @@ TEST_CASE("both copies from one pass equal each made alone") {
     gpu::quantize(*simulator, tensor, by_row, by_col);
     for (const cuda::QuantizedView* view : {&by_row, &by_col}) {
       CHECK_THAT(difference(gpu::download(*simulator, *view, DType::f32),
-                            expected_of(tensor, view->scheme, view->scale_layout)), is_none());
+                            expected_of(tensor, view->scheme, view->scale_layout)),
+                 is_none());
     }
   }
 }

@@ -74,7 +74,7 @@ std::vector<QuantizedTensor> read_operands(const Checkpoint& file, const std::st
 /// A file of single steps is multiplied ten rows by ten, and its results lie on the diagonal.
 template <class Multiply>
 std::vector<float> replay(const Checkpoint& file, const Recording& recording, Multiply multiply,
- std::size_t most_products = SIZE_MAX) {
+                          std::size_t most_products = SIZE_MAX) {
   const bool steps = file.entry("d").shape.size() == 1;
   const std::int64_t side = steps ? 10 : file.entry("d").shape.back();
   const std::int64_t stride = steps ? side + 1 : 1;
@@ -122,8 +122,11 @@ TEST_CASE("the simulated kernels match the GPUs that they are written for", "[co
     const bool on_sm_120 = recording.name.starts_with("hw_rtx5070ti");
     const bool on_hopper = recording.name.starts_with("hw_h100_e");
     const auto simulated = [&](const auto& a, const auto& b, GemmSettings settings, const auto& c) {
-      settings.route = on_sm_120 ? GemmRoute::mma_sync : on_hopper ? GemmRoute::wgmma : GemmRoute::portable;
-      return gemm(a, b, settings, c, {.device = on_hopper ? "cuda-sim:sm_90a" : "cuda-sim:sm_120a"});
+      settings.route = on_sm_120   ? GemmRoute::mma_sync
+                       : on_hopper ? GemmRoute::wgmma
+                                   : GemmRoute::portable;
+      return gemm(a, b, settings, c,
+                  {.device = on_hopper ? "cuda-sim:sm_90a" : "cuda-sim:sm_120a"});
     };
     CAPTURE(recording.name);
     const Checkpoint file(conformance_path("mma/" + recording.name + ".safetensors"));
