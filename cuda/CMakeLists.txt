@@ -50,7 +50,10 @@ list(TRANSFORM targets PREPEND sm_)
 list(JOIN targets " " names)
 set_target_properties(fp4lab_kernels PROPERTIES KEPT_DIR ${kept} TARGET_NAMES "${names}")
 
-add_dependencies(fp4lab fp4lab_kernels)
+# Ninja finds the object's rule by itself, and can then compile the other sources meanwhile.
+if(NOT CMAKE_GENERATOR MATCHES "Ninja")
+  add_dependencies(fp4lab fp4lab_kernels)
+endif()
 set_source_files_properties(${kept}/entries.o TARGET_DIRECTORY fp4lab PROPERTIES GENERATED ON)
 target_sources(fp4lab PRIVATE runtime/cublaslt.cpp runtime/cuda.cpp ${kept}/entries.o)
 set_source_files_properties(runtime/cublaslt.cpp runtime/cuda.cpp TARGET_DIRECTORY fp4lab PROPERTIES

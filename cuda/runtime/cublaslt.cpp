@@ -59,12 +59,20 @@ cublasLtHandle_t handle_of(int device) {
   return handles.at(device);
 }
 
-// Descriptions are plain structs on the stack, so there is nothing to destroy.
+/// A description for the library. `destroy` is there to see the status; an error's way out ignores
+/// it.
+template <class Opaque>
+using Owned = std::unique_ptr<Opaque, cublasStatus_t (*)(Opaque*)>;
 
-cublasLtMatrixLayoutOpaque_t layout_of(cudaDataType type, Index rows, Index cols) {
-  cublasLtMatrixLayoutOpaque_t layout;
-  FP4LAB_CALL(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, type, rows, cols, rows);
-  return layout;
+template <class... Opaque>
+void destroy(Owned<Opaque>&... descriptions) {
+  (check(descriptions.get_deleter()(descriptions.release()), "destroying a description"), ...);
+}
+
+Owned<cublasLtMatrixLayoutOpaque_t> layout_of(cudaDataType type, Index rows, Index cols) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  FP4LAB_CALL(cublasLtMatrixLayoutCreate, &layout, type, rows, cols, rows);
+  return {layout, FP4LAB_FIND(cublasLtMatrixLayoutDestroy)};
 }
 
 cudaDataType data_type(LibraryType type) {
@@ -72,12 +80,12 @@ cudaDataType data_type(LibraryType type) {
   return kTypes.at(static_cast<std::size_t>(type));
 }
 
-cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
-  cublasLtMatmulDescOpaque_t operation;
-  FP4LAB_CALL(cublasLtMatmulDescInit_internal, &operation, sizeof operation, CUBLAS_COMPUTE_32F,
-              CUDA_R_32F);
+Owned<cublasLtMatmulDescOpaque_t> operation_of(const LibraryProduct& product) {
+  cublasLtMatmulDesc_t created = nullptr;
+  FP4LAB_CALL(cublasLtMatmulDescCreate, &created, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  Owned<cublasLtMatmulDescOpaque_t> operation(created, FP4LAB_FIND(cublasLtMatmulDescDestroy));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    FP4LAB_CALL(cublasLtMatmulDescSetAttribute, &operation, attribute, &value, sizeof value);
+    FP4LAB_CALL(cublasLtMatmulDescSetAttribute, created, attribute, &value, sizeof value);
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, std::int32_t{CUBLAS_OP_T});
   set(CUBLASLT_MATMUL_DESC_TRANSB, std::int32_t{CUBLAS_OP_N});
@@ -94,11 +102,13 @@ cublasLtMatmulDescOpaque_t operation_of(const LibraryProduct& product) {
 }
 
 /// The library assumes 256-byte alignment unless it is told otherwise.
-cublasLtMatmulPreferenceOpaque_t preference_of(const LibraryProduct& product) {
-  cublasLtMatmulPreferenceOpaque_t preference;
-  FP4LAB_CALL(cublasLtMatmulPreferenceInit_internal, &preference, sizeof preference);
+Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const LibraryProduct& product) {
+  cublasLtMatmulPreference_t created = nullptr;
+  FP4LAB_CALL(cublasLtMatmulPreferenceCreate, &created);
+  Owned<cublasLtMatmulPreferenceOpaque_t> preference(created,
+                                                     FP4LAB_FIND(cublasLtMatmulPreferenceDestroy));
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    FP4LAB_CALL(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value, sizeof value);
+    FP4LAB_CALL(cublasLtMatmulPreferenceSetAttribute, created, attribute, &value, sizeof value);
   };
   const auto alignment = [](const void* memory) {
     const auto low = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(memory)) | 256U;
@@ -123,8 +133,7 @@ std::optional<std::string> cublaslt_version() {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scratch,
-                       cudaStream_t stream) {
+void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scratch, void* stream) {
   auto operation = operation_of(product);
   auto preference = preference_of(product);
   auto first = layout_of(data_type(product.first.type), product.k, product.m);
@@ -135,13 +144,15 @@ void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scrat
   cublasLtHandle_t handle = handle_of(device);
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;
-  FP4LAB_CALL(cublasLtMatmulAlgoGetHeuristic, handle, &operation, &first, &second, &d, &d,
-              &preference, 1, &choice, &found);
+  FP4LAB_CALL(cublasLtMatmulAlgoGetHeuristic, handle, operation.get(), first.get(), second.get(),
+              d.get(), d.get(), preference.get(), 1, &choice, &found);
   if (found == 0) throw DeviceError("cuBLASLt has no kernel for this product on this GPU");
   const auto workspace = scratch.take<std::byte>(static_cast<Index>(choice.workspaceSize));
-  FP4LAB_CALL(cublasLtMatmul, handle, &operation, product.alpha_and_beta, product.first.values,
-              &first, product.second.values, &second, product.alpha_and_beta + 1, product.d, &d,
-              product.d, &d, &choice.algo, workspace.data(), workspace.size(), stream);
+  FP4LAB_CALL(cublasLtMatmul, handle, operation.get(), product.alpha_and_beta, product.first.values,
+              first.get(), product.second.values, second.get(), product.alpha_and_beta + 1,
+              product.d, d.get(), product.d, d.get(), &choice.algo, workspace.data(),
+              workspace.size(), static_cast<cudaStream_t>(stream));
+  destroy(operation, preference, first, second, d);
 }
 
 }  // namespace fp4lab::gpu

@@ -1,8 +1,6 @@
 // NVIDIA's cuBLASLt, loaded when it is first needed.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include "runtime/scratch.hpp"
 
 namespace fp4lab::gpu {
@@ -11,7 +9,6 @@ namespace fp4lab::gpu {
 std::optional<std::string> cublaslt_version();
 
 /// `device` is the current GPU. Throws DeviceError.
-void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scratch,
-                       cudaStream_t stream);
+void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scratch, void* stream);
 
 }  // namespace fp4lab::gpu

@@ -3,13 +3,14 @@ fp4lab_add_tests(cuda CONFORMANCE
   LIBRARIES fp4lab_test_draws)
 
 if(TARGET fp4lab_kernels)
-  fp4lab_add_tests(cuda_assembly SOURCES assembly_test.cpp)
-  target_compile_definitions(test_cuda_assembly PRIVATE
+  fp4lab_add_tests(cuda_toolkit SOURCES assembly_test.cpp cublaslt_test.cpp)
+  set_tests_properties(cuda_toolkit PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  target_compile_definitions(test_cuda_toolkit PRIVATE
     FP4LAB_KEPT_DIR="$<TARGET_PROPERTY:fp4lab_kernels,KEPT_DIR>"
     FP4LAB_CUDA_TARGETS="$<TARGET_PROPERTY:fp4lab_kernels,TARGET_NAMES>")
 else()
-  add_test(NAME cuda_assembly COMMAND ${CMAKE_COMMAND} -E echo "Skipped: built without nvcc")
-  set_tests_properties(cuda_assembly PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+  add_test(NAME cuda_toolkit COMMAND ${CMAKE_COMMAND} -E echo "Skipped: built without nvcc")
+  set_tests_properties(cuda_toolkit PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
 endif()
 
 add_test(NAME cuda_on_gpu COMMAND fp4lab_cli gpu check)
