@@ -187,7 +187,7 @@ struct GemmArguments {
   Packed packed_a;
   Packed packed_b;
 
-  // Beside cuBLASLt: its sums, or the alpha and beta that it is to read.
+  // Beside cuBLASLt: its sums, or the alpha that it is to read.
   float* buffer = nullptr;
 };
 

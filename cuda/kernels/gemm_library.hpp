@@ -5,10 +5,9 @@
 
 namespace fp4lab::gpu {
 
-/// Alpha and beta, so that the host need not wait for the tensor scales.
+/// For the library to read, so that the host need not wait for the tensor scales.
 FP4LAB_DEVICE void write_alpha(const GemmArguments& arguments, NoShared& /*shared*/) {
-  arguments.buffer[0] = alpha_at(arguments, {});
-  arguments.buffer[1] = 0;
+  *arguments.buffer = alpha_at(arguments, {});
 }
 
 /// For an epilogue that the library lacks. Its sums have a column for each packed row of b.

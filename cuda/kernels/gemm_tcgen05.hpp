@@ -72,6 +72,7 @@ FP4LAB_DEVICE void start_stage(MmaKind kind, int steps, bool adds, Tcgen05Shared
 /// A stage takes microseconds. If it never ends, the launch fails instead of hanging.
 FP4LAB_DEVICE void wait_for_stage(std::uint64_t* barrier, int parity) {
   constexpr std::uint64_t kMostNanoseconds = 5'000'000'000;
+  ptx::sync_warp();  // or the other lanes could hold up the one that starts the stage
   const std::uint64_t start = ptx::nanoseconds();
   while (!ptx::barrier_try_wait(barrier, parity)) {
     if (ptx::nanoseconds() - start > kMostNanoseconds) ptx::trap();

@@ -91,7 +91,7 @@ void multiply_in_library(GemmArguments arguments, bool alpha_varies, Scratch& sc
                         arguments.bias.data == nullptr && product.m == arguments.b.rows &&
                         is_aligned(arguments.d, 16);
   GemmArguments factors = finishes ? arguments : GemmArguments{};
-  product.alpha_and_beta = factors.buffer = scratch.take<float>(2).data();
+  product.alpha = factors.buffer = scratch.take<float>(1).data();
   gpu.launch(Kernel::write_alpha, 1, &factors);
   if (finishes) return gpu.multiply_in_library(product);
 

@@ -147,9 +147,10 @@ void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scrat
   FP4LAB_CALL(cublasLtMatmulAlgoGetHeuristic, handle, operation.get(), first.get(), second.get(),
               d.get(), d.get(), preference.get(), 1, &choice, &found);
   if (found == 0) throw DeviceError("cuBLASLt has no kernel for this product on this GPU");
+  const float* beta = scratch.zeros<float>(1).data();
   const auto workspace = scratch.take<std::byte>(static_cast<Index>(choice.workspaceSize));
-  FP4LAB_CALL(cublasLtMatmul, handle, operation.get(), product.alpha_and_beta, product.first.values,
-              first.get(), product.second.values, second.get(), product.alpha_and_beta + 1,
+  FP4LAB_CALL(cublasLtMatmul, handle, operation.get(), product.alpha, product.first.values,
+              first.get(), product.second.values, second.get(), beta,
               product.d, d.get(), product.d, d.get(), &choice.algo, workspace.data(),
               workspace.size(), static_cast<cudaStream_t>(stream));
   destroy(operation, preference, first, second, d);

@@ -37,7 +37,7 @@ struct LibraryProduct {
   Index k = 0;
   Operand first{};
   Operand second{};
-  const float* alpha_and_beta = nullptr;  // in the GPU's memory; beta is 0
+  const float* alpha = nullptr;  // in the GPU's memory
   void* d = nullptr;
   DType output = DType::f32;
 };

@@ -70,7 +70,7 @@ void multiply_as_library(const LibraryProduct& product, int capability) {
     const double* column = &first[i % product.m * product.k];
     const double sum =
         std::inner_product(column, column + product.k, &second[i / product.m * product.k], 0.0);
-    const float value = product.alpha_and_beta[0] * static_cast<float>(sum);
+    const float value = *product.alpha * static_cast<float>(sum);
     if (product.output == DType::f32) {
       static_cast<float*>(product.d)[i] = value;
     } else {

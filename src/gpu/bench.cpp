@@ -133,7 +133,7 @@ Timing time_yardstick(Gpu& gpu, const TensorView& input, LibraryType type) {
             .k = size,
             .first = {quantized(square_of(input, 0, size), scheme, scratch).codes.data(), type},
             .second = {quantized(square_of(input, 1, size), scheme, scratch).codes.data(), type},
-            .alpha_and_beta = scratch.upload(std::array{1.0F, 0.0F}).data(),
+            .alpha = scratch.upload(std::array{1.0F}).data(),
             .d = scratch.take<std::uint16_t>(size * size).data(),
             .output = DType::bf16};
         row.seconds = seconds_per_call(gpu, [&] { gpu.multiply_in_library(product); });

@@ -45,7 +45,8 @@ std::vector<TestVector> inputs_for(const GpuInfo& info, const Scheme& scheme) {
   if (info.simulated) return inputs;
   for (TestVector& input : test_vectors(scheme, DType::f32)) inputs.push_back(std::move(input));
   // With more tiles than the GPU has blocks of threads.
-  inputs.push_back(random_matrix({2049, 4096}, DType::bf16, 8, 4));
+  static const TestVector large = random_matrix({2049, 4096}, DType::bf16, 8, 4);
+  inputs.push_back(large);
   return inputs;
 }
 

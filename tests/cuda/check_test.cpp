@@ -59,31 +59,39 @@ TEST_CASE("without any one barrier, wait or fence, or with a wrong lane, the che
     const char* kernel;
     const char* subject;
   };
-  std::set<std::pair<std::string_view, int>> tried;
-  for (const Subject& one : {Subject{Architecture::sm_120a, "quantize", "mxfp4:block=32x32"},
+  // One barrier can hide the lack of another, so a site counts as caught if any subject shows it.
+  std::map<std::string, bool> caught;
+  for (const Subject& one : {Subject{Architecture::sm_120a, "quantize", "nvfp4:block=16x16"},
+                             {Architecture::sm_120a, "quantize", "nvfp4:rht=16,axis=col"},
+                             {Architecture::sm_120a, "quantize", "mxfp4:block=32x32"},
                              {Architecture::sm_120a, "quantize", "nvfp4:block=16x16,rule=4over6"},
+                             {Architecture::sm_120a, "dequantize", "mxfp6"},
                              {Architecture::sm_120a, "dequantize", "fp8:block=128x128"},
                              {Architecture::sm_120a, "gemm portable", "mxfp4"},
                              {Architecture::sm_120a, "gemm mma-sync", "mxfp4"},
                              {Architecture::sm_100a, "gemm tcgen05", "mxfp4"},
                              {Architecture::sm_90a, "gemm wgmma", "fp8"}}) {
-    std::vector<Site> sites;
+    std::map<std::pair<const char*, int>, Site> reached;
     gpu::sim::Settings settings = {.architecture = one.architecture, .threads = 1};
     settings.plants_error = [&](const Site& site) {
-      if (tried.emplace(site.file, site.line).second) sites.push_back(site);
+      reached.try_emplace({site.file, site.line}, site);
       return false;
     };
     REQUIRE(run_one(settings, one.kernel, one.subject).passed());
-    CHECK(!sites.empty());
-    for (const Site& planted : sites) {
+    REQUIRE(!reached.empty());
+    for (const auto& entry : reached) {
+      const Site planted = entry.second;
+      if (caught[name_of(planted)]) continue;
       settings.plants_error = [&](const Site& site) {
         return site.line == planted.line && std::string_view(site.file) == planted.file;
       };
       const ProbeResult result = run_one(settings, one.kernel, one.subject);
-      CAPTURE(one.kernel, name_of(planted));
-      CHECK(!result.passed());
-      CHECK(!result.tally.diagnosis.empty());
+      caught[name_of(planted)] = !result.passed() && !result.tally.diagnosis.empty();
     }
+  }
+  for (const auto& site : caught) {
+    INFO(site.first);
+    CHECK(site.second);
   }
 }
 
