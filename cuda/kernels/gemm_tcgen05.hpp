@@ -17,7 +17,7 @@ inline constexpr int kScaleColumnsOfB = kScaleColumnsOfA + 4 * kTcgen05Steps;
 inline constexpr int kTensorMemoryColumns = 256;
 
 struct Tcgen05Operand {
-  alignas(128) std::uint8_t codes[kTensorCoreSide * kTcgen05Chunks * 16];
+  alignas(16) std::uint8_t codes[kTensorCoreSide * kTcgen05Chunks * 16];
   std::uint8_t scales[kTcgen05Steps * kScaleTileBytes];
 };
 

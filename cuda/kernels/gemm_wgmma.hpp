@@ -9,7 +9,7 @@ namespace fp4lab::gpu {
 inline constexpr int kWgmmaThreads = 128;
 
 struct WgmmaShared {
-  alignas(128) std::uint8_t a[kWgmmaRows * kStepBytes];
+  alignas(16) std::uint8_t a[kWgmmaRows * kStepBytes];
   std::uint8_t b[kWgmmaCols * kStepBytes];
 };
 

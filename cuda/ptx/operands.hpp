@@ -65,7 +65,7 @@ constexpr std::uint32_t tcgen05_instruction(MmaKind kind, std::uint32_t scale_by
   const std::uint32_t a_type = element_of_a(kind) == Narrow::e4m3 ? 0 : 1;
   const std::uint32_t b_type = element_of_b(kind) == Narrow::e4m3 ? 0 : 1;
   const std::uint32_t e8m0_scales = kind == MmaKind::nvfp4 ? 0 : 1;
-  constexpr std::uint32_t kShape = (128 / 8) << 17 | (128 / 128) << 27;
+  constexpr std::uint32_t kShape = 16 << 17 | 1 << 27;  // N in eights, and M in units of 128
   return scale_byte << 4 | a_type << 7 | b_type << 10 | e8m0_scales << 23 | scale_byte << 29 |
          kShape;
 }

@@ -150,9 +150,9 @@ void cublaslt_multiply(const LibraryProduct& product, int device, Scratch& scrat
   const float* beta = scratch.zeros<float>(1).data();
   const auto workspace = scratch.take<std::byte>(static_cast<Index>(choice.workspaceSize));
   FP4LAB_CALL(cublasLtMatmul, handle, operation.get(), product.alpha, product.first.values,
-              first.get(), product.second.values, second.get(), beta,
-              product.d, d.get(), product.d, d.get(), &choice.algo, workspace.data(),
-              workspace.size(), static_cast<cudaStream_t>(stream));
+              first.get(), product.second.values, second.get(), beta, product.d, d.get(), product.d,
+              d.get(), &choice.algo, workspace.data(), workspace.size(),
+              static_cast<cudaStream_t>(stream));
   destroy(operation, preference, first, second, d);
 }
 

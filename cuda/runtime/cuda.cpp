@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
 #include <fstream>
 #include <limits>
 #include <map>

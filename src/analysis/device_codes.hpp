@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "fp4lab/quantize.hpp"
 #include "quantize/job.hpp"
 
