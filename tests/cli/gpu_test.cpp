@@ -26,8 +26,9 @@ TEST_CASE_METHOD(Tensors, "each command gives the same bytes on the simulator as
        {"quantize ab -s nvfp4:round=stochastic,rht=16 --scale-layout 128x4 -o out",
         "dequantize q -o out", "gemm ab -s nvfp4 -o out", "analyze ab --detail --json out",
         "layer layer --recipe te_nvfp4 --seeds 1 --json out"}) {
-    const Outcome outcome = run(*this, "rm -f out; fp4lab " + command + " && mv out cpu && fp4lab " + command +
-                                           " --device cuda-sim && cmp out cpu");
+    const Outcome outcome =
+        run(*this, "rm -f out; fp4lab " + command + " && mv out cpu && fp4lab " + command +
+                       " --device cuda-sim && cmp out cpu");
     INFO(command << "\n" << outcome.err);
     CHECK(outcome.status == 0);
   }
