@@ -73,14 +73,14 @@ CheckSettings read_settings(const Arguments& arguments) {
 }
 
 /// Of the values that the dump holds.
-Shape dumped_shape(const Pair& pair, Fusion fusion) {
+Shape dumped_shape(const DumpPair& pair, Fusion fusion) {
   Shape shape = pair.has_all_groups ? pair.input->whole->shape : pair.input->view.shape();
   if (fusion != Fusion::none && !shape.empty()) shape.back() /= 2;
   return shape;
 }
 
 /// Raw values are F32 or have the input's 16-bit type, as their size shows.
-TensorView read_values(const Part& part, const Pair& pair, Fusion fusion) {
+TensorView read_values(const Part& part, const DumpPair& pair, Fusion fusion) {
   const Shape shape = dumped_shape(pair, fusion);
   const std::int64_t count = io::value_count(shape);
   TensorView values =
@@ -94,7 +94,7 @@ TensorView read_values(const Part& part, const Pair& pair, Fusion fusion) {
   return groups[whole.index];
 }
 
-CheckResult check_group(const Pair& pair, const Dump& dump, const CheckSettings& settings,
+CheckResult check_group(const DumpPair& pair, const Dump& dump, const CheckSettings& settings,
                         const Options& options) {
   if (!settings.scheme)
     throw InputError("a dump of several groups cannot be cut without its scheme (-s)");
@@ -111,7 +111,7 @@ CheckResult check_group(const Pair& pair, const Dump& dump, const CheckSettings&
   return check(pair.input->view, dump_of((*tensors)[whole.index]), settings, options);
 }
 
-CheckResult check_pair(const Pair& pair, Parts& parts, CheckSettings settings,
+CheckResult check_pair(const DumpPair& pair, Parts& parts, CheckSettings settings,
                        const Arguments& arguments, const Options& options) {
   const TensorView& input = pair.input->view;
   settings.uncertainty.type = dtype_value(arguments, kUlpsOf).value_or(input.dtype());
@@ -162,11 +162,11 @@ int run(const Arguments& arguments) {
   Outputs outputs(arguments, files);
 
   const std::vector<NamedInput> inputs = read_inputs(input, dump, arguments);
-  const std::vector<Pair> pairs = pair_up(inputs, dump, is_other_file);
+  const std::vector<DumpPair> pairs = pair_up(inputs, dump, is_other_file);
   report::Verdicts verdicts = {paths.back()};
   {
     Progress progress(static_cast<double>(pairs.size()), thread_count(arguments));
-    for (const Pair& pair : pairs) {
+    for (const DumpPair& pair : pairs) {
       const NamedInput& tensor = *pair.input;
       CheckResult result = io::with_context(io::tensor_context(paths[0], tensor.name), [&] {
         return check_pair(pair, dump, settings, arguments, progress.step(tensor.name, 1));

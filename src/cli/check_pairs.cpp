@@ -28,24 +28,24 @@ TensorView moved_view(const Part& part, std::optional<int> axis) {
 }
 
 /// With one tensor on each side, names need not agree.
-std::optional<Pair> lone_pair(const NamedInput& input, Parts& dump, bool is_other_file) {
-  if (dump.contains("codes")) return Pair{&input, ""};
+std::optional<DumpPair> lone_pair(const NamedInput& input, Parts& dump, bool is_other_file) {
+  if (dump.contains("codes")) return DumpPair{&input, ""};
   if (dump.file() == nullptr) return std::nullopt;
   const std::vector<std::string> names = quantized_names(*dump.file());
-  if (names.size() == 1) return Pair{&input, names[0] + "."};
+  if (names.size() == 1) return DumpPair{&input, names[0] + "."};
   const std::vector<Entry>& entries = dump.file()->entries();
   if (!is_other_file || entries.size() != 1) return std::nullopt;
-  if (io::stored_type(entries[0].type).dtype) return Pair{&input, entries[0].name, true};
+  if (io::stored_type(entries[0].type).dtype) return DumpPair{&input, entries[0].name, true};
   dump.bind("codes", entries[0].name);
-  return Pair{&input, ""};
+  return DumpPair{&input, ""};
 }
 
 /// Flags name the dump of one tensor, with all its groups.
-std::vector<Pair> pair_with_flags(const std::vector<NamedInput>& inputs, bool has_values) {
+std::vector<DumpPair> pair_with_flags(const std::vector<NamedInput>& inputs, bool has_values) {
   const auto tensor = [](const NamedInput& input) {
     return input.whole ? input.whole->name : input.name;
   };
-  std::vector<Pair> pairs;
+  std::vector<DumpPair> pairs;
   for (const NamedInput& input : inputs) {
     if (tensor(input) != tensor(inputs[0])) {
       throw InputError(fmt::format(
@@ -97,13 +97,13 @@ std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Argum
   return chosen;
 }
 
-std::vector<Pair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file) {
+std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file) {
   if (dump.is_bound("codes") && dump.is_bound("values"))
     throw InputError("--values stands in place of the codes, so give one of them");
   if (dump.is_bound("codes") || dump.is_bound("values")) {
     return pair_with_flags(inputs, dump.is_bound("values"));
   }
-  std::vector<Pair> pairs;
+  std::vector<DumpPair> pairs;
   std::vector<std::string> notes;
   for (const NamedInput& input : inputs) {
     if (dump.contains(input.name + io::kCodesSuffix)) {
@@ -119,7 +119,7 @@ std::vector<Pair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bo
     }
   }
   if (pairs.empty() && inputs.size() == 1) {
-    if (const std::optional<Pair> pair = lone_pair(inputs[0], dump, is_other_file)) return {*pair};
+    if (const std::optional<DumpPair> pair = lone_pair(inputs[0], dump, is_other_file)) return {*pair};
   }
   if (pairs.empty()) {
     throw InputError(fmt::format(

@@ -24,7 +24,7 @@ struct NamedInput {
 };
 
 /// A tensor and the start of its parts' names, or the name of its values.
-struct Pair {
+struct DumpPair {
   const NamedInput* input;
   std::string name;
   bool has_values = false;
@@ -33,6 +33,6 @@ struct Pair {
 
 /// These throw InputError. `is_other_file` says that the dump is not in the input's file.
 std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments);
-std::vector<Pair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file);
+std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file);
 
 }  // namespace fp4lab::cli
