@@ -14,6 +14,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(cmake/compile_options.cmake)
+include(cmake/joined_sources.cmake)
 
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)

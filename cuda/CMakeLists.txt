@@ -1,9 +1,11 @@
 # The launchers and the simulator are plain C++, and are always built.
-target_sources(fp4lab PRIVATE
+fp4lab_add_sources(fp4lab LIGHT
   launch/describe.cpp launch/gemm.cpp launch/host.cpp launch/quantize.cpp launch/routes.cpp
-  runtime/open.cpp runtime/scratch.cpp
-  sim/block.cpp sim/convert.cpp sim/fiber.cpp sim/kernels.cpp sim/library.cpp sim/matrix.cpp
-  sim/memory.cpp sim/simulator.cpp sim/tcgen05.cpp sim/tensor_core.cpp sim/threads.cpp)
+  runtime/open.cpp runtime/scratch.cpp)
+fp4lab_add_sources(fp4lab
+  sim/block.cpp sim/convert.cpp sim/library.cpp sim/matrix.cpp sim/memory.cpp sim/simulator.cpp
+  sim/tcgen05.cpp sim/tensor_core.cpp sim/threads.cpp)
+target_sources(fp4lab PRIVATE sim/fiber.cpp sim/kernels.cpp)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # Fibers change stacks by hand, so the program must not be marked as fit for a shadow stack.
   set_source_files_properties(sim/fiber.cpp TARGET_DIRECTORY fp4lab PROPERTIES

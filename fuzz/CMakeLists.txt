@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.22)
 project(fp4lab_fuzz LANGUAGES CXX)
 
 cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH root)
+include(${root}/cmake/joined_sources.cmake)
 find_package(fmt REQUIRED)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -15,7 +15,7 @@ void exercise(std::string_view input);
 
 }  // namespace fp4lab::fuzz
 
-// NOLINTNEXTLINE(readability-identifier-naming, misc-definitions-in-headers)
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {
     fp4lab::fuzz::exercise({reinterpret_cast<const char*>(data), size});

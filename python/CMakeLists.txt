@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS)
+fp4lab_add_sources(_core
   bindings/arrays.cpp bindings/checks.cpp bindings/files.cpp bindings/module.cpp
   bindings/products.cpp bindings/tensors.cpp)
 fp4lab_compile_options(_core)

@@ -5,9 +5,16 @@ find_package(nlohmann_json REQUIRED)
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
 # Catch2's main is slow to compile in version 2, so every test program shares one copy.
-add_library(fp4lab_test_support STATIC
-  support/conformance.cpp support/library_cases.cpp support/main.cpp support/same_bits.cpp
-  support/samples.cpp support/targets.cpp)
+add_library(fp4lab_test_support STATIC support/main.cpp)
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=undefined")
+fp4lab_add_sources(fp4lab_test_support
+  support/conformance.cpp support/library_cases.cpp support/same_bits.cpp support/samples.cpp
+  support/targets.cpp)
+target_compile_definitions(fp4lab_test_support PUBLIC
+  FP4LAB_BINARY_DIR="${PROJECT_BINARY_DIR}"
+  FP4LAB_SAMPLE="${PROJECT_SOURCE_DIR}/studies/data/smollm2-135m.safetensors"
+  FP4LAB_SAVED_SAMPLES="${PROJECT_SOURCE_DIR}/tests/io/samples"
+  FP4LAB_SCRIPTS="${PROJECT_SOURCE_DIR}/scripts")
 fp4lab_compile_options(fp4lab_test_support)
 target_include_directories(fp4lab_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fp4lab_test_support PUBLIC fp4lab Catch2::Catch2 fmt::fmt
@@ -27,7 +34,8 @@ target_link_libraries(fp4lab_test_draws PUBLIC fp4lab_test_support fp4lab_oracle
 # skipped when their data is absent.
 function(fp4lab_add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "CONFORMANCE" "" "SOURCES;LIBRARIES")
-  add_executable(test_${name} ${arg_SOURCES})
+  add_executable(test_${name})
+  fp4lab_add_sources(test_${name} ${arg_SOURCES})
   fp4lab_compile_options(test_${name})
   if(PROJECT_IS_TOP_LEVEL)
     target_precompile_headers(test_${name} REUSE_FROM fp4lab_test_headers)

@@ -1,2 +1,2 @@
-target_sources(fp4lab PRIVATE
+fp4lab_add_sources(fp4lab LIGHT
   balance.cpp crew.cpp fingerprint.cpp journal.cpp name_pattern.cpp path_pattern.cpp)

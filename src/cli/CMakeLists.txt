@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 # All that the programs fp4lab and fp4lab-mpi share.
-add_library(fp4lab_commands OBJECT
+add_library(fp4lab_commands OBJECT)
+fp4lab_add_sources(fp4lab_commands LIGHT
   analyze.cpp
   audit.cpp
   batches.cpp
@@ -34,7 +35,6 @@ add_library(fp4lab_commands OBJECT
   pair.cpp
   pair_by_names.cpp
   pair_by_patterns.cpp
-  parser.cpp
   parts.cpp
   plan.cpp
   progress.cpp
@@ -50,12 +50,9 @@ add_library(fp4lab_commands OBJECT
   terminal.cpp
   vectors.cpp
   weight_names.cpp)
+fp4lab_add_sources(fp4lab_commands LIGHT parser.cpp)
 fp4lab_compile_options(fp4lab_commands)
-fp4lab_precompile(fp4lab_commands)
-# The commands do no arithmetic, so more optimisation would only cost compile time.
-target_compile_options(fp4lab_commands PRIVATE $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(batches.cpp main.cpp PROPERTIES
-  COMPILE_DEFINITIONS FP4LAB_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(fp4lab_commands PRIVATE FP4LAB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4lab_commands PRIVATE fp4lab CLI11::CLI11 fmt::fmt)
 
 function(fp4lab_add_program target name source)

@@ -22,7 +22,7 @@
 #include "report/analysis.hpp"
 #include "scheme/suggest.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::analyze_command {
 namespace {
 
 constexpr Flag kSchemes =
@@ -197,7 +197,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command analyze_command() {
+Command definition() {
   return {"analyze",
           "Measure the error of each tensor under each scheme",
           kPaths,
@@ -209,4 +209,4 @@ Command analyze_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::analyze_command

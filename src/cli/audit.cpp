@@ -10,7 +10,7 @@
 #include "io/packed/weights.hpp"
 #include "report/audit.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::audit_command {
 namespace {
 
 constexpr Flag kCheckpoint = {
@@ -74,7 +74,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command audit_command() {
+Command definition() {
   return {"audit",
           "Look for faults in a quantized checkpoint's scales, shapes and configuration",
           kCheckpoint,
@@ -84,4 +84,4 @@ Command audit_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::audit_command

@@ -18,7 +18,7 @@
 #include "io/stored_type.hpp"
 #include "report/verdicts.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::check_command {
 namespace {
 
 constexpr Flag kKernelInput = {
@@ -181,7 +181,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command check_command() {
+Command definition() {
   return {
       "check",
       "Judge a quantizing kernel's output, and say what is wrong with it",
@@ -197,4 +197,4 @@ Command check_command() {
       kDump};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::check_command

@@ -10,7 +10,7 @@
 #include "io/context.hpp"
 #include "report/verdicts.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::check_gemm_command {
 namespace {
 
 constexpr Flag kFile = {
@@ -95,7 +95,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command check_gemm_command() {
+Command definition() {
   std::vector<Flag> flags = {kScheme, kAScheme, kBScheme};
   for (const auto& [name, flag] : gemm_part_flags()) flags.push_back(flag);
   flags.insert(flags.end(),
@@ -112,4 +112,4 @@ Command check_gemm_command() {
       run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::check_gemm_command

@@ -65,19 +65,22 @@ struct Command {
   std::optional<Flag> second_operand{};  // which may be left out
 };
 
-Command analyze_command();
-Command quantize_command();
-Command dequantize_command();
-Command inspect_command();
-Command formats_command();
-Command explain_command();
-Command gemm_command();
-Command layer_command();
-Command plan_command();
-Command check_command();
-Command check_gemm_command();
-Command vectors_command();
-Command audit_command();
-Command gpu_command();
+// Each command has a namespace, so that it can name its flags as it likes.
+// clang-format off
+namespace analyze_command { Command definition(); }
+namespace quantize_command { Command definition(); }
+namespace dequantize_command { Command definition(); }
+namespace inspect_command { Command definition(); }
+namespace formats_command { Command definition(); }
+namespace explain_command { Command definition(); }
+namespace gemm_command { Command definition(); }
+namespace layer_command { Command definition(); }
+namespace plan_command { Command definition(); }
+namespace check_command { Command definition(); }
+namespace check_gemm_command { Command definition(); }
+namespace vectors_command { Command definition(); }
+namespace audit_command { Command definition(); }
+namespace gpu_command { Command definition(); }
+// clang-format on
 
 }  // namespace fp4lab::cli

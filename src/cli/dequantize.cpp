@@ -20,7 +20,7 @@
 #include "quantize/packed_rows.hpp"
 #include "text/numbers.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::dequantize_command {
 namespace {
 
 constexpr Flag kScheme = scheme_flag("The scheme of a file without metadata", Occurs::optional);
@@ -177,7 +177,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command dequantize_command() {
+Command definition() {
   return {"dequantize",
           "Read codes and scales back as F32; other entries are copied",
           kInput,
@@ -189,4 +189,4 @@ Command dequantize_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::dequantize_command

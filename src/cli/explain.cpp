@@ -10,7 +10,7 @@
 #include "io/context.hpp"
 #include "report/explanation.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::explain_command {
 namespace {
 
 constexpr Flag kScheme = scheme_flag("The scheme; by default nvfp4", Occurs::optional);
@@ -65,7 +65,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command explain_command() {
+Command definition() {
   return {
       "explain",
       "Follow one block from its inputs to its codes and errors",
@@ -76,4 +76,4 @@ Command explain_command() {
       run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::explain_command

@@ -11,7 +11,7 @@
 #include "scheme/catalog.hpp"
 #include "scheme/suggest.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::formats_command {
 namespace {
 
 constexpr Flag kName = {"NAME", "", "A format, for its values; or a scheme or sweep, for its keys",
@@ -75,7 +75,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command formats_command() {
+Command definition() {
   return {"formats",
           "List the formats, presets, keys, dialects and recipes, or describe one",
           kName,
@@ -84,4 +84,4 @@ Command formats_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::formats_command

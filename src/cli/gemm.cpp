@@ -18,7 +18,7 @@
 #include "scheme/spec.hpp"
 #include "text/numbers.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::gemm_command {
 namespace {
 
 constexpr Flag kOperands = {
@@ -148,7 +148,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command gemm_command() {
+Command definition() {
   return {"gemm",
           "Compute d = a * transpose(b) + c + bias as the tensor cores do",
           kOperands,
@@ -161,4 +161,4 @@ Command gemm_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::gemm_command

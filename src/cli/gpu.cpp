@@ -11,7 +11,7 @@
 #include "fp4lab/error.hpp"
 #include "scheme/suggest.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::gpu_command {
 namespace {
 
 constexpr Flag kAction = {"ACTION", "",
@@ -71,7 +71,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command gpu_command() {
+Command definition() {
   return {"gpu",
           "Check the CUDA kernels against the emulator, or time them",
           kAction,
@@ -80,4 +80,4 @@ Command gpu_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::gpu_command

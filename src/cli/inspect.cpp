@@ -7,7 +7,7 @@
 #include "io/quantized_format.hpp"
 #include "report/contents.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::inspect_command {
 namespace {
 
 void add_quantized(report::Contents& contents, NameFilter& filter) {
@@ -55,7 +55,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command inspect_command() {
+Command definition() {
   return {"inspect",
           "List the tensors and the metadata of a file",
           kInputs,
@@ -64,4 +64,4 @@ Command inspect_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::inspect_command

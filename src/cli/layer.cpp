@@ -6,7 +6,7 @@
 #include "cli/outputs.hpp"
 #include "cli/recipes.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::layer_command {
 namespace {
 
 constexpr Flag kRecorded = {
@@ -50,7 +50,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command layer_command() {
+Command definition() {
   return {
       "layer",
       "Measure the error of recorded layers' y, dx and dW under training recipes",
@@ -67,4 +67,4 @@ Command layer_command() {
       run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::layer_command

@@ -16,7 +16,7 @@
 #include "fp4lab/error.hpp"
 #include "io/readers.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::plan_command {
 namespace {
 
 namespace fs = std::filesystem;
@@ -184,7 +184,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command plan_command() {
+Command definition() {
   return {"plan",
           "Choose the layers to keep in BF16, with the memory saved and a ceiling on the speed-up",
           kModel,
@@ -200,4 +200,4 @@ Command plan_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::plan_command

@@ -16,7 +16,7 @@
 #include "scheme/spec.hpp"
 #include "text/numbers.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::quantize_command {
 namespace {
 
 constexpr Flag kScheme = scheme_flag("The scheme, as nvfp4 or mxfp4:rule=rceil", Occurs::required);
@@ -94,7 +94,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command quantize_command() {
+Command definition() {
   return {"quantize",
           "Write the codes and scales of each tensor; other entries are copied",
           kInput,
@@ -105,4 +105,4 @@ Command quantize_command() {
           run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::quantize_command

@@ -15,7 +15,7 @@
 #include "io/stored_type.hpp"
 #include "scheme/values.hpp"
 
-namespace fp4lab::cli {
+namespace fp4lab::cli::vectors_command {
 namespace {
 
 namespace fs = std::filesystem;
@@ -138,7 +138,7 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
-Command vectors_command() {
+Command definition() {
   return {
       "vectors",
       "Write inputs that expose faults of kernels, with their expected outputs",
@@ -148,4 +148,4 @@ Command vectors_command() {
       run};
 }
 
-}  // namespace fp4lab::cli
+}  // namespace fp4lab::cli::vectors_command

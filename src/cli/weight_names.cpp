@@ -12,15 +12,15 @@
 namespace fp4lab::cli {
 namespace {
 
-using Parts = std::vector<std::string_view>;
+using NameParts = std::vector<std::string_view>;
 
 constexpr std::array<std::string_view, 3> kWeightWords = {"weight", "kernel", "w"};
 // Of DistributedDataParallel, torch.compile, FSDP and activation checkpointing.
 constexpr std::array<std::string_view, 4> kWrappers = {
     "module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"};
 
-Parts parts_of(std::string_view name) {
-  Parts parts;
+NameParts parts_of(std::string_view name) {
+  NameParts parts;
   while (!name.empty()) {
     const std::string_view part = name.substr(0, name.find_first_of("./"));
     if (std::ranges::count(kWrappers, part) == 0) parts.push_back(part);
@@ -30,7 +30,7 @@ Parts parts_of(std::string_view name) {
   return parts;
 }
 
-std::string key_from(const Parts& parts, std::size_t first) {
+std::string key_from(const NameParts& parts, std::size_t first) {
   return fmt::format("{}", fmt::join(std::span(parts).subspan(first), "_"));
 }
 
@@ -39,7 +39,7 @@ std::string key_from(const Parts& parts, std::size_t first) {
 WeightNames::WeightNames(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {
   for (const Entry& entry : checkpoint_.entries()) {
     if (entry.shape.size() < 2) continue;
-    const Parts parts = parts_of(entry.name);
+    const NameParts parts = parts_of(entry.name);
     for (std::size_t first = 0; first < parts.size(); ++first) {
       (first == 0 ? by_name_ : by_ending_)[key_from(parts, first)].push_back(&entry);
     }
@@ -47,7 +47,7 @@ WeightNames::WeightNames(const Checkpoint& checkpoint) : checkpoint_(checkpoint)
 }
 
 std::vector<std::string> WeightNames::find(const std::string& layer) const {
-  const Parts parts = parts_of(layer);
+  const NameParts parts = parts_of(layer);
   std::vector<std::string> names;
   const auto look_up = [&](const Index& index, std::size_t first) {
     const auto found = index.find(key_from(parts, first));

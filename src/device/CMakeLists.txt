@@ -1,1 +1,1 @@
-target_sources(fp4lab PRIVATE cuda.cpp device.cpp gemm.cpp quantize.cpp)
+fp4lab_add_sources(fp4lab LIGHT cuda.cpp device.cpp gemm.cpp quantize.cpp)

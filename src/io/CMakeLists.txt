@@ -1,12 +1,12 @@
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
-target_sources(fp4lab PRIVATE
+fp4lab_add_sources(fp4lab
+  declared_type.cpp gguf_types.cpp placement.cpp text_cells.cpp text_table.cpp)
+fp4lab_add_sources(fp4lab LIGHT
   checkpoint.cpp
-  declared_type.cpp
   folder.cpp
   gguf.cpp
-  gguf_types.cpp
   integers.cpp
   json.cpp
   json_parser.cpp
@@ -17,7 +17,6 @@ target_sources(fp4lab PRIVATE
   pickle.cpp
   pickled_arrays.cpp
   pickled_tensors.cpp
-  placement.cpp
   pytorch.cpp
   quantized_format.cpp
   quantized_reader.cpp
@@ -27,8 +26,6 @@ target_sources(fp4lab PRIVATE
   safetensors_writer.cpp
   shard_index.cpp
   stored_type.cpp
-  text_cells.cpp
-  text_table.cpp
   torch_tensor.cpp
   utf8.cpp
   zip.cpp)

@@ -18,7 +18,7 @@ struct TorchType {
   std::string_view stored{};  // empty if it cannot be listed
 };
 
-constexpr std::array kTypes = {
+constexpr std::array kTorchTypes = {
     TorchType{"FloatStorage", 4, "F32"},
     TorchType{"BFloat16Storage", 2, "BF16"},
     TorchType{"HalfStorage", 2, "F16"},
@@ -51,8 +51,8 @@ constexpr std::array kTypes = {
 };
 
 const TorchType* find_type(std::string_view name) {
-  const auto* found = std::ranges::find(kTypes, name, &TorchType::name);
-  return found == kTypes.end() ? nullptr : found;
+  const auto* found = std::ranges::find(kTorchTypes, name, &TorchType::name);
+  return found == kTorchTypes.end() ? nullptr : found;
 }
 
 std::int64_t offset_in(const Pickled& number) {

@@ -1,4 +1,4 @@
-target_sources(fp4lab PRIVATE
+fp4lab_add_sources(fp4lab LIGHT
   analysis_records.cpp
   analysis_text.cpp
   audit.cpp

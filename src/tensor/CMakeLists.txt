@@ -1,1 +1,1 @@
-target_sources(fp4lab PRIVATE buffer.cpp groups.cpp scale_layout.cpp storage.cpp view.cpp)
+fp4lab_add_sources(fp4lab buffer.cpp groups.cpp scale_layout.cpp storage.cpp view.cpp)

@@ -3,5 +3,3 @@ fp4lab_add_tests(checkpoints CONFORMANCE
     ../cli/program.cpp
   LIBRARIES fp4lab_test_fixtures)
 add_dependencies(test_checkpoints fp4lab_cli)
-set_source_files_properties(../cli/program.cpp PROPERTIES
-  COMPILE_DEFINITIONS FP4LAB_BINARY_DIR="${PROJECT_BINARY_DIR}")

@@ -3,12 +3,6 @@ fp4lab_add_tests(cli
     long_run_test.cpp run_test.cpp
   LIBRARIES fp4lab_test_fixtures)
 add_dependencies(test_cli fp4lab_cli)
-set_source_files_properties(program.cpp PROPERTIES
-  COMPILE_DEFINITIONS FP4LAB_BINARY_DIR="${PROJECT_BINARY_DIR}")
-set_source_files_properties(layer_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS FP4LAB_SAMPLE="${PROJECT_SOURCE_DIR}/studies/data/smollm2-135m.safetensors")
-set_source_files_properties(long_run_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS FP4LAB_SAVED_SAMPLES="${PROJECT_SOURCE_DIR}/tests/io/samples")
 
 if(TARGET fp4lab_mpi AND MPIEXEC_EXECUTABLE)
   add_dependencies(test_cli fp4lab_mpi)
@@ -18,5 +12,3 @@ else()
   add_test(NAME cli_mpi COMMAND sh -c "echo fp4lab-mpi is not built; exit 77")
   set_tests_properties(cli_mpi PROPERTIES SKIP_RETURN_CODE 77)
 endif()
-set_source_files_properties(gpu_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS FP4LAB_SCRIPTS="${PROJECT_SOURCE_DIR}/scripts")

@@ -1,7 +1,8 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
 
 # The oracle is a witness only while it shares no code with the library, so it does not link it.
-add_library(fp4lab_oracle STATIC
+add_library(fp4lab_oracle STATIC)
+fp4lab_add_sources(fp4lab_oracle
   elements.cpp
   exact.cpp
   format.cpp

@@ -1,2 +1,2 @@
-target_sources(fp4lab PRIVATE
-  audit.cpp config.cpp levels.cpp original.cpp scales.cpp true_error.cpp)
+fp4lab_add_sources(fp4lab scales.cpp true_error.cpp)
+fp4lab_add_sources(fp4lab LIGHT audit.cpp config.cpp levels.cpp original.cpp)

@@ -1,1 +1,1 @@
-target_sources(fp4lab PRIVATE config.cpp reader.cpp scale_entries.cpp weights.cpp)
+fp4lab_add_sources(fp4lab config.cpp reader.cpp scale_entries.cpp weights.cpp)
