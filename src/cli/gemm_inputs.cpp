@@ -21,7 +21,7 @@
 namespace fp4lab::cli {
 namespace {
 
-constexpr Flag kAnyScheme = scheme_flag("", Occurs::optional);
+constexpr Flag kBothOperands = scheme_flag("", Occurs::optional);
 
 class GemmReader {
  public:
@@ -243,7 +243,8 @@ class GemmReader {
   }
 
   GemmOperand operand(const std::string& name, const Flag& own, const Cut& cut) {
-    const std::optional<std::string> text = arguments_.one(arguments_.has(own) ? own : kAnyScheme);
+    const std::optional<std::string> text =
+        arguments_.one(arguments_.has(own) ? own : kBothOperands);
     const std::optional<Scheme> scheme = text ? std::optional(single_scheme(*text)) : std::nullopt;
     GemmOperand found = {codes(name, scheme, cut), floats(name, cut)};
     const std::string file = parts_.source();

@@ -7,13 +7,13 @@
 namespace fp4lab::detail {
 namespace {
 
-constexpr Index kDepth = 256;
+constexpr Index kFp32KernelDepth = 256;
 
 class Fp32Kernel final : public Kernel {
  public:
   explicit Fp32Kernel(const Problem& problem) : problem_(problem) {}
 
-  [[nodiscard]] Index best_depth() const override { return kDepth; }
+  [[nodiscard]] Index best_depth() const override { return kFp32KernelDepth; }
 
   void load_a(Range rows, Range ks) override {
     a_.resize(round_up(rows.size, simd::kRowMultiple) * ks.size);
@@ -27,7 +27,7 @@ class Fp32Kernel final : public Kernel {
     constexpr Index kWidth = simd::kColMultiple;
     const Index padded = round_up(rows.size, kWidth);
     b_.resize(padded * ks.size);
-    std::array<float, kDepth> line{};
+    std::array<float, kFp32KernelDepth> line{};
     for (Index row = 0; row < padded; ++row) {
       if (row < rows.size) problem_.b.read_values(rows.first + row, ks, line.data());
       if (row == rows.size) line.fill(0);

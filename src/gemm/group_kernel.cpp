@@ -15,8 +15,8 @@ using numeric::kGroupSize;
 using simd::kElementOffset;
 using simd::kPanelWidth;
 
-constexpr Index kDepth = 512;
-constexpr Index kMostGroups = kDepth / kGroupSize;
+constexpr Index kGroupKernelDepth = 512;
+constexpr Index kMostGroups = kGroupKernelDepth / kGroupSize;
 constexpr Index kGroupBytes = kGroupSize / 2;
 
 /// What is needed of the two codes in a byte.
@@ -41,7 +41,7 @@ constexpr auto kCodePairs = [] {
 
 /// One row over the stretch of K. A row of padding is all zeros.
 struct Line {
-  std::array<std::uint8_t, kDepth / 2> codes;
+  std::array<std::uint8_t, kGroupKernelDepth / 2> codes;
   std::array<float, kMostGroups> scales;
   std::array<std::int32_t, kMostGroups> sums;  // as in CodePair; filled while packing
 
@@ -104,7 +104,7 @@ class GroupKernel final : public Kernel {
   explicit GroupKernel(const Problem& problem)
       : problem_(problem), scale_format_(problem.instruction.scale_format) {}
 
-  [[nodiscard]] Index best_depth() const override { return kDepth; }
+  [[nodiscard]] Index best_depth() const override { return kGroupKernelDepth; }
 
   void load_a(Range rows, Range ks) override {
     const Index padded = round_up(rows.size, simd::kRowMultiple);

@@ -11,7 +11,7 @@ namespace {
 
 using simd::kPanelWidth;
 
-constexpr Index kDepth = 256;
+constexpr Index kProductKernelDepth = 256;
 constexpr Index kLeastStep = 16;
 
 int exponent_field(float value) {
@@ -48,7 +48,7 @@ class ProductKernel final : public Kernel {
         instruction_(problem.instruction),
         lowered_(instruction_.datapath == Datapath::lowered_products) {}
 
-  [[nodiscard]] Index best_depth() const override { return kDepth; }
+  [[nodiscard]] Index best_depth() const override { return kProductKernelDepth; }
 
   void load_a(Range rows, Range ks) override {
     const Index padded = round_up(rows.size, simd::kRowMultiple);
@@ -63,8 +63,8 @@ class ProductKernel final : public Kernel {
     const Index padded = round_up(rows.size, simd::kColMultiple);
     b_values_.resize(padded * ks.size);
     b_exponents_.resize(padded * ks.size);
-    std::array<float, kDepth> values{};
-    std::array<std::int16_t, kDepth> exponents{};
+    std::array<float, kProductKernelDepth> values{};
+    std::array<std::int16_t, kProductKernelDepth> exponents{};
     for (Index row = 0; row < padded; ++row) {
       read_line(problem_.b, rows, row, ks, values.data(), exponents.data());
       const Index panel = round_down(row, kPanelWidth) * ks.size;
@@ -96,7 +96,7 @@ class ProductKernel final : public Kernel {
       return;
     }
     const Index step = instruction_.depth;
-    std::array<float, kDepth / kLeastStep> scales{};
+    std::array<float, kProductKernelDepth / kLeastStep> scales{};
     scales.fill(1);
     if (instruction_.scale_stage == ScaleStage::in_terms) {
       operand.read_scales(rows.first + row, ks, step, scales.data());

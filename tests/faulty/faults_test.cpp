@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "faulty/inputs.hpp"
+#include "faulty/target_sets.hpp"
 #include "fp4lab/quantize.hpp"
 #include "support/catch.hpp"
 
@@ -12,14 +13,10 @@ namespace fp4lab::test {
 namespace {
 
 using enum Quirk;
-using Targets = std::vector<Target>;
 
-const Targets kAll{kNvfp4, kMxfp4, kMxfp8, kFp8};
 const Targets kBlocked{kNvfp4, kMxfp4, kMxfp8, kFp8Blocks};
-const Targets kByteScales{kNvfp4, kMxfp4, kMxfp8};
 const Targets kFp4{kNvfp4, kMxfp4};
 const Targets kMx{kMxfp4, kMxfp8};
-const Targets kTensorScaled{kNvfp4, kFp8};
 
 /// What the user tells the checker besides the preset.
 struct Declared {

@@ -6,6 +6,7 @@
 
 #include "faulty/inputs.hpp"
 #include "faulty/multiplier.hpp"
+#include "faulty/target_sets.hpp"
 #include "fp4lab/check_gemm.hpp"
 #include "fp4lab/quantize.hpp"
 #include "support/catch.hpp"
@@ -13,12 +14,6 @@
 
 namespace fp4lab::test {
 namespace {
-
-using Targets = std::vector<Target>;
-
-const Targets kAll{kNvfp4, kMxfp4, kMxfp8, kFp8};
-const Targets kByteScales{kNvfp4, kMxfp4, kMxfp8};
-const Targets kTensorScaled{kNvfp4, kFp8};
 
 using Draw = std::vector<float> (*)(std::int64_t, std::uint64_t);
 
@@ -57,7 +52,7 @@ void for_each_depth(const Targets& targets, const Test& test, std::int64_t deepe
 }
 
 TEST_CASE("Faults of a product") {
-  struct Case {
+  struct ProductCase {
     const char* id;
     const char* what;
     Targets targets;
@@ -65,7 +60,7 @@ TEST_CASE("Faults of a product") {
     std::vector<DType> outputs{DType::f32, DType::bf16};
     Draw draw = normal_values;
   };
-  for (const Case& c : std::vector<Case>{
+  for (const ProductCase& c : std::vector<ProductCase>{
            {"tensor-scale", "alpha a tenth too large", kAll, Flaw::alpha_wrong},
            {"tensor-scale", "alpha of a only", kTensorScaled, Flaw::alpha_of_a_only},
            {"tensor-scale", "no alpha", kTensorScaled, Flaw::alpha_missing},
