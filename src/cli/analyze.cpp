@@ -118,7 +118,8 @@ batch::Outcome measure_entry(const SelectedEntry& selected, const std::vector<Sc
 
 /// A task an entry. False on a rank other than 0.
 bool analyze_selection(const Selection& selection, const std::vector<report::Labels>& labels,
-                       const Options& run_options, const Arguments& arguments, report::Analysis& analysis) {
+                       const Options& run_options, const Arguments& arguments,
+                       report::Analysis& analysis) {
   batch::Batch batch = {.options = run_options};
   batch::FileStamps stamps;
   std::vector<std::size_t> first_result;

@@ -97,7 +97,8 @@ std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Argum
   return chosen;
 }
 
-std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file) {
+std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump,
+                              bool is_other_file) {
   if (dump.is_bound("codes") && dump.is_bound("values"))
     throw InputError("--values stands in place of the codes, so give one of them");
   if (dump.is_bound("codes") || dump.is_bound("values")) {
@@ -119,7 +120,8 @@ std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump
     }
   }
   if (pairs.empty() && inputs.size() == 1) {
-    if (const std::optional<DumpPair> pair = lone_pair(inputs[0], dump, is_other_file)) return {*pair};
+    if (const std::optional<DumpPair> pair = lone_pair(inputs[0], dump, is_other_file))
+      return {*pair};
   }
   if (pairs.empty()) {
     throw InputError(fmt::format(

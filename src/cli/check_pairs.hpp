@@ -33,6 +33,7 @@ struct DumpPair {
 
 /// These throw InputError. `is_other_file` says that the dump is not in the input's file.
 std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments);
-std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file);
+std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump,
+                              bool is_other_file);
 
 }  // namespace fp4lab::cli

@@ -37,10 +37,13 @@ int run_command(const Command& command, Arguments arguments, batch::Crew& crew) 
 
 int run(std::vector<std::string> words, batch::Crew& crew) {
   const std::vector<Command> commands = {
-      analyze_command::definition(), quantize_command::definition(), dequantize_command::definition(), inspect_command::definition(),
-      formats_command::definition(), explain_command::definition(),  gemm_command::definition(),       layer_command::definition(),
-      plan_command::definition(),    check_command::definition(),    check_gemm_command::definition(), vectors_command::definition(),
-      audit_command::definition(), gpu_command::definition()};
+      analyze_command::definition(),    quantize_command::definition(),
+      dequantize_command::definition(), inspect_command::definition(),
+      formats_command::definition(),    explain_command::definition(),
+      gemm_command::definition(),       layer_command::definition(),
+      plan_command::definition(),       check_command::definition(),
+      check_gemm_command::definition(), vectors_command::definition(),
+      audit_command::definition(),      gpu_command::definition()};
   if (words.empty()) {
     if (crew.leads()) std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;

@@ -2,10 +2,10 @@
 #include <sstream>
 
 #include "report/analysis.hpp"
-#include "text/numbers.hpp"
 #include "report/ranking.hpp"
 #include "report/text.hpp"
 #include "support/catch.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::report {
 namespace {

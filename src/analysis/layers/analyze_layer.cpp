@@ -22,7 +22,8 @@ double norm_ratio(double squares, double other_squares) {
   return squares == 0 && other_squares == 0 ? kUndefined : std::sqrt(squares / other_squares);
 }
 
-double weight_mismatch(const TensorView& w, const Recipe& recipe, const Draw& draw, const Options& options) {
+double weight_mismatch(const TensorView& w, const Recipe& recipe, const Draw& draw,
+                       const Options& options) {
   const auto seen_as = [&](Operand operand) {
     return dequantize(quantize(w, operand_scheme(recipe, operand, draw), options), options);
   };
@@ -111,7 +112,8 @@ std::vector<LayerError> analyze_rows(const LayerParts& parts, std::span<const Re
     LayerError& error = errors.emplace_back(LayerError{
         .rows = rows,
         .y = y[i].error(settings),
-        .weight_mismatch = weight_mismatch(first.tensors.w, recipes[i], draw, detail::without_progress(options)),
+        .weight_mismatch =
+            weight_mismatch(first.tensors.w, recipes[i], draw, detail::without_progress(options)),
         .loss_variance = y[i].weighted_error});
     if (!has_dy) continue;
     error.dx = dx[i].error(settings);

@@ -24,7 +24,6 @@ const TensorView& tensor_of(const LayerPart& part, Operand operand) {
   return part.tensors.dy.value();
 }
 
-
 template <class Value>
 void add_to(Buffer<Value>& sums, const Buffer<Value>& terms) {
   if (terms.size() != sums.size()) throw InputError("its parts have weights of different shapes");
