@@ -19,7 +19,7 @@ link_libraries(fmt::fmt)
 add_library(fp4lab STATIC)
 target_precompile_headers(fp4lab PRIVATE
   <algorithm> <array> <filesystem> <functional> <map> <optional> <string> <vector> <fmt/format.h>)
-foreach(layer scheme tensor io)
+foreach(layer text scheme tensor io batch)
   add_subdirectory(${root}/src/${layer} ${layer})
 endforeach()
 foreach(file canonical presets recipe scheme_draft)

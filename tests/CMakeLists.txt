@@ -48,10 +48,11 @@ function(fp4lab_add_tests name)
   endif()
 endfunction()
 
-foreach(folder numeric scheme tensor io oracle quantize gemm recipe analysis batch check report faulty cuda cli)
+# CTest starts them in this order, so the longest come first.
+foreach(folder faulty cli cuda check quantize oracle gemm analysis checkpoints
+    numeric scheme tensor io recipe batch report)
   add_subdirectory(${folder})
 endforeach()
-add_subdirectory(checkpoints)
 if(FP4LAB_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
