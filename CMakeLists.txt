@@ -20,6 +20,8 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED)
 
+configure_file(src/version.hpp.in generated/version.hpp @ONLY)
+
 # Each layer's folder adds its own sources.
 add_library(fp4lab STATIC)
 add_library(fp4lab::fp4lab ALIAS fp4lab)
@@ -30,7 +32,7 @@ target_compile_features(fp4lab PUBLIC cxx_std_20)
 target_include_directories(fp4lab PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(fp4lab PRIVATE fmt::fmt hwy::hwy OpenMP::OpenMP_CXX)
 
-foreach(layer text scheme tensor io quantize gemm device recipe analysis batch check gpu report cli)
+foreach(layer text scheme tensor io quantize gemm device recipe analysis batch check gpu study report cli)
   add_subdirectory(src/${layer})
 endforeach()
 add_subdirectory(cuda)

@@ -9,7 +9,6 @@ fp4lab_add_sources(_core
   bindings/arrays.cpp bindings/checks.cpp bindings/files.cpp bindings/module.cpp
   bindings/products.cpp bindings/tensors.cpp)
 fp4lab_compile_options(_core)
-target_compile_definitions(_core PRIVATE FP4LAB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE fp4lab fmt::fmt)
 
 if(SKBUILD)

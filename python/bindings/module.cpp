@@ -2,6 +2,7 @@
 #include "arrays.hpp"
 #include "fp4lab/error.hpp"
 #include "report/text.hpp"
+#include "version.hpp"
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   namespace python = fp4lab::python;
@@ -16,7 +17,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       PyErr_SetString(PyExc_ValueError, fp4lab::report::printable(error.what()).c_str());
     }
   });
-  module.attr("version") = FP4LAB_VERSION;
+  module.attr("version") = fp4lab::kVersion;
   python::bind_tensors(module);
   python::bind_products(module);
   python::bind_checks(module);

@@ -2,7 +2,7 @@
 # shellcheck disable=SC2034  # The scripts use the lists.
 
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libeigen3-dev libboost-dev zlib1g-dev)
+  libeigen3-dev libboost-dev libtomlplusplus-dev zlib1g-dev)
 mpi_packages=(libopenmpi-dev openmpi-bin)
 test_packages=(catch2 ccache "${mpi_packages[@]}")
 bench_packages=(libbenchmark-dev libopenblas-dev)
@@ -36,6 +36,7 @@ has_package() {
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libeigen3-dev) has_header eigen3/Eigen/Core Eigen/Core ;;
     libboost-dev) has_header boost/multiprecision/cpp_int.hpp ;;
+    libtomlplusplus-dev) has_header toml++/toml.h ;;
     zlib1g-dev) has_header zlib.h ;;
     libclang-rt-dev) has_libfuzzer ;;
     catch2) has_header catch2/catch.hpp catch2/catch_test_macros.hpp ;;
@@ -63,7 +64,7 @@ apt_name() {
   case $1 in
     catch2) apt_offers libcatch2-dev && echo libcatch2-dev || echo catch2 ;;
     clang-format-14) apt_offers "$1" && echo "$1" || echo clang-format ;;
-    libhwy-dev | libclang-rt-dev) ! apt_offers "$1" || echo "$1" ;;
+    libhwy-dev | libclang-rt-dev | chromium) ! apt_offers "$1" || echo "$1" ;;
     *) echo "$1" ;;
   esac
 }

@@ -16,6 +16,8 @@ void undo_transform(const Plan& plan, const Tile& tile, float* decoded) {
   }
 }
 
+}  // namespace
+
 Index stored_bits(const Plan& plan) {
   const SchemeSpec& spec = plan.spec();
   const Index scale_bits = spec.scale ? numeric::total_bits(*spec.scale) : 0;
@@ -23,8 +25,6 @@ Index stored_bits(const Plan& plan) {
   return plan.stored.size() * numeric::total_bits(spec.element) + plan.blocks.size() * scale_bits +
          plan.storage.tensor_scales * 32;
 }
-
-}  // namespace
 
 void saturate_overflows(const float* values, Index count, float* decoded) {
   // Below half a step of the largest value, no difference can overflow.

@@ -24,6 +24,9 @@ class ErrorTally {
   ErrorStats counts_;  // with the non-finite elements in `elements`
 };
 
+/// Of the elements and all their scales, without padding.
+Index stored_bits(const Plan& plan);
+
 /// Replaces each decoded value that overflowed by the largest finite one on its input's side.
 void saturate_overflows(const float* values, Index count, float* decoded);
 

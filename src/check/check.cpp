@@ -33,18 +33,6 @@ void require_sound(const Dump& dump, const CheckSettings& settings) {
   }
 }
 
-Theory given_theory(Subject& subject) {
-  const CheckSettings& settings = subject.settings();
-  Theory theory = {settings.scheme.value_or("nvfp4")};
-  theory.reading.order = order_of(subject.dump().scale_layout);
-  if (settings.supplied_scale) theory.level_use = LevelUse::stored;
-  theory.uncertainty = settings.uncertainty;
-  if (settings.fusion != Fusion::none && settings.uncertainty.ulps == 0) {
-    theory.uncertainty = silu_mul_uncertainty(subject.input().dtype());
-  }
-  return theory;
-}
-
 std::string quoted(const std::vector<Scheme>& schemes) {
   std::vector<std::string> names;
   for (const Scheme& scheme : schemes) names.push_back(fmt::format("'{}'", scheme.name()));

@@ -85,4 +85,16 @@ bool Subject::has_lone_nibbles() {
   return *lone_nibbles_;
 }
 
+Theory given_theory(Subject& subject) {
+  const CheckSettings& settings = subject.settings();
+  Theory theory = {settings.scheme.value_or("nvfp4")};
+  theory.reading.order = order_of(subject.dump().scale_layout);
+  if (settings.supplied_scale) theory.level_use = LevelUse::stored;
+  theory.uncertainty = settings.uncertainty;
+  if (settings.fusion != Fusion::none && settings.uncertainty.ulps == 0) {
+    theory.uncertainty = silu_mul_uncertainty(subject.input().dtype());
+  }
+  return theory;
+}
+
 }  // namespace fp4lab::checking

@@ -43,4 +43,7 @@ class Subject {
   std::optional<bool> lone_nibbles_;
 };
 
+/// What the settings say that the dump should be.
+Theory given_theory(Subject& subject);
+
 }  // namespace fp4lab::checking

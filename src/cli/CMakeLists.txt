@@ -9,6 +9,7 @@ fp4lab_add_sources(fp4lab_commands LIGHT
   check.cpp
   check_gemm.cpp
   check_pairs.cpp
+  close_ups.cpp
   dequantize.cpp
   devices.cpp
   dumps.cpp
@@ -47,12 +48,13 @@ fp4lab_add_sources(fp4lab_commands LIGHT
   schemes.cpp
   selection.cpp
   signals.cpp
+  study.cpp
+  study_inputs.cpp
   terminal.cpp
   vectors.cpp
   weight_names.cpp)
 fp4lab_add_sources(fp4lab_commands LIGHT parser.cpp)
 fp4lab_compile_options(fp4lab_commands)
-target_compile_definitions(fp4lab_commands PRIVATE FP4LAB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4lab_commands PRIVATE fp4lab CLI11::CLI11 fmt::fmt)
 
 function(fp4lab_add_program target name source)

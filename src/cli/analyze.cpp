@@ -8,6 +8,7 @@
 #include "batch/fingerprint.hpp"
 #include "batch/results.hpp"
 #include "cli/batches.hpp"
+#include "cli/close_ups.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/labelled_paths.hpp"
@@ -17,7 +18,6 @@
 #include "cli/schemes.hpp"
 #include "cli/selection.hpp"
 #include "fp4lab/error.hpp"
-#include "io/stored_type.hpp"
 #include "recipe/products.hpp"
 #include "report/analysis.hpp"
 #include "scheme/suggest.hpp"
@@ -61,21 +61,6 @@ report::TableChoice table_choice(const Arguments& arguments) {
           .sort_by = chosen_measure(arguments, kSort, "name"),
           .sort_by_name = arguments.one(kSort) == "name",
           .top = integer_value(arguments, kTop, 0, std::numeric_limits<int>::max())};
-}
-
-batch::Task task_of(const SelectedEntry& selected, batch::FileStamps& stamps) {
-  constexpr double kCostOfOpening = 20'000;  // in values
-  const std::string& name = selected.entry->name;
-  batch::Task task = {name, kCostOfOpening, batch::encode(stamps.of(*selected.checkpoint), name)};
-  batch::Encoder cuts;
-  for (const Piece& piece : selected.pieces) {
-    task.work += static_cast<double>(io::value_count(piece.shape));
-    cuts.put(piece.name);
-    cuts.put(piece.shape);
-  }
-  if (selected.groups) cuts.put(selected.groups->offsets);
-  task.key += batch::encode(batch::fingerprint(cuts.bytes));
-  return task;
 }
 
 void measure_piece(report::TensorResult& result, const TensorView& view,
@@ -131,7 +116,7 @@ bool analyze_selection(const Selection& selection, const std::vector<report::Lab
                                   .shape = piece.shape,
                                   .labels = labels[batch.tasks.size()]});
     }
-    batch.tasks.push_back(task_of(selected, stamps));
+    batch.tasks.push_back(selected.task(stamps));
   }
   batch.perform = [&](std::size_t task, const Options& options) {
     return measure_entry(selection.entries[task], analysis.schemes, arguments.has(kDetail),
@@ -171,6 +156,11 @@ void sort_results(report::Analysis& analysis) {
   report::sort_by_labels(analysis.tensors, by);
 }
 
+std::string subject_of(const Arguments& arguments) {
+  const std::vector<std::string>& paths = arguments.operands;
+  return paths.front() + (paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+}
+
 int run(const Arguments& arguments) {
   report::Analysis analysis;
   analysis.schemes = arguments.has(kSchemes) ? expand_schemes(arguments.all(kSchemes))
@@ -192,7 +182,11 @@ int run(const Arguments& arguments) {
   if (analysis.tensors.empty()) return kBadInput;
   sort_results(analysis);
   outputs.write([&] { return report::analysis_records(analysis); },
-                [&](const auto& page) { return report::analysis_text(analysis, choice, page); });
+                [&](const auto& page) { return report::analysis_text(analysis, choice, page); },
+                [&] {
+                  const auto close_ups = measure_close_ups(analysis, selection, options);
+                  return report::html::analysis_page(analysis, close_ups, subject_of(arguments));
+                });
   return analysis.errors.empty() ? kSuccess : kBadInput;
 }
 
@@ -203,7 +197,7 @@ Command definition() {
           "Measure the error of each tensor under each scheme",
           kPaths,
           {kSchemes, kTensors, kBlockAxis, kDtype, kRawShape, kGroups, kValidRows, kDetail,
-           kMeasure, kSort, kTop, kBy, kJson, kCsv, kJournal, kResume, kThreads, kDevice},
+           kMeasure, kSort, kTop, kBy, kJson, kCsv, kHtml, kJournal, kResume, kThreads, kDevice},
           {"analyze model.safetensors", "analyze model/ -s 'nvfp4:block={16,16x16}' --top 10",
            "analyze x.npy -s mxfp4:rht=32 --detail --json report.json",
            "analyze 'dumps/step{step}/{layer}.pt' --by step --journal run.journal --resume"},

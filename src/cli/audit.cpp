@@ -8,7 +8,7 @@
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
 #include "io/packed/weights.hpp"
-#include "report/audit.hpp"
+#include "report/html/pages.hpp"
 
 namespace fp4lab::cli::audit_command {
 namespace {
@@ -68,7 +68,8 @@ int run(const Arguments& arguments) {
   }
   for (const std::string& note : found.result.notes) print_note(note);
   outputs.write([&] { return report::audit_records(found); },
-                [&](const auto& page) { return report::audit_text(found, page); });
+                [&](const auto& page) { return report::audit_text(found, page); },
+                [&] { return report::html::audit_page(found); });
   return status_of(found.result.verdict, arguments);
 }
 
@@ -78,7 +79,7 @@ Command definition() {
   return {"audit",
           "Look for faults in a quantized checkpoint's scales, shapes and configuration",
           kCheckpoint,
-          {kOriginal, kMaxSaturated, kStrict, kTensors, kJson, kCsv, kThreads},
+          {kOriginal, kMaxSaturated, kStrict, kTensors, kJson, kCsv, kHtml, kThreads},
           {"audit model-nvfp4/", "audit model-nvfp4/ --original model/ --json audit.json",
            "audit model-mxfp4.gguf --original model-bf16.gguf"},
           run};

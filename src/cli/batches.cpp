@@ -10,6 +10,7 @@
 #include "fp4lab/error.hpp"
 #include "report/text.hpp"
 #include "text/numbers.hpp"
+#include "version.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -18,9 +19,9 @@ namespace fs = std::filesystem;
 
 /// Every flag counts unless it is known not to, so that a new one cannot mix unlike results.
 std::string settings_line(const BatchNames& names, const Arguments& arguments) {
-  std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kThreads, kTensors};
+  std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kHtml, kThreads, kTensors};
   free.insert(free.end(), names.free_flags.begin(), names.free_flags.end());
-  std::string line = fmt::format("fp4lab {} {}", FP4LAB_VERSION, names.command);
+  std::string line = fmt::format("fp4lab {} {}", kVersion, names.command);
   for (const auto& [name, values] : arguments.values) {
     if (std::ranges::find(free, name, &Flag::name) != free.end()) continue;
     for (const std::string& value : values) line += fmt::format(" {}={}", name, value);
@@ -34,7 +35,7 @@ void refuse_clash(const std::string& journal, const Arguments& arguments) {
     return fs::weakly_canonical(fs::absolute(name, ignored), ignored);
   };
   if (journal == "-") throw InputError("--journal must be a file");
-  for (const Flag& flag : {kJson, kCsv}) {
+  for (const Flag& flag : {kJson, kCsv, kHtml}) {
     if (!arguments.has(flag) || real(*arguments.one(flag)) != real(journal)) continue;
     throw InputError(fmt::format("--journal and {} both name '{}'", flag.name, journal));
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/as_tensor.hpp"
+#include "check/difference_map.hpp"
 #include "check/sizes.hpp"
 #include "cli/check_pairs.hpp"
 #include "cli/flags.hpp"
@@ -16,7 +17,7 @@
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
-#include "report/verdicts.hpp"
+#include "report/html/pages.hpp"
 
 namespace fp4lab::cli::check_command {
 namespace {
@@ -94,25 +95,27 @@ TensorView read_values(const Part& part, const DumpPair& pair, Fusion fusion) {
   return groups[whole.index];
 }
 
+/// Checks a dump against the tensor at hand.
+using Checker = std::function<CheckResult(const Dump&, const CheckSettings&)>;
+
 CheckResult check_group(const DumpPair& pair, const Dump& dump, const CheckSettings& settings,
-                        const Options& options) {
+                        const Checker& checker) {
   if (!settings.scheme)
     throw InputError("a dump of several groups cannot be cut without its scheme (-s)");
   const Whole& whole = *pair.input->whole;
   const Shape shape = dumped_shape(pair, settings.fusion);
   const auto dumps = checking::dumps_of_groups(dump, *settings.scheme, shape, whole.groups.offsets);
-  if (dumps && whole.groups.valid_rows.empty())
-    return check(pair.input->view, (*dumps)[whole.index], settings, options);
+  if (dumps && whole.groups.valid_rows.empty()) return checker((*dumps)[whole.index], settings);
   const auto tensors = checking::groups_of(dump, *settings.scheme, shape, whole.groups);
   if (!tensors) {
     throw InputError("the dump cannot be cut into these groups. " +
                      checking::compare_sizes(dump, *settings.scheme, shape));
   }
-  return check(pair.input->view, dump_of((*tensors)[whole.index]), settings, options);
+  return checker(dump_of((*tensors)[whole.index]), settings);
 }
 
 CheckResult check_pair(const DumpPair& pair, Parts& parts, CheckSettings settings,
-                       const Arguments& arguments, const Options& options) {
+                       const Arguments& arguments, const Checker& checker) {
   const TensorView& input = pair.input->view;
   settings.uncertainty.type = dtype_value(arguments, kUlpsOf).value_or(input.dtype());
   const std::string stem = pair.has_values ? "" : pair.name;
@@ -120,12 +123,11 @@ CheckResult check_pair(const DumpPair& pair, Parts& parts, CheckSettings setting
     if (!parts.is_bound(stem + name)) parts.bind(stem + name, arguments, flag);
   }
   if (pair.has_values) {
-    return check(input,
-                 {.tensor_scale = parts.read_floats("tensor_scale"),
-                  .amax = parts.read_floats("amax"),
-                  .global_scale = parts.read_floats("global_scale"),
-                  .values = read_values(parts.read(pair.name), pair, settings.fusion)},
-                 settings, options);
+    return checker({.tensor_scale = parts.read_floats("tensor_scale"),
+                    .amax = parts.read_floats("amax"),
+                    .global_scale = parts.read_floats("global_scale"),
+                    .values = read_values(parts.read(pair.name), pair, settings.fusion)},
+                   settings);
   }
   std::optional<QuantizedTensor> record;
   if (parts.file() != nullptr && !stem.empty()) {
@@ -136,8 +138,7 @@ CheckResult check_pair(const DumpPair& pair, Parts& parts, CheckSettings setting
   const ScaleLayout layout =
       scale_layout(arguments).value_or(record ? record->scale_layout : ScaleLayout::linear);
   const Dump dump = parts.read_dump(stem, dumped_shape(pair, settings.fusion).size(), layout);
-  return pair.has_all_groups ? check_group(pair, dump, settings, options)
-                             : check(input, dump, settings, options);
+  return pair.has_all_groups ? check_group(pair, dump, settings, checker) : checker(dump, settings);
 }
 
 int run(const Arguments& arguments) {
@@ -165,17 +166,29 @@ int run(const Arguments& arguments) {
   const std::vector<DumpPair> pairs = pair_up(inputs, dump, is_other_file);
   report::Verdicts verdicts = {paths.back()};
   {
+    int maps_left = arguments.has(kHtml) ? report::html::kMostDifferenceMaps : 0;
     Progress progress(static_cast<double>(pairs.size()), thread_count(arguments));
     for (const DumpPair& pair : pairs) {
       const NamedInput& tensor = *pair.input;
+      detail::CellMap map;
+      const Checker checker = [&](const Dump& found, CheckSettings used) {
+        const Options options = progress.step(tensor.name, 1);
+        CheckResult result = check(tensor.view, found, used, options);
+        if (maps_left == 0 || result.verdict == Verdict::exact) return result;
+        --maps_left;
+        used.scheme = result.scheme;
+        map = checking::map_differences(tensor.view, found, used, {options.threads});
+        return result;
+      };
       CheckResult result = io::with_context(io::tensor_context(paths[0], tensor.name), [&] {
-        return check_pair(pair, dump, settings, arguments, progress.step(tensor.name, 1));
+        return check_pair(pair, dump, settings, arguments, checker);
       });
-      verdicts.tensors.push_back({tensor.name, tensor.view.shape(), std::move(result)});
+      verdicts.tensors.push_back({tensor.name, tensor.view.shape(), std::move(result), map});
     }
   }
   outputs.write([&] { return report::verdict_records(verdicts); },
-                [&](const auto& page) { return report::verdict_text(verdicts, page); });
+                [&](const auto& page) { return report::verdict_text(verdicts, page); },
+                [&] { return report::html::verdict_page(verdicts); });
   return status_of(verdicts.verdict(), arguments);
 }
 
@@ -186,9 +199,9 @@ Command definition() {
       "check",
       "Judge a quantizing kernel's output, and say what is wrong with it",
       kKernelInput,
-      {kScheme,   kCodes,    kScales,    kTensorScale, kGlobalScale, kAmax,   kValues, kScaleLayout,
-       kSupplied, kRawShape, kDtype,     kBlockAxis,   kPre,         kUlps,   kUlpsOf, kStrict,
-       kTensors,  kGroups,   kValidRows, kJson,        kCsv,         kThreads},
+      {kScheme,   kCodes,    kScales,    kTensorScale, kGlobalScale, kAmax, kValues, kScaleLayout,
+       kSupplied, kRawShape, kDtype,     kBlockAxis,   kPre,         kUlps, kUlpsOf, kStrict,
+       kTensors,  kGroups,   kValidRows, kJson,        kCsv,         kHtml, kThreads},
       {"check x.safetensors dump.safetensors -s nvfp4",
        "check x.npy --codes q.npy --scales sf.npy --scale-layout 128x4 --global-scale 96 "
        "--supplied-scale",

@@ -76,6 +76,7 @@ namespace explain_command { Command definition(); }
 namespace gemm_command { Command definition(); }
 namespace layer_command { Command definition(); }
 namespace plan_command { Command definition(); }
+namespace study_command { Command definition(); }
 namespace check_command { Command definition(); }
 namespace check_gemm_command { Command definition(); }
 namespace vectors_command { Command definition(); }

@@ -35,6 +35,7 @@ inline constexpr Flag kScaleLayout = {"--scale-layout", "LAYOUT",
 inline constexpr Flag kThreads = {"--threads", "N", "How many threads to use; by default, all"};
 inline constexpr Flag kJson = {"--json", "FILE", "Also write JSON; '-' prints it instead of text"};
 inline constexpr Flag kCsv = {"--csv", "FILE", "Also write CSV; '-' prints it instead of text"};
+inline constexpr Flag kHtml = {"--html", "FILE", "Also write a report with pictures, as one file"};
 
 inline constexpr Flag kStrict = {"--strict", "", "Fail on the verdict 'close' too"};
 

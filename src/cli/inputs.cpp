@@ -23,8 +23,9 @@ io::FolderScan scan_path(const fs::path& path, const ReadOptions& options, Input
       fs::is_directory(path, ignored) ? io::scan_folder(path, options) : io::FolderScan{{path}};
   inputs.files.insert(inputs.files.end(), scan.inputs.begin(), scan.inputs.end());
   for (const io::PassedOver& other : scan.others) {
-    if (other.path.extension() != ".csv")
-      inputs.files.push_back(other.path);  // or an earlier report
+    const bool may_be_earlier_report =
+        other.path.extension() == ".csv" || other.path.extension() == ".html";
+    if (!may_be_earlier_report) inputs.files.push_back(other.path);
   }
   return scan;
 }

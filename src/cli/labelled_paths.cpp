@@ -6,7 +6,6 @@
 #include "io/context.hpp"
 
 namespace fp4lab::cli {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -16,8 +15,6 @@ bool is_pattern(const std::string& operand) {
           operand.find("::") != std::string::npos) &&
          !fs::exists(fs::symlink_status(operand, ignored));
 }
-
-}  // namespace
 
 LabelledPaths::LabelledPaths(const std::vector<std::string>& operands) {
   for (const std::string& operand : operands) {

@@ -12,6 +12,8 @@
 
 namespace fp4lab::cli {
 
+bool is_pattern(const std::string& operand);
+
 class LabelledPaths {
  public:
   /// An operand that exists is a plain path. Throws InputError for a pattern that matches nothing.

@@ -5,6 +5,7 @@
 #include "cli/layer_batch.hpp"
 #include "cli/outputs.hpp"
 #include "cli/recipes.hpp"
+#include "report/html/pages.hpp"
 
 namespace fp4lab::cli::layer_command {
 namespace {
@@ -29,6 +30,10 @@ constexpr Flag kDetail = {"--detail", "",
 constexpr Flag kNoSources = {"--no-sources", "",
                              "Skip the sources of error, which take most of the time"};
 
+std::string subject_of(const Arguments& arguments) {
+  return arguments.operands.empty() ? *arguments.one(kXPattern) : arguments.operands.front();
+}
+
 int run(const Arguments& arguments) {
   std::vector<Recipe> recipes = chosen_recipes(arguments);
   if (recipes.empty()) recipes = {"te_nvfp4", "mxfp4", "fp8"};
@@ -36,15 +41,15 @@ int run(const Arguments& arguments) {
   settings.sources = !arguments.has(kNoSources);
   const Recording recording = open_recording(arguments, arguments.all(kLayers));
   Outputs outputs(arguments, recording.inputs.files);
-  if (arguments.has(kDryRun)) return list_pairs(recording, outputs);
+  if (arguments.has(kDryRun)) return list_pairs(recording, outputs, arguments);
 
   const std::optional<report::LayerAnalysis> analysis = analyze_recording(
       recording, std::move(recipes), settings, {"layer", "recording", {kDetail, kBy}}, arguments);
   if (!analysis) return kSuccess;
-  outputs.write([&] { return report::layer_records(*analysis); },
-                [&](const auto& page) {
-                  return report::layer_text(*analysis, arguments.has(kDetail), page);
-                });
+  outputs.write(
+      [&] { return report::layer_records(*analysis); },
+      [&](const auto& page) { return report::layer_text(*analysis, arguments.has(kDetail), page); },
+      [&] { return report::html::layer_page(*analysis, subject_of(arguments)); });
   return analysis->failures.empty() ? kSuccess : kBadInput;
 }
 
@@ -59,7 +64,7 @@ Command definition() {
        kBy,       kSumWgrad,     kRecipes,    kSchemes, kXScheme,         kWScheme,   kDyScheme,
        kLayers,   kRows,         kSeeds,      kSeed,    kDetail,          kNoSources, kAccumulate,
        kSplitK,   kPromoteEvery, kOutputType, kRoute,   kExperts,         kValidRows, kJson,
-       kCsv,      kJournal,      kResume,     kThreads, kDevice},
+       kCsv,      kHtml,         kJournal,    kResume,  kThreads,         kDevice},
       {"layer run.safetensors", "layer run.safetensors --recipe te_nvfp4_no_rht te_nvfp4 --seeds 8",
        "layer run.safetensors --recipe te_nvfp4 te_nvfp4:w.block=16 --detail",
        "layer run.safetensors -s nvfp4 --w-scheme 'nvfp4:block={16,16x16}'",

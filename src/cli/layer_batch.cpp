@@ -32,23 +32,6 @@ double work_of(const Pair& pair, const LayerSettings& settings) {
          static_cast<double>(pair.sizes[1] * pair.sizes[2] + 1) * (pair.dy ? 3 : 1);
 }
 
-batch::Task task_of(const RecordedLayer& layer, const LayerSettings& settings,
-                    const report::LabelNames& columns, batch::FileStamps& stamps) {
-  batch::Task task = {layer.name(), 0, batch::encode(layer.name())};
-  if (!columns.empty()) task.name += ", " + report::labels_text(layer.labels, columns);
-  for (const Pair& part : layer.parts) {
-    task.work += work_of(part, settings);
-    for (const Place* place : {&part.x, &part.w, part.dy ? &*part.dy : nullptr}) {
-      if (place != nullptr) task.key += batch::encode(stamps.of(place->checkpoint), place->name);
-    }
-    task.key += batch::encode(part.draw_step());
-    if (!part.groups) continue;
-    task.key += batch::encode(
-        batch::fingerprint(batch::encode(part.groups->offsets, part.groups->valid_rows)));
-  }
-  return task;
-}
-
 detail::LayerPart load_or_give_up(const Pair& pair) {
   try {
     return load(pair);
@@ -142,6 +125,23 @@ void note_surprises(const report::LayerAnalysis& analysis) {
 
 }  // namespace
 
+batch::Task layer_task(const RecordedLayer& layer, const LayerSettings& settings,
+                       const report::LabelNames& columns, batch::FileStamps& stamps) {
+  batch::Task task = {layer.name(), 0, batch::encode(layer.name())};
+  if (!columns.empty()) task.name += ", " + report::labels_text(layer.labels, columns);
+  for (const Pair& part : layer.parts) {
+    task.work += work_of(part, settings);
+    for (const Place* place : {&part.x, &part.w, part.dy ? &*part.dy : nullptr}) {
+      if (place != nullptr) task.key += batch::encode(stamps.of(place->checkpoint), place->name);
+    }
+    task.key += batch::encode(part.draw_step());
+    if (!part.groups) continue;
+    task.key += batch::encode(
+        batch::fingerprint(batch::encode(part.groups->offsets, part.groups->valid_rows)));
+  }
+  return task;
+}
+
 LayerSettings layer_settings(const Arguments& arguments) {
   constexpr std::int64_t kMostSeeds = 10'000;
   constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
@@ -162,7 +162,7 @@ std::optional<report::LayerAnalysis> analyze_recording(const Recording& recordin
   batch::Batch batch = {.options = run_options(arguments)};
   batch::FileStamps stamps;
   for (const RecordedLayer& layer : layers) {
-    batch.tasks.push_back(task_of(layer, settings, recording.labelling.columns, stamps));
+    batch.tasks.push_back(layer_task(layer, settings, recording.labelling.columns, stamps));
   }
   batch.perform = [&](std::size_t task, const Options& options) {
     return measure(layers[task], recipes, settings, options);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "batch/fingerprint.hpp"
 #include "cli/batches.hpp"
 #include "cli/recording.hpp"
 #include "report/layers.hpp"
@@ -17,6 +18,9 @@ inline constexpr Flag kRows = {"--rows", "N", "Sample N rows of x and dy, in who
 
 /// Throws InputError, naming the flag.
 LayerSettings layer_settings(const Arguments& arguments);
+
+batch::Task layer_task(const RecordedLayer& layer, const LayerSettings& settings,
+                       const report::LabelNames& columns, batch::FileStamps& stamps);
 
 /// Notes values that are not finite and products that fell back to fp32. A layer that cannot be
 /// read is reported and left out; if all are, it throws InputError. Nothing on a rank other than 0.

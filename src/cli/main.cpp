@@ -10,6 +10,7 @@
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
 #include "scheme/suggest.hpp"
+#include "version.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -41,16 +42,17 @@ int run(std::vector<std::string> words, batch::Crew& crew) {
       dequantize_command::definition(), inspect_command::definition(),
       formats_command::definition(),    explain_command::definition(),
       gemm_command::definition(),       layer_command::definition(),
-      plan_command::definition(),       check_command::definition(),
-      check_gemm_command::definition(), vectors_command::definition(),
-      audit_command::definition(),      gpu_command::definition()};
+      plan_command::definition(),       study_command::definition(),
+      check_command::definition(),      check_gemm_command::definition(),
+      vectors_command::definition(),    audit_command::definition(),
+      gpu_command::definition()};
   if (words.empty()) {
     if (crew.leads()) std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;
   }
   if (words.size() == 2 && words[0] == "help") words = {words[1], "--help"};
   if (words[0] == "--version") {
-    print_result("fp4lab " FP4LAB_VERSION "\n");
+    print_result(std::string("fp4lab ") + kVersion + '\n');
   } else if (words[0] == "help" || asks_for_help(words[0])) {
     print_result(program_help(commands, page_of(stdout)));
   } else {

@@ -45,7 +45,7 @@ void check_destinations(const Arguments& arguments, std::span<const fs::path> na
     if (arguments.has(list)) inputs.emplace_back(list_name(*arguments.one(list)));
   }
   std::map<fs::path, std::string_view> taken;
-  for (const Flag& flag : {kOutput, kJson, kCsv}) {
+  for (const Flag& flag : {kOutput, kJson, kCsv, kHtml}) {
     if (!arguments.has(flag)) continue;
     const std::string name = *arguments.one(flag);
     if (flag.name == kOutput.name && is_standard_output(name)) {
@@ -81,16 +81,21 @@ std::unique_ptr<io::OutputFile> open_report(const Flag& flag, const std::string&
 Outputs::Outputs(const Arguments& arguments, std::span<const fs::path> inputs) {
   if (!arguments.crew->leads()) return;
   check_destinations(arguments, inputs);
-  for (const auto& [flag, format] :
-       {std::pair(kJson, &report::write_json), std::pair(kCsv, &report::write_csv)}) {
+  for (const Flag& flag : {kJson, kCsv, kHtml}) {
     if (const std::optional<std::string> name = arguments.one(flag)) {
-      destinations_.push_back({format, open_report(flag, *name)});
+      destinations_.push_back({flag.name, open_report(flag, *name)});
     }
   }
 }
 
 void Outputs::write(const std::function<report::Records()>& records,
-                    const std::function<std::string(const report::Page&)>& text) {
+                    const std::function<std::string(const report::Page&)>& text,
+                    const std::function<std::string()>& html) {
+  const auto produce = [&](const Destination& destination, const report::Sink& sink) {
+    if (destination.flag == kJson.name) report::write_json(records(), sink);
+    if (destination.flag == kCsv.name) report::write_csv(records(), sink);
+    if (destination.flag == kHtml.name) sink(html());
+  };
   // Files come first, so that they are complete even if a reader such as `head` ends the run.
   const Destination* printed = nullptr;
   for (const Destination& destination : destinations_) {
@@ -99,7 +104,7 @@ void Outputs::write(const std::function<report::Records()>& records,
       continue;
     }
     std::string chunk;
-    destination.format(records(), [&](std::string_view part) {
+    produce(destination, [&](std::string_view part) {
       chunk += part;
       if (chunk.size() < kChunkBytes) return;
       destination.file->append(chunk);
@@ -109,8 +114,8 @@ void Outputs::write(const std::function<report::Records()>& records,
     destination.file->commit();
   }
   if (printed != nullptr) {
-    printed->format(records(), print_result);
-  } else {
+    produce(*printed, print_result);
+  } else if (text) {
     print_result(text(page_of(stdout)));
   }
 }

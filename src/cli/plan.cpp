@@ -15,6 +15,7 @@
 #include "cli/recorded_model.hpp"
 #include "fp4lab/error.hpp"
 #include "io/readers.hpp"
+#include "report/html/pages.hpp"
 
 namespace fp4lab::cli::plan_command {
 namespace {
@@ -173,12 +174,13 @@ int run(const Arguments& arguments) {
     select_layers(context.model, arguments);
   } else {
     refuse_flags(arguments, {kSequence}, "needs a config.json, since a recording has no attention");
-    if (arguments.has(kDryRun)) return list_pairs(recording, outputs);
+    if (arguments.has(kDryRun)) return list_pairs(recording, outputs, arguments);
     if (!measure_model(recording, recipe, arguments, context)) return kSuccess;
   }
   const PrecisionPlan plan = plan_precision(context.model, recipe, context.settings);
   outputs.write([&] { return report::plan_records(plan, context); },
-                [&](const auto& page) { return report::plan_text(plan, context, page); });
+                [&](const auto& page) { return report::plan_text(plan, context, page); },
+                [&] { return report::html::plan_page(plan, context); });
   return context.failures.empty() ? kSuccess : kBadInput;
 }
 
@@ -193,7 +195,7 @@ Command definition() {
            kScheme,   kXScheme,  kWScheme,   kDyScheme,   kBudget,
            kMlpOnly,  kLayers,   kOthers,    kSequence,   kDamage,
            kRows,     kSeeds,    kSeed,      kAccumulate, kJson,
-           kCsv,      kJournal,  kResume,    kThreads},
+           kCsv,      kHtml,     kJournal,   kResume,     kThreads},
           {"plan run.safetensors --budget 15%", "plan run.safetensors --damage loss --rows 512",
            "plan config.json --mlp-only --budget 0 --sequence 8192",
            "plan --x '{step}/{layer}.in.pt' --dy '{step}/{layer}.grad.pt' --weights model/"},

@@ -9,8 +9,8 @@
 #include "cli/terminal.hpp"
 #include "recipe/presets.hpp"
 #include "recipe/products.hpp"
+#include "recipe/sweep.hpp"
 #include "scheme/braces.hpp"
-#include "scheme/conflicts.hpp"
 #include "scheme/values.hpp"
 
 namespace fp4lab::cli {
@@ -34,16 +34,11 @@ struct RecipeList {
   Texts skipped;
 
   void add_sweep(const Texts& texts) {
-    std::size_t conflicts = 0;
-    for (const std::string& text : texts) {
-      try {
-        const Recipe recipe(text);
-        if (seen.insert(recipe.name()).second) recipes.push_back(recipe);
-      } catch (const detail::SchemeConflict& conflict) {
-        if (++conflicts == texts.size()) throw;
-        skipped.push_back(std::string("skipped ") + conflict.what());
-      }
+    const detail::RecipeSweep sweep = detail::recipe_sweep(texts);
+    for (const Recipe& recipe : sweep.recipes) {
+      if (seen.insert(recipe.name()).second) recipes.push_back(recipe);
     }
+    for (const std::string& reason : sweep.skipped) skipped.push_back("skipped " + reason);
   }
 
   std::vector<Recipe> finish() {

@@ -177,7 +177,8 @@ Recording open_recording(const Arguments& arguments, const std::vector<std::stri
                    "perhaps LAYER.dy [M, N]; --x takes dumps under other names");
 }
 
-int list_pairs(const Recording& recording, Outputs& outputs) {
+int list_pairs(const Recording& recording, Outputs& outputs, const Arguments& arguments) {
+  if (arguments.has(kHtml)) throw InputError("--dry-run measures nothing, so --html has no use");
   report::PairList list = {
       recording.labelling.columns, {}, recording.orphans, recording.inputs.errors};
   list.columns.insert(list.columns.end(), recording.summed.begin(), recording.summed.end());

@@ -40,6 +40,6 @@ struct Recording {
 Recording open_recording(const Arguments& arguments, const std::vector<std::string>& globs);
 
 /// The report of --dry-run. Returns the exit status.
-int list_pairs(const Recording& recording, Outputs& outputs);
+int list_pairs(const Recording& recording, Outputs& outputs, const Arguments& arguments);
 
 }  // namespace fp4lab::cli

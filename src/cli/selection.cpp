@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "batch/codec.hpp"
 #include "cli/flags.hpp"
 #include "cli/groups.hpp"
 #include "cli/terminal.hpp"
@@ -185,6 +186,21 @@ Selection select_tensors(Inputs& inputs, const Arguments& arguments) {
     throw InputError("--groups stacked: no selected tensor has three or more axes");
   }
   return all;
+}
+
+batch::Task SelectedEntry::task(batch::FileStamps& stamps) const {
+  constexpr double kCostOfOpening = 20'000;  // in values
+  const std::string& name = entry->name;
+  batch::Task task = {name, kCostOfOpening, batch::encode(stamps.of(*checkpoint), name)};
+  batch::Encoder cuts;
+  for (const Piece& piece : pieces) {
+    task.work += static_cast<double>(io::value_count(piece.shape));
+    cuts.put(piece.name);
+    cuts.put(piece.shape);
+  }
+  if (groups) cuts.put(groups->offsets);
+  task.key += batch::encode(batch::fingerprint(cuts.bytes));
+  return task;
 }
 
 }  // namespace fp4lab::cli

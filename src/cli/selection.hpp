@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "batch/crew.hpp"
+#include "batch/fingerprint.hpp"
 #include "cli/command.hpp"
 #include "cli/inputs.hpp"
 #include "cli/name_filter.hpp"
@@ -29,6 +31,7 @@ struct SelectedEntry {
 
   /// The values of every group, to be indexed by `Piece::group`.
   [[nodiscard]] std::vector<TensorView> views(const StoredTensor& stored) const;
+  [[nodiscard]] batch::Task task(batch::FileStamps& stamps) const;
 };
 
 /// It points into the inputs.

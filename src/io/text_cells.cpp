@@ -71,6 +71,13 @@ std::optional<double> parse_magnitude(std::string_view digits) {
   return result.ec == std::errc() ? number : extreme(digits, is_hex);
 }
 
+void append_utf8(std::string& text, int code) {
+  constexpr std::array kLeads = {0, 0xC0, 0xE0, 0xF0};
+  int trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>(kLeads.at(trailing) | code >> 6 * trailing);
+  while (trailing-- > 0) text += static_cast<char>(0x80 | (code >> 6 * trailing & 0x3F));
+}
+
 }  // namespace
 
 std::string_view plain_text(std::string_view bytes, std::string& buffer) {
@@ -79,12 +86,19 @@ std::string_view plain_text(std::string_view bytes, std::string& buffer) {
     take(bytes, "\xEF\xBB\xBF");
     return bytes;
   }
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+  const auto unit = [&](std::size_t at) {
     const auto byte = [&](bool second) {
       return static_cast<unsigned char>(bytes[at + (second ? 1 : 0)]);
     };
-    const int code = byte(!is_big_endian) << 8 | byte(is_big_endian);
-    buffer += code < 0x80 ? static_cast<char>(code) : code == 0x2212 ? '-' : '?';
+    return at + 1 < bytes.size() ? byte(!is_big_endian) << 8 | byte(is_big_endian) : 0;
+  };
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    int code = unit(at);
+    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+    }
+    append_utf8(buffer, code);
   }
   return buffer;
 }

@@ -8,7 +8,7 @@
 
 namespace fp4lab::io {
 
-/// UTF-16 is narrowed into `buffer`; other text only loses its byte order mark.
+/// UTF-16 becomes UTF-8 in `buffer`; other text only loses its byte order mark.
 std::string_view plain_text(std::string_view bytes, std::string& buffer);
 
 /// Removes the first line, however it ends.

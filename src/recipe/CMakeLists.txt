@@ -5,4 +5,5 @@ fp4lab_add_sources(fp4lab LIGHT
   quantized_groups.cpp
   recipe.cpp
   scheme_draft.cpp
-  streams.cpp)
+  streams.cpp
+  sweep.cpp)

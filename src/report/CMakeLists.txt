@@ -1,4 +1,5 @@
 fp4lab_add_sources(fp4lab LIGHT
+  analysis_notes.cpp
   analysis_records.cpp
   analysis_text.cpp
   audit.cpp
@@ -17,7 +18,10 @@ fp4lab_add_sources(fp4lab LIGHT
   products.cpp
   ranking.cpp
   records.cpp
+  study_records.cpp
+  study_text.cpp
   table.cpp
   text.cpp
   time_left.cpp
   verdicts.cpp)
+add_subdirectory(html)

@@ -45,6 +45,12 @@ std::vector<ErrorStats> totals(const Analysis& analysis, const LabelGroup& group
 /// They refer to `analysis`, which must outlive them.
 Records analysis_records(const Analysis& analysis);
 
+/// With several files, a tensor's label starts with the part of its path that tells them apart.
+std::vector<std::string> tensor_labels(const std::vector<TensorResult>& tensors);
+
+/// On the tensors whose figures need care, such as those with NaN.
+std::vector<std::string> analysis_notes(const Analysis& analysis);
+
 /// What the table of tensors shows.
 struct TableChoice {
   /// With none chosen: every measure for one scheme, and SQNR for several.

@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "io/stored_type.hpp"
 #include "report/analysis.hpp"
@@ -17,31 +16,7 @@ namespace {
 constexpr std::size_t kWorstOverall = 5;
 constexpr std::size_t kWorstOfEachScheme = 3;
 constexpr std::size_t kMostSchemesListed = 4;  // beyond it, one list serves all schemes
-constexpr std::size_t kNamesInNote = 3;
 constexpr int kLongestSchemeTitle = 18;
-
-/// With several files, a tensor's label starts with the part of its path that tells them apart.
-std::vector<std::string> tensor_labels(const std::vector<TensorResult>& tensors) {
-  std::string_view common = tensors.front().source;
-  bool one_source = true;
-  for (const TensorResult& tensor : tensors) {
-    one_source = one_source && tensor.source == tensors.front().source;
-    while (!common.empty() && (!tensor.source.starts_with(common) || tensor.source == common)) {
-      common.remove_suffix(1);
-    }
-  }
-  const std::size_t skipped = common.rfind('/') + 1;  // 0 if they share no folder
-  std::vector<std::string> labels;
-  for (const TensorResult& tensor : tensors) {
-    const std::filesystem::path file = tensor.source.substr(skipped);
-    if (one_source) {
-      labels.push_back(tensor.name);
-    } else {
-      labels.push_back(file.string() + (file.stem() == tensor.name ? "" : ":" + tensor.name));
-    }
-  }
-  return labels;
-}
 
 /// What every part of the report draws on.
 struct Sheet {
@@ -290,49 +265,6 @@ std::string worst_section(const Sheet& sheet) {
   return section(sheet, caption, std::move(table));
 }
 
-/// Schemes differ only by their transforms, which spread such a value over its run.
-std::string non_finite_counts(const std::vector<ErrorStats>& stats) {
-  const auto [least, most] = std::ranges::minmax(stats, {}, &ErrorStats::non_finite);
-  if (most.non_finite == 0) return "";
-  const std::string spread = least.non_finite == most.non_finite
-                                 ? ""
-                                 : fmt::format("; up to {} after a Hadamard transform",
-                                               text::with_commas(most.non_finite));
-  return fmt::format(" ({}{})", text::counted(least.non_finite, "value"), spread);
-}
-
-/// Names the tensors that pass `test` under some scheme, if any do.
-std::string note(const Sheet& sheet, std::string_view what, bool (*test)(const ErrorStats&)) {
-  std::vector<std::string> names;
-  std::size_t count = 0;
-  for (std::size_t i = 0; i < sheet.tensors(); ++i) {
-    const std::vector<ErrorStats>& stats = sheet.analysis.tensors[i].stats;
-    const auto found = std::find_if(stats.begin(), stats.end(), test);
-    if (found == stats.end() || ++count > kNamesInNote) continue;
-    names.push_back(sheet.tensor_labels[i] + non_finite_counts(stats));
-  }
-  if (count == 0) return "";
-  const std::string more =
-      count > names.size() ? fmt::format(" and {} more", count - names.size()) : "";
-  return paragraph(fmt::format("{}: {}{}", what, fmt::join(names, ", "), more), sheet.page);
-}
-
-std::string notes(const Sheet& sheet) {
-  return note(sheet, "NaN or infinite values, left out of every figure",
-              [](const ErrorStats& stats) { return stats.non_finite > 0; }) +
-         note(sheet, "All zero, so without an SQNR",
-              [](const ErrorStats& stats) {
-                return stats.values > 0 && stats.non_finite == 0 && stats.signal == 0;
-              }) +
-         // Such as the attention masks that some checkpoints keep among their weights.
-         note(sheet, "Without error under some scheme, which raises its total SQNR",
-              [](const ErrorStats& stats) {
-                return stats.non_finite == 0 && stats.signal > 0 && stats.squared_error == 0;
-              }) +
-         note(sheet, "Empty",
-              [](const ErrorStats& stats) { return stats.values + stats.non_finite == 0; });
-}
-
 std::string totals_section(const Sheet& sheet, const TableChoice& choice) {
   const std::int64_t values = sheet.totals.front().values + sheet.totals.front().non_finite;
   const std::string subject =
@@ -378,7 +310,9 @@ std::string analysis_text(const Analysis& analysis, const TableChoice& choice, c
     sections.push_back(tensors_section(sheet, choice, order));
   if (sheet.tensors() > 2 * kWorstOverall && !choice.top) sections.push_back(worst_section(sheet));
   if (grouped) sections.push_back(groups_section(sheet, choice));
-  if (std::string text = notes(sheet); !text.empty()) sections.push_back(std::move(text));
+  std::string notes;
+  for (const std::string& note : analysis_notes(analysis)) notes += paragraph(note, page);
+  if (!notes.empty()) sections.push_back(std::move(notes));
   sections.push_back(totals_section(sheet, choice));
   return fmt::format("{}", fmt::join(sections, "\n"));
 }

@@ -51,12 +51,6 @@ std::pair<std::vector<std::string>, std::int64_t> best_matches(const Tensors& te
   return {best, most};
 }
 
-std::string summary_of(const AuditedTensor& tensor) {
-  if (!tensor.findings.empty()) return tensor.findings[0].message;
-  if (tensor.matches.empty()) return "Nothing was found.";
-  return fmt::format("It equals the original under '{}' exactly.", tensor.matches[0].name());
-}
-
 void add_measures(io::JsonObject& record, const std::optional<ErrorStats>& error) {
   for (const Measure& measure : measures()) {
     record.emplace_back(measure.key, error ? io::Json(measure.of(*error)) : io::Json());
@@ -65,7 +59,7 @@ void add_measures(io::JsonObject& record, const std::optional<ErrorStats>& error
 
 io::JsonObject record_of(const AuditedTensor& tensor) {
   io::JsonObject record = {{"tensor", tensor.name}, {"shape", tensor.shape}};
-  add_verdict(record, tensor.verdict, summary_of(tensor), tensor.findings);
+  add_verdict(record, tensor.verdict, audit_summary(tensor), tensor.findings);
   io::JsonArray matches;
   for (const Scheme& scheme : tensor.matches) matches.emplace_back(scheme.name());
   record.insert(record.end(), {{"layout", tensor.layout},
@@ -95,7 +89,40 @@ void add_error_cells(Row& row, const std::optional<ErrorStats>& error) {
     row.push_back(error ? find_measure(name)->cell(*error) : "-");
 }
 
-std::string table_text(const Tensors& tensors, const Order& order, const Page& page) {
+std::string evidence_text(const Tensors& tensors, const Order& order, const Page& page) {
+  // One fault tends to spoil every layer, and its evidence need not be given each time.
+  constexpr std::int64_t kMostOfAKind = 3;
+  Counts counts;
+  std::string text;
+  for (const std::size_t index : order) {
+    std::vector<Finding> shown;
+    for (const Finding& finding : tensors[index].findings) {
+      if (++counts[finding.id] <= kMostOfAKind) shown.push_back(finding);
+    }
+    if (shown.empty()) continue;
+    text += "\n" + paragraph(tensors[index].name, page) + finding_text(shown, page).substr(1);
+  }
+  std::vector<std::string> rest;
+  for (const auto& [id, count] : counts) {
+    if (count > kMostOfAKind) rest.push_back(text::with_commas(count - kMostOfAKind) + " " + id);
+  }
+  if (rest.empty()) return text;
+  return text + "\n" +
+         paragraph(fmt::format("Further findings, which --json gives in full: {}.",
+                               fmt::join(rest, ", ")),
+                   page);
+}
+
+}  // namespace
+
+std::string audit_summary(const AuditedTensor& tensor) {
+  if (!tensor.findings.empty()) return tensor.findings[0].message;
+  if (tensor.matches.empty()) return "Nothing was found.";
+  return fmt::format("It equals the original under '{}' exactly.", tensor.matches[0].name());
+}
+
+Table audit_table(const Audit& audit, const Order& order) {
+  const Tensors& tensors = audit.result.tensors;
   const std::optional<ErrorStats> total = total_error(tensors);
   Table table = {Keys::names,
                  {{"tensor", Align::left},
@@ -122,40 +149,16 @@ std::string table_text(const Tensors& tensors, const Order& order, const Page& p
     }
     table.rows.push_back(std::move(row));
   }
-  return render(std::move(table), page);
+  return table;
 }
 
-std::string evidence_text(const Tensors& tensors, const Order& order, const Page& page) {
-  // One fault tends to spoil every layer, and its evidence need not be given each time.
-  constexpr std::int64_t kMostOfAKind = 3;
-  Counts counts;
-  std::string text;
-  for (const std::size_t index : order) {
-    std::vector<Finding> shown;
-    for (const Finding& finding : tensors[index].findings) {
-      if (++counts[finding.id] <= kMostOfAKind) shown.push_back(finding);
-    }
-    if (shown.empty()) continue;
-    text += "\n" + paragraph(tensors[index].name, page) + finding_text(shown, page).substr(1);
-  }
-  std::vector<std::string> rest;
-  for (const auto& [id, count] : counts) {
-    if (count > kMostOfAKind) rest.push_back(text::with_commas(count - kMostOfAKind) + " " + id);
-  }
-  if (rest.empty()) return text;
-  return text + "\n" +
-         paragraph(fmt::format("Further findings, which --json gives in full: {}.",
-                               fmt::join(rest, ", ")),
-                   page);
-}
-
-std::string original_text(const Tensors& tensors, const Page& page) {
+std::vector<std::string> original_sentences(const Audit& audit) {
+  const Tensors& tensors = audit.result.tensors;
   const std::optional<ErrorStats> total = total_error(tensors);
-  if (!total) return "";
-  std::string text =
-      paragraph(fmt::format("Against the original: SQNR {} dB, MSE {}.",
-                            text::fixed(total->sqnr_db()), text::scientific(total->mse())),
-                page);
+  if (!total) return {};
+  std::vector<std::string> sentences = {fmt::format("Against the original: SQNR {} dB, MSE {}.",
+                                                    text::fixed(total->sqnr_db()),
+                                                    text::scientific(total->mse()))};
   for (const char* format : {"nvfp4", "mxfp4"}) {
     const auto compared = std::ranges::count_if(tensors, [&](const AuditedTensor& tensor) {
       return tensor.error && tensor.format == format;
@@ -166,15 +169,12 @@ std::string original_text(const Tensors& tensors, const Page& page) {
     for (const std::string& name : schemes) {
       makers.push_back(fmt::format("{} ('{}')", Scheme(name).spec().dialect->name, name));
     }
-    text +=
-        paragraph(fmt::format("Made by {}: the same bits in {} of {}.", fmt::join(makers, " or "),
-                              text::with_commas(count), text::counted(compared, "weight")),
-                  page);
+    sentences.push_back(fmt::format("Made by {}: the same bits in {} of {}.",
+                                    fmt::join(makers, " or "), text::with_commas(count),
+                                    text::counted(compared, "weight")));
   }
-  return text;
+  return sentences;
 }
-
-}  // namespace
 
 Records audit_records(const Audit& audit) {
   const Tensors& tensors = audit.result.tensors;
@@ -205,9 +205,10 @@ std::string audit_text(const Audit& audit, const Page& page) {
     verdicts.push_back(tensor.verdict);
   }
   const Order order = by_name(names);
-  return heading(audit, page) + table_text(tensors, order, page) +
-         evidence_text(tensors, order, page) + "\n" + original_text(tensors, page) +
-         verdict_line(verdicts);
+  std::string text = heading(audit, page) + render(audit_table(audit, order), page) +
+                     evidence_text(tensors, order, page) + "\n";
+  for (const std::string& sentence : original_sentences(audit)) text += paragraph(sentence, page);
+  return text + verdict_line(verdicts);
 }
 
 }  // namespace fp4lab::report

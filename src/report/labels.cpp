@@ -20,14 +20,6 @@ std::string value_of(const Labels& labels, const std::string& name) {
   return found == labels.end() ? "" : found->second;
 }
 
-/// Such as -3, 0.01 or 3e-4.
-std::optional<double> as_number(const std::string& text) {
-  if (text.empty() || text.find_first_not_of("0123456789.eE+-") != std::string::npos) return {};
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  return *end == '\0' && std::isfinite(number) ? std::optional(number) : std::nullopt;
-}
-
 /// Each item's place among the distinct values of one label.
 std::vector<std::size_t> places(const LabelsOfEach& all, const std::string& name) {
   std::map<std::string, std::size_t> place_of;
@@ -36,9 +28,9 @@ std::vector<std::size_t> places(const LabelsOfEach& all, const std::string& name
   for (const auto& each : place_of) values.push_back(each.first);
   Order order = by_name(values);
   // The layers 1.2 and 1.10 are no fractions.
-  const auto is_number = [](const std::string& value) { return as_number(value).has_value(); };
+  const auto is_number = [](const std::string& value) { return label_number(value).has_value(); };
   if (name != batch::kLayerLabel && std::ranges::all_of(values, is_number)) {
-    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return *as_number(values[i]); });
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return *label_number(values[i]); });
   }
   for (std::size_t place = 0; place < order.size(); ++place) place_of[values[order[place]]] = place;
   std::vector<std::size_t> result;
@@ -56,6 +48,13 @@ io::Json json_value(const std::string& name, const std::string& value) {
 }
 
 }  // namespace
+
+std::optional<double> label_number(const std::string& text) {
+  if (text.empty() || text.find_first_not_of("0123456789.eE+-") != std::string::npos) return {};
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  return *end == '\0' && std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
 
 LabelNames with_layer(LabelNames columns) {
   columns.emplace_back(batch::kLayerLabel);

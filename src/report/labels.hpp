@@ -1,6 +1,7 @@
 // The labels that patterns capture, as columns and as the keys of groups.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ struct Labelling {
   LabelNames columns{};  // what every result gains
   LabelNames by{};       // those of --by, which may also name the layer or the tensor
 };
+
+/// Such as -3, 0.01 or 3e-4.
+std::optional<double> label_number(const std::string& text);
 
 /// The columns, and last "layer", which tell all the recordings of a run apart.
 LabelNames with_layer(LabelNames columns);

@@ -35,10 +35,6 @@ std::string whole_percent(double share) {
   return share > 0 && share < 0.005 ? "<1%" : fmt::format("{}%", std::lround(100 * share));
 }
 
-std::string with_sign(double number) {
-  return number > 0 ? '+' + text::fixed(number) : text::fixed(number);
-}
-
 Table error_table(const Lines& lines, Keys keys) {
   const bool gradients = has_gradients(lines);
   Table table = {keys, {{keys == Keys::names ? "layer" : "recipe", Align::left}, {"y dB"}}};
@@ -109,8 +105,8 @@ Table gain_table(const Lines& lines, Keys keys) {
     const std::string range = std::isnan(gain.low) ? "-"
                               : gain.low == gain.high
                                   ? "no spread"
-                                  : with_sign(gain.low) + " to " + with_sign(gain.high);
-    Row row = {with_sign(gain.mean), range, verdict(gain)};
+                                  : text::with_sign(gain.low) + " to " + text::with_sign(gain.high);
+    Row row = {text::with_sign(gain.mean), range, verdict(gain)};
     if (counts) row.push_back(fmt::format("{}:{}", product.layers_better, product.layers_worse));
     return row;
   };

@@ -39,9 +39,9 @@ std::string damage_caption(DamageMeasure measure) {
   return std::string(kCaptions.at(static_cast<std::size_t>(measure)));
 }
 
-std::string ranking_text(const PrecisionPlan& plan, DamageMeasure measure, const Page& page) {
+Table ranking_table(const PrecisionPlan& plan) {
   Table table = {Keys::names,
-                 {{"layer", Align::left}, {"shape"}, {"damage"}, {"work"}, {"", Align::left}}};
+                 {{"layer", Align::left}, {"shape"}, {"damage"}, {"work"}, {"plan", Align::left}}};
   for (const PlannedLayer& planned : plan.layers) {
     const LinearLayer& layer = planned.layer;
     if (!layer.selected) continue;
@@ -49,10 +49,7 @@ std::string ranking_text(const PrecisionPlan& plan, DamageMeasure measure, const
                           text::scientific(layer.damage), text::percent(planned.share),
                           is_kept(planned) ? "keep in BF16" : ""});
   }
-  return paragraph(fmt::format("Layers under {}, worst first by {}", plan.recipe.name(),
-                               damage_caption(measure)),
-                   page) +
-         render(std::move(table), page) + '\n';
+  return table;
 }
 
 std::string groups_text(const PlanContext& context, const Page& page) {
@@ -78,7 +75,7 @@ io::JsonArray group_records(const PlanContext& context) {
 }
 
 /// A config's layers are alike in every block, so each kind gets one row.
-std::string kinds_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
+Table kinds_table(const PrecisionPlan& plan, const PlanContext& context) {
   const auto kind_of = [](const LinearLayer& layer) {
     return layer.name.substr(layer.name.find('.', layer.name.find('.') + 1) + 1);
   };
@@ -102,10 +99,7 @@ std::string kinds_text(const PrecisionPlan& plan, const PlanContext& context, co
     for (const std::int64_t count : counts) row.push_back(std::to_string(count));
     table.rows.push_back(std::move(row));
   }
-  return paragraph(
-             fmt::format("Linear layers, and how many run in {}, FP8 and BF16", plan.recipe.name()),
-             page) +
-         render(std::move(table), page) + '\n';
+  return table;
 }
 
 std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
@@ -137,7 +131,36 @@ std::string unselected_text(const PrecisionPlan& plan, const PlanContext& contex
                      context.settings.unselected == Precision::fp8 ? "FP8" : "BF16");
 }
 
-std::string memory_text(const PrecisionPlan& plan, const Page& page) {
+}  // namespace
+
+PlanWording plan_wording(const PrecisionPlan& plan, const PlanContext& context) {
+  const double total = total_work(plan);
+  const std::string counted_work =
+      !context.measure && context.sequence > 0
+          ? fmt::format("It counts the linear layers, the head, and attention over {} tokens",
+                        text::with_commas(context.sequence))
+      : !context.measure ? "It counts the linear layers and the head (--sequence adds attention)"
+                         : "It counts the recorded layers alone";
+  const auto ceiling_on = [&plan](const Gpu& gpu) {
+    const double ceiling = speedup_ceiling(plan, gpu);
+    return fmt::format("{}{} on {}", text::fixed(ceiling), std::isnan(ceiling) ? "" : "x",
+                       gpu.name);
+  };
+  const std::string& recipe = plan.recipe.name();
+  return {context.measure
+              ? fmt::format("Layers under {}, worst first by {}", recipe,
+                            damage_caption(*context.measure))
+              : fmt::format("Linear layers, and how many run in {}, FP8 and BF16", recipe),
+          choice_text(plan, context) + unselected_text(plan, context),
+          fmt::format("Ceiling on the speed-up over FP8: {}, {}", ceiling_on(kGb200),
+                      ceiling_on(kGb300)),
+          fmt::format("{}: {} of the multiply-adds in FP4, {} in FP8 and {} in BF16, all "
+                      "at peak rates, with no time for anything else.",
+                      counted_work, text::percent(plan.fp4_work / total),
+                      text::percent(plan.fp8_work / total), text::percent(plan.bf16_work / total))};
+}
+
+Table memory_table(const PrecisionPlan& plan) {
   constexpr double kMostBytes = 9e18;
   Table table = {
       Keys::whole,
@@ -152,34 +175,12 @@ std::string memory_text(const PrecisionPlan& plan, const Page& page) {
       row.push_back(text::percent(1 - bytes.planned / other));
     }
   }
-  return render(std::move(table), page);
+  return table;
 }
 
-std::string ceiling_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
-  const double total = total_work(plan);
-  const std::string counted_work =
-      !context.measure && context.sequence > 0
-          ? fmt::format("It counts the linear layers, the head, and attention over {} tokens",
-                        text::with_commas(context.sequence))
-      : !context.measure ? "It counts the linear layers and the head (--sequence adds attention)"
-                         : "It counts the recorded layers alone";
-  const auto ceiling_on = [&plan](const Gpu& gpu) {
-    const double ceiling = speedup_ceiling(plan, gpu);
-    return fmt::format("{}{} on {}", text::fixed(ceiling), std::isnan(ceiling) ? "" : "x",
-                       gpu.name);
-  };
-  return paragraph(fmt::format("Ceiling on the speed-up over FP8: {}, {}", ceiling_on(kGb200),
-                               ceiling_on(kGb300)),
-                   page) +
-         paragraph(fmt::format("{}: {} of the multiply-adds in FP4, {} in FP8 and {} in BF16, all "
-                               "at peak rates, with no time for anything else.",
-                               counted_work, text::percent(plan.fp4_work / total),
-                               text::percent(plan.fp8_work / total),
-                               text::percent(plan.bf16_work / total)),
-                   page);
+Table layers_table(const PrecisionPlan& plan, const PlanContext& context) {
+  return context.measure ? ranking_table(plan) : kinds_table(plan, context);
 }
-
-}  // namespace
 
 Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
   std::vector<io::JsonObject> results;
@@ -231,13 +232,14 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
 }
 
 std::string plan_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page) {
-  std::string text = context.measure ? ranking_text(plan, *context.measure, page)
-                                     : kinds_text(plan, context, page);
+  const PlanWording words = plan_wording(plan, context);
+  std::string text =
+      paragraph(words.layers, page) + render(layers_table(plan, context), page) + '\n';
   text += groups_text(context, page);
   for (const std::string& assumption : context.model.assumptions)
     text += paragraph(assumption, page);
-  return text + paragraph(choice_text(plan, context) + unselected_text(plan, context), page) +
-         '\n' + memory_text(plan, page) + '\n' + ceiling_text(plan, context, page);
+  return text + paragraph(words.choice, page) + '\n' + render(memory_table(plan), page) + '\n' +
+         paragraph(words.ceiling, page) + paragraph(words.work, page);
 }
 
 }  // namespace fp4lab::report

@@ -35,6 +35,18 @@ struct PlanContext {
   std::vector<std::string> failures{};
 };
 
+/// What the text and the page both say.
+struct PlanWording {
+  std::string layers;  // the caption of `layers_table`
+  std::string choice;
+  std::string ceiling;  // without a full stop, as the caption
+  std::string work;
+};
+
+PlanWording plan_wording(const PrecisionPlan& plan, const PlanContext& context);
+Table layers_table(const PrecisionPlan& plan, const PlanContext& context);
+Table memory_table(const PrecisionPlan& plan);
+
 Records plan_records(const PrecisionPlan& plan, const PlanContext& context);
 std::string plan_text(const PrecisionPlan& plan, const PlanContext& context, const Page& page);
 

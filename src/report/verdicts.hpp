@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "analysis/cell_map.hpp"
 #include "fp4lab/check.hpp"
 #include "fp4lab/check_gemm.hpp"
 #include "report/records.hpp"
@@ -16,6 +17,7 @@ struct Judged {
   std::string tensor;
   Shape shape;
   std::variant<CheckResult, GemmCheckResult> result;
+  detail::CellMap differences{};  // empty unless a page will show it
 };
 
 struct Verdicts {

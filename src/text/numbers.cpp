@@ -10,6 +10,10 @@ std::string fixed(double number) {
   return std::isnan(number) ? "-" : fmt::format("{:.2f}", number);
 }
 
+std::string with_sign(double number) {
+  return number > 0 ? '+' + fixed(number) : fixed(number);
+}
+
 std::string scientific(double number) {
   if (number == 0) return "0";
   if (!std::isfinite(number)) return fixed(number);

@@ -10,6 +10,7 @@
 namespace fp4lab::text {
 
 std::string fixed(double number);       // 20.43
+std::string with_sign(double number);   // +1.20
 std::string scientific(double number);  // 9.04e-3
 std::string percent(double share);      // 6.75%, and <0.01% for what is not quite zero
 

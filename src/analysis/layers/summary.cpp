@@ -3,23 +3,18 @@
 #include <cmath>
 #include <functional>
 
+#include "analysis/pareto.hpp"
+#include "analysis/tile_errors.hpp"
+#include "recipe/products.hpp"
+
 namespace fp4lab::detail {
 namespace {
 
-/// Infinite only if every figure that is defined is, as when no layer has any error.
 template <class Items, class Figure>
 double finite_mean(const Items& items, const Figure& figure) {
-  double sum = 0;
-  double count = 0;
-  double otherwise = kUndefined;
-  for (const auto& item : items) {
-    const double value = std::invoke(figure, item);
-    if (std::isinf(value)) otherwise = value;
-    if (!std::isfinite(value)) continue;
-    sum += value;
-    ++count;
-  }
-  return count > 0 ? sum / count : otherwise;
+  FiniteMean mean;
+  for (const auto& item : items) mean.add(std::invoke(figure, item));
+  return mean.value();
 }
 
 using Products = std::vector<const ProductError*>;
@@ -71,6 +66,18 @@ ProductSummary summarize_product(const Products& products, const Products& basel
 }
 
 }  // namespace
+
+double operand_bits(const Recipe& recipe, std::size_t product, const Shape& sizes) {
+  double sum = 0;
+  for (const Operand operand : {kProducts.at(product).left, kProducts.at(product).right}) {
+    const bool is_w = operand == Operand::fprop_w || operand == Operand::dgrad_w;
+    const bool is_dy = operand == Operand::dgrad_dy || operand == Operand::wgrad_dy;
+    const Shape shape = {sizes[is_w ? 2 : 0], sizes[is_dy ? 2 : 1]};
+    const Plan plan = make_plan(operand_scheme(recipe, operand), shape, DType::f32);
+    sum += static_cast<double>(stored_bits(plan)) / static_cast<double>(shape[0] * shape[1]);
+  }
+  return sum / 2;
+}
 
 const ProductError* product_of(const LayerError& layer, std::size_t index) {
   if (index == 0) return &layer.y;

@@ -37,4 +37,7 @@ struct RecipeSummary {
 /// `baseline` has the same layers under another recipe, or the same one.
 RecipeSummary summarize(std::span<const LayerError> layers, std::span<const LayerError> baseline);
 
+/// Bits per value, as the mean of a product's two operands. `sizes` is M, K and N.
+double operand_bits(const Recipe& recipe, std::size_t product, const Shape& sizes);
+
 }  // namespace fp4lab::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fp4lab/recipe.hpp"
+
+namespace fp4lab::detail {
+
+struct RecipeSweep {
+  std::vector<Recipe> recipes;
+  std::vector<std::string> skipped;  // for each text without meaning, the reason
+};
+
+/// Throws SchemeError for a misspelling, and when no text has a meaning.
+RecipeSweep recipe_sweep(const std::vector<std::string>& texts);
+
+}  // namespace fp4lab::detail

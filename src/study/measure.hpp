@@ -1,0 +1,32 @@
+// One tensor or layer under all of a study's candidates.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "analysis/layers/parts.hpp"
+#include "study/file.hpp"
+
+namespace fp4lab::study {
+
+struct Figures {
+  ErrorStats stats{};  // of the tensor, or of the product's outputs
+  double bits = 0;     // per value; for a product, the mean of its two operands'
+  /// The rest are for layers.
+  double systematic_share = kUndefined;
+  double weight_mismatch = kUndefined;
+  std::int64_t accumulation = 0;
+};
+
+struct Measured {
+  std::uint32_t crc32 = 0;         // of the values that went in
+  std::vector<Figures> figures{};  // one a candidate
+};
+
+Measured measure_tensor(const Study& study, const TensorView& tensor, const Options& options);
+/// The layer must have dy if the measure needs it.
+Measured measure_layer(const Study& study, detail::LayerPart layer, std::string_view name,
+                       const Options& options);
+Measured measure_drawn(const Study& study, const Drawn& drawn, const Options& options);
+
+}  // namespace fp4lab::study

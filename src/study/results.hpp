@@ -1,0 +1,42 @@
+// What a study found: each tensor's figures, and their summary by group.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/pareto.hpp"
+#include "study/measure.hpp"
+
+namespace fp4lab::study {
+
+/// A tensor or a layer.
+struct Item {
+  std::string input;
+  std::string source;  // the file as the study names it, or the distribution
+  std::string name;
+  Shape shape;  // M, K and N for a layer
+  batch::Labels labels{};
+  std::string group{};
+  Measured measured{};
+};
+
+struct GroupSummary {
+  std::string name;
+  std::int64_t items = 0;
+  std::vector<detail::Standing> standings{};  // one for each listed candidate
+  std::vector<Shares> gaps{};                 // one for each gap
+};
+
+struct Results {
+  std::string file;
+  Study study;
+  std::vector<std::string> labels{};
+  std::vector<Item> items{};
+  std::vector<GroupSummary> groups{};  // the first holds all
+  std::vector<std::string> errors{};   // of the inputs that could not be used
+};
+
+/// All items together, and then each group if there are several.
+std::vector<GroupSummary> summarize(const Study& study, const std::vector<Item>& items);
+
+}  // namespace fp4lab::study
