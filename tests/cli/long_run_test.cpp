@@ -20,6 +20,9 @@ struct LongRun : Folder {
       }
     }
     write("w.npy", matrix(32, 64, 1000));
+    write("dumps/s.toml",
+          "schemes = ['mxfp4', 'nvfp4']\n[[input]]\npath = '{step}-{rank}.x.npy'\n"
+          "[[input]]\ndistribution = 'normal'\nshape = [8, 32]\nseed = [1, 2]");
   }
 
   static std::string matrix(int rows, int cols, int seed) {
@@ -42,6 +45,7 @@ struct LongRun : Folder {
   const std::string patterns =
       " --x 'dumps/{step}-{rank}.x.npy' --dy 'dumps/{step}-{rank}.dy.npy' --w w.npy --by step"
       " --sum-wgrad rank --seeds 2";
+  const std::string study = " study dumps/s.toml";
   const std::string layer = " layer --recipe te_nvfp4 mxfp4" + patterns;
 };
 
@@ -76,7 +80,7 @@ TEST_CASE_METHOD(LongRun, "a run that filled the disk in mid-record is resumed")
 
 TEST_CASE_METHOD(LongRun, "a journal serves only the inputs and settings that it was made from") {
   const std::string resume = " --journal j --resume";
-  for (const std::string& words : {analyze, layer, " plan" + patterns}) {
+  for (const std::string& words : {analyze, layer, study, " plan" + patterns}) {
     const std::string command = "fp4lab" + words;
     const std::string before = reports("rm -f j; " + command + resume);
     write("dumps/3-1.x.npy", matrix(16, 64, static_cast<int>(words.size())));  // of the same size
@@ -92,6 +96,16 @@ TEST_CASE_METHOD(LongRun, "a journal serves only the inputs and settings that it
   CHECK_THAT(error(analyze + " --resume"), contains("--journal FILE"));
   CHECK_THAT(error(analyze + " --journal w.npy"), contains("not a journal"));
   CHECK_THAT(error(analyze + resume + " --json ./j"), contains("both name"));
+}
+
+TEST_CASE_METHOD(LongRun, "a study resumes, and measures again under other schemes") {
+  const std::string resumed = "fp4lab" + study + " --journal j --resume";
+  CHECK_THAT(refusal(*this, "ulimit -f 40; " + resumed), contains("cannot write the journal"));
+  const std::string plain = reports("fp4lab" + study);
+  CHECK(reports(resumed) == plain);
+  CHECK_THAT(notes, contains("of 50 tensors") && !contains("has 0 of") && !contains("has 50 of"));
+  CHECK(reports("sed -i s/mxfp4/mxfp8/ dumps/s.toml; " + resumed) != plain);
+  CHECK_THAT(notes, contains("has 0 of"));
 }
 
 TEST_CASE_METHOD(LongRun, "a journal among the inputs is not taken for one") {
@@ -124,7 +138,7 @@ const std::string kTwoRanks =
     "timeout 120 \"$FP4LAB_MPIEXEC\" -n 2 fp4lab-mpi";
 
 TEST_CASE_METHOD(LongRun, "two ranks give a plain run's report", "[.mpi]") {
-  for (const std::string& words : {analyze, layer, " plan" + patterns}) {
+  for (const std::string& words : {analyze, layer, study, " plan" + patterns}) {
     const std::string plain = reports("fp4lab" + words);
     CHECK(reports("rm -f j; " + kTwoRanks + words + " --journal j") == plain);
   }

@@ -11,7 +11,7 @@ BUILD = Path(os.environ.get("FP4LAB_BUILD", Path(__file__).parents[2] / "build-t
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 
-TYPE_NAMES = {"float32": "F32", "bfloat16": "BF16", "uint8": "U8", "int64": "I64"}
+TYPE_NAMES = {"float32": "F32", "bfloat16": "BF16", "uint8": "U8", "int64": "I64", "float8_e4m3fn": "F8_E4M3"}
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def save(tmp_path):
     """Writes safetensors without the writer under test."""
 
     def write(**arrays):
-        header, data = {}, b""
+        header, data = {}, bytearray()
         for name, array in arrays.items():
             offsets = [len(data), len(data) + array.nbytes]
             header[name] = {
