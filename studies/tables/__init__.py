@@ -1,0 +1,1 @@
+"""The measurements of each study, as tidy tables."""
