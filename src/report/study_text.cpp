@@ -83,7 +83,8 @@ std::string gap_sentence(const study::Results& results, std::size_t gap) {
   });
   return fmt::format("Going from {} to {} {} {} dB: {}{}.", from.name, to.name,
                      gain < 0 ? "loses" : "gains", text::fixed(std::abs(gain)),
-                     fmt::join(parts, ", "), are_entangled ? "; but a choice helps or hurts depending on the others" : "");
+                     fmt::join(parts, ", "),
+                     are_entangled ? "; but a choice helps or hurts depending on the others" : "");
 }
 
 std::string study_text(const study::Results& results, const Page& page) {

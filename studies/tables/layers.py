@@ -65,7 +65,9 @@ def measure(text: Path | None) -> Tables:
         with fp4lab.torch.record(model, step, include="*_proj"):
             model(windows[:1], labels=windows[:1]).loss.backward()
         plans = {
-            damage: report("plan", step, f"--recipe={RECIPE}", f"--budget={BUDGET}", f"--damage={damage}")
+            damage: report(
+                "plan", step, f"--recipe={RECIPE}", f"--budget={BUDGET}", f"--damage={damage}"
+            )
             for damage in ("products", "y", "loss")
         }
     names = _linear_layers(model)

@@ -47,7 +47,7 @@ def _quartet() -> DataFrame:
 
 def _by_crest_factor(values: Values, size: int, floats: str, integers: str) -> DataFrame:
     """Every block gets a power between 1 and 4, so that all roundings of its scale occur."""
-    blocks = values.reshape(-1, size)
+    blocks: Values = values.reshape(-1, size)
     blocks = blocks[blocks.any(axis=1)]
     blocks = blocks / np.sqrt(np.square(blocks).mean(axis=1, keepdims=True))
     gain = 2 ** np.random.default_rng(1).random((len(blocks), 1), np.float32)
@@ -55,7 +55,9 @@ def _by_crest_factor(values: Values, size: int, floats: str, integers: str) -> D
     for kind, scheme in (("float", floats), ("integer", integers)):
         error = fp4lab.fake_quantize(blocks * gain, scheme) / gain - blocks
         table[kind] = np.square(error).mean(axis=1)
-    bins = table.groupby("crest_factor").filter(lambda rows: len(rows) >= 30).groupby("crest_factor")
+    bins = (
+        table.groupby("crest_factor").filter(lambda rows: len(rows) >= 30).groupby("crest_factor")
+    )
     return (-10 * np.log10(bins.mean())).add_suffix("_db").reset_index()
 
 

@@ -14,7 +14,8 @@ struct StudyFolder : Folder {
     std::vector<RawEntry> entries;
     for (const std::string layer : {"mlp", "=SUM(A1)\\u001b[2J"}) {
       for (const char* role : {".x", ".w", ".dy"}) {
-        entries.push_back({layer + role, "F32", "64,64", floats(normal_values(4096, entries.size()))});
+        entries.push_back(
+            {layer + role, "F32", "64,64", floats(normal_values(4096, entries.size()))});
       }
     }
     write("data/t.safetensors", safetensors(entries));
@@ -36,11 +37,13 @@ struct StudyFolder : Folder {
   const std::string input = "[[input]]\npath = '../data/t.safetensors'\n";
 };
 
-TEST_CASE_METHOD(StudyFolder, "a study of tensors has analyze's figures, and their means by group") {
+TEST_CASE_METHOD(StudyFolder,
+                 "a study of tensors has analyze's figures, and their means by group") {
   const io::Json report =
       study("schemes = 'nvfp4:block={16,32}'\n" + input + "[groups]\nmlp = 'mlp.*'\n");
   const io::JsonArray found = list(report, "results");
-  const io::JsonArray right = results(*this, "analyze data/t.safetensors -s 'nvfp4:block={16,32}'");
+  const io::JsonArray right =
+      results(*this, "fp4lab analyze data/t.safetensors -s 'nvfp4:block={16,32}'");
   REQUIRE(texts(found, "tensor") == texts(right, "tensor"));
   for (std::size_t i = 0; i < right.size(); ++i) {
     for (const char* key : {"sqnr_db", "bits_per_value", "clipped_share"}) {
@@ -51,7 +54,7 @@ TEST_CASE_METHOD(StudyFolder, "a study of tensors has analyze's figures, and the
   CHECK(texts(summary, "group") ==
         std::vector<std::string>{"all", "all", "mlp", "mlp", "other", "other"});
   double sum = 0;
-  for (const io::Json& row : results(*this, "analyze data -s nvfp4 --tensors 'mlp.*'")) {
+  for (const io::Json& row : results(*this, "fp4lab analyze data -s nvfp4 --tensors 'mlp.*'")) {
     sum += number(row, "sqnr_db");
   }
   CHECK(number(summary[2], "sqnr_db") == sum / 3);
@@ -59,10 +62,11 @@ TEST_CASE_METHOD(StudyFolder, "a study of tensors has analyze's figures, and the
 
 TEST_CASE_METHOD(StudyFolder, "a study of layers has layer's figures, and shares out their gap") {
   const std::string measure = GENERATE("y", "dx", "dw");
-  const io::Json report = study(fmt::format(
-      "measure = '{}'\nrecipes = ['mxfp4', 'te_nvfp4']\nseed = 3\n{}tensors = 'mlp'", measure, input));
-  const io::JsonArray right =
-      results(*this, "layer data/t.safetensors --recipe mxfp4 te_nvfp4 --seed 3 --tensors mlp");
+  const io::Json report = study(
+      fmt::format("measure = '{}'\nrecipes = ['mxfp4', 'te_nvfp4']\nseed = 3\n{}tensors = 'mlp'",
+                  measure, input));
+  const io::JsonArray right = results(
+      *this, "fp4lab layer data/t.safetensors --recipe mxfp4 te_nvfp4 --seed 3 --tensors mlp");
   const auto sqnr = [&](std::size_t i) { return number(at(right[i], measure), "sqnr_db"); };
   CHECK(number(list(report, "results").at(0), "sqnr_db") == sqnr(0));
   CHECK(number(list(report, "results").at(1), "sqnr_db") == sqnr(1));
@@ -76,7 +80,7 @@ TEST_CASE_METHOD(StudyFolder, "two choices each get the mean of their two gains"
       list(study("schemes = ['mxfp4', 'mxfp4:block=8,rule=rceil']\n" + input + "tensors = 'mlp.x'"),
            "attribution");
   const io::JsonArray corners = results(
-      *this, "analyze data --tensors mlp.x -s 'mxfp4:rule={floor,rceil},block={32,8}'");
+      *this, "fp4lab analyze data --tensors mlp.x -s 'mxfp4:rule={floor,rceil},block={32,8}'");
   const auto db = [&](std::size_t i) { return number(corners[i], "sqnr_db"); };
   REQUIRE(texts(shares, "choice") == std::vector<std::string>{"block", "rule"});
   CHECK(std::abs(number(shares[0], "gain_db") - (db(1) - db(0) + db(3) - db(2)) / 2) < 1e-12);
@@ -91,12 +95,15 @@ TEST_CASE_METHOD(StudyFolder, "a study writes its folder, in which names stay te
   CHECK_THAT(read("out/results.csv"), contains(",'=SUM(A1)") && !contains("\x1b"));
   CHECK_THAT(read("out/summary.csv"), contains("\n'@g,"));
   CHECK_THAT(read("out/report.html"), contains("=SUM(A1)") && !contains("\x1b"));
-  CHECK_THAT(refusal(*this, "fp4lab study plans/s.toml --html plans/s.toml"), contains("overwrite"));
+  CHECK_THAT(refusal(*this, "fp4lab study plans/s.toml --html plans/s.toml"),
+             contains("overwrite"));
 }
 
 TEST_CASE_METHOD(StudyFolder, "byte order marks and line ends change nothing in a study") {
-  const std::u16string wide = u"title = 'σ 📈'\nschemes = 'fp8'\n[[input]]\ndistribution = 'laplace'\nshape = 64\n";
-  const std::string plain = "title = 'σ 📈'\nschemes = 'fp8'\n[[input]]\ndistribution = 'laplace'\nshape = 64\n";
+  const std::u16string wide =
+      u"title = 'σ 📈'\nschemes = 'fp8'\n[[input]]\ndistribution = 'laplace'\nshape = 64\n";
+  const std::string plain =
+      "title = 'σ 📈'\nschemes = 'fp8'\n[[input]]\ndistribution = 'laplace'\nshape = 64\n";
   std::string windows;
   for (const char letter : plain) windows += letter == '\n' ? "\r\n" : std::string(1, letter);
   const auto reports = [this](const std::string& text) {

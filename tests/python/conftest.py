@@ -11,7 +11,13 @@ BUILD = Path(os.environ.get("FP4LAB_BUILD", Path(__file__).parents[2] / "build-t
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 
-TYPE_NAMES = {"float32": "F32", "bfloat16": "BF16", "uint8": "U8", "int64": "I64", "float8_e4m3fn": "F8_E4M3"}
+TYPE_NAMES = {
+    "float32": "F32",
+    "bfloat16": "BF16",
+    "uint8": "U8",
+    "int64": "I64",
+    "float8_e4m3fn": "F8_E4M3",
+}
 
 
 @pytest.fixture

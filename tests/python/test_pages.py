@@ -6,11 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import fp4lab
 import numpy as np
 import pytest
 from conftest import BUILD
-
-import fp4lab
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the pages' tests need Playwright")
 
@@ -165,7 +164,9 @@ def test_check_maps_the_cells_that_differ(page_of, save, normal):
     right = fp4lab.quantize(x, "mxfp4")
     codes = right.codes.copy()
     codes[48:, 128:] = 0  # columns 256 to 511, which are the runs 16 to 31
-    page = page_of("check", save(x=x, **{"x.codes": codes, "x.scales": right.scales}), "-smxfp4", status=1)
+    page = page_of(
+        "check", save(x=x, **{"x.codes": codes, "x.scales": right.scales}), "-smxfp4", status=1
+    )
     assert page.inner_text("#finding").startswith("Verdict: fault.")
     cells = section(page, "Where the dump differs").locator("svg svg path")
     assert cells.get_attribute("d") == "".join(f"M16 {row}.5h16" for row in range(48, 64))
@@ -201,10 +202,18 @@ def test_names_stay_text(page_of, save, normal, tmp_path):
     tensors = {f"{name}.{role}": normal(32, 32) for name in HOSTILE for role in ("x", "w", "dy")}
     path = save(**tensors).rename(tmp_path / "<img src=x onerror=alert(1)>.safetensors")
     title = json.dumps(HOSTILE[0])
-    study = f"title = {title}\nschemes = 'fp8'\n[[input]]\npath = '{path}'\n[groups]\n{title} = '=*'"
+    study = (
+        f"title = {title}\nschemes = 'fp8'\n[[input]]\npath = '{path}'\n[groups]\n{title} = '=*'"
+    )
     (tmp_path / "s.toml").write_text(study)
     dump = save(**{name: tensor[::-1] for name, tensor in tensors.items()})
-    for words in (["analyze", path], ["layer", path], ["plan", path], ["study", "s.toml"], ["check", path, dump, "-smxfp4"]):
+    for words in (
+        ["analyze", path],
+        ["layer", path],
+        ["plan", path],
+        ["study", "s.toml"],
+        ["check", path, dump, "-smxfp4"],
+    ):
         page = page_of(*words, status=int(words[0] == "check"))
         assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
         text = page.text_content("body")

@@ -171,8 +171,9 @@ std::string heat_map_note(const Comparison& comparison) {
                         comparison.noun);
   }
   if (comparison.all_columns <= comparison.columns.size()) return text;
-  return text + fmt::format(" These are {} of {} columns: presets, and the best of the Pareto front.",
-                            comparison.columns.size(), comparison.all_columns);
+  return text +
+         fmt::format(" These are {} of {} columns: presets, and the best of the Pareto front.",
+                     comparison.columns.size(), comparison.all_columns);
 }
 
 Section each_line_section(const Comparison& comparison) {
