@@ -72,9 +72,19 @@ bool measure_all(const StudyInputs& inputs, const Arguments& arguments, study::R
   return true;
 }
 
+fs::path unclaimed(const fs::path& file, const Arguments& arguments) {
+  std::error_code ignored;
+  for (const Flag& flag : {kJson, kCsv, kHtml, kJournal}) {
+    if (!arguments.has(flag) ||
+        fs::weakly_canonical(*arguments.one(flag), ignored) != fs::weakly_canonical(file, ignored))
+      continue;
+    throw InputError(fmt::format("--folder and {} both name '{}'", flag.name, file.string()));
+  }
+  return file;
+}
+
 /// The files of --folder: three sets of outputs, since each has one CSV.
-std::vector<Outputs> open_folder(const Arguments& arguments, const study::Study& study,
-                                 std::span<const fs::path> inputs) {
+std::vector<Outputs> open_folder(const Arguments& arguments, std::span<const fs::path> inputs) {
   if (!arguments.has(kFolder) || !arguments.crew->leads()) return {};
   const fs::path folder = *arguments.one(kFolder);
   std::error_code error;
@@ -82,12 +92,12 @@ std::vector<Outputs> open_folder(const Arguments& arguments, const study::Study&
   if (error) throw OutputError(fmt::format("{}: {}", folder.string(), error.message()));
   std::vector<Outputs> sets;
   for (const char* table : {"results.csv", "summary.csv", "attribution.csv"}) {
-    Arguments named = {{}, {{kCsv.name, {folder / table}}}, arguments.crew};
+    Arguments named = {{}, {{kCsv.name, {unclaimed(folder / table, arguments)}}}, arguments.crew};
     if (sets.empty()) {
-      named.values[kJson.name] = {folder / "results.json"};
-      named.values[kHtml.name] = {folder / "report.html"};
+      named.values[kJson.name] = {unclaimed(folder / "results.json", arguments)};
+      named.values[kHtml.name] = {unclaimed(folder / "report.html", arguments)};
     }
-    if (sets.size() < 2 || !study.gaps.empty()) sets.emplace_back(named, inputs);
+    sets.emplace_back(named, inputs);
   }
   return sets;
 }
@@ -105,11 +115,12 @@ int run_study(const fs::path& path, const Arguments& arguments) {
   if (path.has_parent_path()) fs::current_path(path.parent_path());
   StudyInputs inputs = open_study_inputs(results, arguments);
   inputs.files.push_back(path.filename());
+  std::vector<Outputs> in_folder = open_folder(arguments, inputs.files);
   Outputs outputs(arguments, inputs.files);
-  std::vector<Outputs> in_folder = open_folder(arguments, results.study, inputs.files);
 
   if (!measure_all(inputs, arguments, results)) return kSuccess;
   if (results.items.empty()) return kBadInput;
+  study::choose_summarized(results.study, results.items);
   results.groups = study::summarize(results.study, results.items);
   const auto page = [&] { return report::html::study_page(results); };
   const std::array tables = {report::study_records, report::summary_records,

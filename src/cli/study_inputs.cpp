@@ -174,6 +174,13 @@ void assign_groups(study::Results& results) {
         throw study::Mistake(glob.line, std::string(message.substr(message.find(' ') + 1)));
       }
     }
+    if (results.errors.empty() &&
+        std::ranges::count(results.items, group.name, &study::Item::group) == 0) {
+      throw study::Mistake(
+          group.globs.front().line,
+          fmt::format("earlier groups have taken all that '{}' matches, so put it first",
+                      group.name));
+    }
   }
   for (study::Item& item : results.items) {
     if (item.group.empty()) item.group = results.study.groups.empty() ? item.input : "other";

@@ -17,6 +17,8 @@ Records attribution_records(const study::Results& results);
 
 /// "SQNR", or "SQNR of y".
 std::string study_measure(const study::Study& study);
+/// On the items that are in no mean; empty if there are none.
+std::string left_out_note(const study::Results& results);
 Table summary_table(const study::Results& results);
 Table attribution_table(const study::Results& results, std::size_t gap);
 /// "nvfp4 gains 2.31 dB on mxfp4: 1.20 from the scale rule, …"

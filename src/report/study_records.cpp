@@ -40,7 +40,9 @@ JsonObject result_record(const Results& results, const study::Item& item, std::s
       {std::string(study.kind()), study.candidates[candidate].name},
       {"measure", study::kMeasureNames.at(static_cast<std::size_t>(study.measure))}};
   add_figures(record, study, item.measured.figures[candidate]);
-  record.insert(record.end(), {{"crc32", item.measured.crc32}, {"version", kVersion}});
+  record.insert(
+      record.end(),
+      {{"in_summary", item.in_summary}, {"crc32", item.measured.crc32}, {"version", kVersion}});
   return with_labels(std::move(record), item.labels, results.labels);
 }
 

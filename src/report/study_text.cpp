@@ -17,6 +17,15 @@ std::string study_measure(const study::Study& study) {
                      kProductNames.at(static_cast<std::size_t>(study.measure) - 1).title);
 }
 
+std::string left_out_note(const study::Results& results) {
+  const auto first = std::ranges::find(results.items, false, &study::Item::in_summary);
+  if (first == results.items.end()) return "";
+  const std::int64_t more = std::ssize(results.items) - results.groups.front().items - 1;
+  return fmt::format("Left out of the means, as zero, empty or exact in 8 bits or fewer: {}{}.",
+                     first->name,
+                     more == 0 ? "" : fmt::format(" and {} more", text::with_commas(more)));
+}
+
 Table summary_table(const study::Results& results) {
   Table table = {Keys::whole, {{std::string(results.study.kind()), Align::left}, {"bits"}}};
   const bool grouped = results.groups.size() > 1;
@@ -81,19 +90,29 @@ std::string gap_sentence(const study::Results& results, std::size_t gap) {
   const bool are_entangled = std::ranges::any_of(shares.shares, [gain](const study::Share& share) {
     return -share.least > std::abs(gain) / 2 && share.most > std::abs(gain) / 2;
   });
+  std::string together;
+  if (are_entangled) {
+    const Order widest = worst_first(ends.choices.size(), [&](std::size_t i) {
+      return shares.shares[i].most - shares.shares[i].least;
+    });
+    together =
+        fmt::format("; but {} and {} act together, for {}", ends.choices[widest[0]].title,
+                    ends.choices[widest[1]].title,
+                    text::with_sign(shares.shares[widest[0]].mean + shares.shares[widest[1]].mean));
+  }
   return fmt::format("Going from {} to {} {} {} dB: {}{}.", from.name, to.name,
                      gain < 0 ? "loses" : "gains", text::fixed(std::abs(gain)),
-                     fmt::join(parts, ", "),
-                     are_entangled ? "; but a choice helps or hurts depending on the others" : "");
+                     fmt::join(parts, ", "), together);
 }
 
 std::string study_text(const study::Results& results, const Page& page) {
   const study::Study& study = results.study;
   std::string text =
       paragraph(fmt::format("{}: mean {} in dB over {}", study.title, study_measure(study),
-                            text::counted(std::ssize(results.items), study.noun())),
+                            text::counted(results.groups.front().items, study.noun())),
                 page) +
       render(summary_table(results), page);
+  if (const std::string note = left_out_note(results); !note.empty()) text += paragraph(note, page);
   for (std::size_t gap = 0; gap < study.gaps.size(); ++gap) {
     text += '\n' + paragraph(gap_sentence(results, gap), page) +
             render(attribution_table(results, gap), page);

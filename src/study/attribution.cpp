@@ -54,6 +54,8 @@ Keys settings_of(const Scheme& scheme, const Kind& kind) {
     const bool pins = name == kind.keys.front() || name == "dialect" || named.contains(name);
     if (pins && std::ranges::count(kind.keys, name) > 0) settings[name] = value;
   }
+  // Otherwise the other side's block would arrive with its scale, and get no share of its own.
+  if (kind.keys.front() == "block") settings.emplace("block", "tensor");
   return settings;
 }
 

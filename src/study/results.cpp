@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "numeric/float_mode.hpp"
+#include "scheme/spec.hpp"
 
 namespace fp4lab::study {
 namespace {
@@ -15,7 +16,7 @@ GroupSummary summarize_group(const Study& study, const std::string& name,
   std::vector<double> bits(study.listed);
   double values = 0;
   for (const Item& item : items) {
-    if (name != kAllGroup && item.group != name) continue;
+    if (!item.in_summary || (name != kAllGroup && item.group != name)) continue;
     ++summary.items;
     const std::vector<Figures>& figures = item.measured.figures;
     for (std::size_t i = 0; i < figures.size(); ++i) decibels[i].add(figures[i].stats.sqnr_db());
@@ -39,6 +40,26 @@ GroupSummary summarize_group(const Study& study, const std::string& name,
 
 }  // namespace
 
+void choose_summarized(const Study& study, std::vector<Item>& items) {
+  constexpr double kExactDecibels = 120;  // what is left is FP32's own rounding
+  const auto is_narrow = [](const Scheme& scheme) {
+    return numeric::total_bits(scheme.spec().element) <= 8;
+  };
+  for (std::size_t i = 0; i < study.candidates.size(); ++i) {
+    const std::vector<Scheme>& schemes = study.candidates[i].schemes;
+    // A recipe's schemes come in pairs, one for each product.
+    const std::size_t first =
+        schemes.size() == 1 ? 0 : 2 * (static_cast<std::size_t>(study.measure) - 1);
+    if (!is_narrow(schemes[first]) && (schemes.size() == 1 || !is_narrow(schemes[first + 1])))
+      continue;
+    for (Item& item : items) {
+      if (!(item.measured.figures[i].stats.sqnr_db() < kExactDecibels)) item.in_summary = false;
+    }
+  }
+  if (std::ranges::any_of(items, &Item::in_summary)) return;
+  for (Item& item : items) item.in_summary = true;
+}
+
 std::vector<GroupSummary> summarize(const Study& study, const std::vector<Item>& items) {
   const numeric::DefaultFloatMode float_mode;
   std::vector<std::string> names;
@@ -47,7 +68,9 @@ std::vector<GroupSummary> summarize(const Study& study, const std::vector<Item>&
     if (std::ranges::count(names, item.group) == 0) names.push_back(item.group);
   }
   std::erase_if(names, [&](const std::string& name) {
-    return name == kAllGroup || std::ranges::count(items, name, &Item::group) == 0;
+    return name == kAllGroup || std::ranges::none_of(items, [&](const Item& item) {
+             return item.in_summary && item.group == name;
+           });
   });
   std::vector<GroupSummary> summaries = {summarize_group(study, kAllGroup, items)};
   if (names.size() < 2) return summaries;

@@ -18,6 +18,7 @@ struct Item {
   batch::Labels labels{};
   std::string group{};
   Measured measured{};
+  bool in_summary = true;
 };
 
 struct GroupSummary {
@@ -36,7 +37,11 @@ struct Results {
   std::vector<std::string> errors{};   // of the inputs that could not be used
 };
 
-/// All items together, and then each group if there are several.
+/// A constant or a mask can come out exact in a few bits, and would then decide a mean of decibels
+/// or drop out of only some means. So it is left out of all, unless every item is like that.
+void choose_summarized(const Study& study, std::vector<Item>& items);
+
+/// All the chosen items together, and then each group if there are several.
 std::vector<GroupSummary> summarize(const Study& study, const std::vector<Item>& items);
 
 }  // namespace fp4lab::study

@@ -99,6 +99,39 @@ TEST_CASE_METHOD(StudyFolder, "a study writes its folder, in which names stay te
              contains("overwrite"));
 }
 
+TEST_CASE_METHOD(StudyFolder,
+                 "a study's folder takes no other output's place, and nothing stays stale") {
+  write("plans/s.toml", "schemes = ['mxfp4', 'nvfp4']\n" + input);
+  for (const std::string clash : {"--journal out/results.json", "--csv ./out/summary.csv"}) {
+    CHECK_THAT(refusal(*this, "fp4lab study plans/s.toml -o out " + clash), contains("both name"));
+  }
+  CHECK(run(*this, "fp4lab study plans/s.toml -o new --html new/more.html").status == 0);
+  CHECK_THAT(read("new/attribution.csv"), contains("mxfp4"));
+  write("plans/s.toml", "schemes = 'fp8'\n" + input);
+  CHECK(run(*this, "fp4lab study plans/s.toml -o new").status == 0);
+  CHECK_THAT(read("new/attribution.csv"), !contains("mxfp4"));
+}
+
+TEST_CASE_METHOD(StudyFolder, "constant tensors change no mean and no share") {
+  const float constant = GENERATE(0.0F, 0.1F, 1.0F);
+  write("plans/c.npy", npy("<f4", "64,", floats(std::vector(64, constant))));
+  const std::string text = "schemes = ['mxfp4', 'nvfp4']\n" + input;
+  const auto figures = [this](const std::string& file) {
+    write("plans/s.toml", file);
+    return run(*this, "fp4lab study plans/s.toml -o out >text; cat out/{summ,attr}*").out;
+  };
+  const std::string without = figures(text);
+  CHECK(figures(text + "[[input]]\npath = 'c.npy'") == without);
+  CHECK_THAT(read("text"), contains("over 6 tensors") && contains("or fewer: c."));
+}
+
+TEST_CASE_METHOD(StudyFolder, "a study's page tells files apart, and holds the whole study file") {
+  const std::string comment = "# " + std::string(3000, 'c');
+  write("plans/s.toml", comment + "\nschemes = 'fp8'\n[[input]]\npath = ['../a', '../b']");
+  CHECK_THAT(run(*this, "cp -r data a; cp -r data b; fp4lab study plans/s.toml --html -").out,
+             contains("../a:mlp.x") && contains("../b:mlp.x") && contains(comment));
+}
+
 TEST_CASE_METHOD(StudyFolder, "byte order marks and line ends change nothing in a study") {
   const std::u16string wide =
       u"title = 'σ 📈'\nschemes = 'fp8'\n[[input]]\ndistribution = 'laplace'\nshape = 64\n";
@@ -137,6 +170,7 @@ TEST_CASE_METHOD(StudyFolder, "a mistake in a study is reported with its line, b
            {start + "[[input]]\npath = 'absent.npy'", 5, "no file or folder 'absent.npy'"},
            {start + "tensors = ['mlp.x',\n'absent']", 5, "'absent'"},
            {start + "[groups]\na = 'mlp*'\nb = 'absent'", 6, "'absent'"},
+           {start + "[groups]\na = 'mlp*'\nb = 'mlp.x'", 6, "put it first"},
            {start + "[[attribute]]\nfrom = 'fp8'\nto = 'fp8'", 4, "the same"},
            {drawn + "degrees = 2", 6, "above 2"},
            {drawn + "outlier_gain = 2", 6, "no key 'outlier_gain'"},

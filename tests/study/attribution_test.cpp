@@ -89,6 +89,12 @@ TEST_CASE("any two presets have a way from one to the other") {
   CHECK(keys_of(mix_schemes("nvfp4", "nvfp4:rht=16,dialect=vllm")) == Texts{"rht", "dialect"});
 }
 
+TEST_CASE("an unscaled format is one block, which a scale alone does not change") {
+  const study::Mixtures mixtures = mix_schemes("bf16", "mxfp4");
+  REQUIRE(keys_of(mixtures) == Texts{"element", "block", "scale", "rule"});
+  CHECK(mixtures.candidates[0b1101].value().name == "mxfp4:block=tensor");
+}
+
 TEST_CASE("the Pareto front holds what nothing else beats") {
   const std::vector<float> noise = normal_values(400, 3);
   std::vector<detail::Standing> all;

@@ -46,7 +46,7 @@ Markup preformatted(std::string_view text) {
     const std::size_t end = std::min(text.find('\n'), text.size());
     std::string line(text.substr(0, end));
     std::ranges::replace(line, '\t', ' ');
-    lines += markup("{}\n", line);
+    lines += Markup{with_entities(printable(line.substr(0, kMostBytes))) + '\n'};
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   return markup("<pre>{}{}</pre>\n", lines, text.empty() ? "" : "…");

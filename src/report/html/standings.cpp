@@ -66,7 +66,9 @@ std::string standings_clause(const Standings& standings, std::string_view kind) 
 Order featured(const Standings& standings, std::size_t most) {
   Order order = best_first(standings);
   std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].on_front; });
-  std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].is_preset(); });
+  const auto others =
+      std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].is_preset(); });
+  std::sort(order.begin(), others.begin());
   order.resize(std::min(order.size(), most));
   std::ranges::sort(order);
   return order;

@@ -18,7 +18,7 @@ Section pareto_section(const Standings& standings, std::string_view basis);
 /// The rest of a sentence that starts with "On 18 tensors, ". `kind` is "scheme" or "recipe".
 std::string standings_clause(const Standings& standings, std::string_view kind);
 
-/// Up to `most` of them, in their own order: the presets, the front, and then the best.
+/// Up to `most` of them, in their own order: the first presets, the front, and then the best.
 Order featured(const Standings& standings, std::size_t most);
 
 }  // namespace fp4lab::report::html

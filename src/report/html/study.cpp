@@ -16,15 +16,29 @@ namespace {
 
 using study::Results;
 
+/// A line along `std` that joined two distributions would show an effect that is not there.
+LabelNames comparable_labels(const Results& results) {
+  LabelNames labels = results.labels;
+  std::erase_if(labels, [&](const std::string& label) {
+    return 1 < std::ranges::count_if(results.study.inputs, [&](const study::Input& input) {
+             return !input.drawn.empty() && input.drawn.front().labels.contains(label);
+           });
+  });
+  return labels;
+}
+
 Comparison comparison_of(const Results& results) {
   const Order shown = featured(results.groups.front().standings, kMostColumns);
   Comparison comparison = {.noun = std::string(results.study.noun()),
                            .measure = study_measure(results.study),
-                           .labels = results.labels,
+                           .labels = comparable_labels(results),
                            .all_columns = results.study.listed};
   for (const std::size_t i : shown) comparison.columns.push_back(results.study.candidates[i].name);
+  std::map<std::string_view, int> uses;
+  for (const study::Item& item : results.items) ++uses[item.name];
   for (const study::Item& item : results.items) {
-    ComparedLine& line = comparison.lines.emplace_back(ComparedLine{item.name, {}, item.labels});
+    const std::string name = uses[item.name] > 1 ? item.source + ":" + item.name : item.name;
+    ComparedLine& line = comparison.lines.emplace_back(ComparedLine{name, {}, item.labels});
     for (const std::size_t i : shown)
       line.sqnr_db.push_back(item.measured.figures[i].stats.sqnr_db());
   }
@@ -75,13 +89,13 @@ std::string study_page(const Results& results) {
   const study::Study& study = results.study;
   const Standings& standings = results.groups.front().standings;
   const Comparison comparison = comparison_of(results);
-  const std::string count = text::counted(std::ssize(results.items), study.noun());
+  const std::string count = text::counted(results.groups.front().items, study.noun());
   const std::string measure = study_measure(study);
   Document page = {study.title, fmt::format("By the mean {} over {}, {}.{}", measure, count,
                                             standings_clause(standings, study.kind()),
                                             study.gaps.empty() ? worst_sentence(comparison)
                                                                : " " + gap_sentence(results, 0))};
-  page.add({"Left out", "", bullets(results.errors)});
+  page.add({"Left out", "", note(left_out_note(results)) + bullets(results.errors)});
   page.add(pareto_section(standings, fmt::format("as a mean over the {}s", study.noun())));
   page.add(gaps_section(results));
   page.add({"Summary",
