@@ -21,7 +21,7 @@ EXPORT = STUDIES.parent / "notebooks_export"
 def execute_notebook(name: str, folder: Path) -> None:
     """Without times and random ids, so that the same tables give the same file."""
     notebook = jupytext.read(STUDIES / "notebooks" / f"{name}.py")
-    local = Config({"KernelManager": {"transport": "ipc"}})
+    local = Config({"KernelManager": {"transport": "ipc", "ip": str(folder / "socket")}})
     nbclient.execute(notebook, cwd=str(folder), config=local, record_timing=False)
     for number, cell in enumerate(notebook.cells):
         cell.id, cell.metadata = f"cell-{number}", {}
