@@ -51,7 +51,8 @@ has_package() {
 apt_get() {
   local sudo=()
   ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  # Two scripts may run at once, and an update does not wait for apt's own lock.
+  flock "$(command -v apt-get)" "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get -qq -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=120 "$@" >/dev/null
 }
 

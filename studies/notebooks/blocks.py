@@ -38,8 +38,8 @@ display(
 - NVFP4 gains {gap["weights"]:.1f} dB on MXFP4 on weights, {gap["gradients"]:.1f} on gradients and
   {gap["activations"]:.1f} on activations.
 - On every input but gradients, the scale format is the largest cause, and not the smaller block.
-  With MXFP4's own blocks of 32 and 4.25 bits, NVFP4 has {db["nvfp4:block=32"]:.1f} dB, and the best MXFP4 of any size
-  {best_mx:.1f}.
+  With MXFP4's own blocks of 32 and 4.25 bits, NVFP4 has {db["nvfp4:block=32"]:.1f} dB, and the best
+  MXFP4 of any size {best_mx:.1f}.
 - Gradients are so small that an E4M3 scale underflows without the tensor scale. That is why the
   two get {gains.scale["gradients"]:+.1f} and {gains["global"]["gradients"]:+.1f} dB there, which
   tips the mean over all tensors toward the tensor scale too: read their sum.
