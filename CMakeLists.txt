@@ -8,6 +8,7 @@ option(FP4LAB_MPI "Also build fp4lab-mpi, if MPI is found" ${PROJECT_IS_TOP_LEVE
 option(FP4LAB_CUDA "Build the GPU kernels, if the CUDA Toolkit 12.8 or later is found" ON)
 option(FP4LAB_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 option(FP4LAB_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(FP4LAB_SANITIZE_BRIEF "Leave diagnoses and reports uninstrumented, to compile sooner" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -20,5 +20,9 @@ function(fp4lab_add_sources target)
   if(arg_LIGHT)
     set_property(SOURCE ${files} TARGET_DIRECTORY ${target} APPEND PROPERTY
       COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+    if(FP4LAB_SANITIZE_BRIEF AND CMAKE_CURRENT_SOURCE_DIR MATCHES "/src/(check|gpu|report|study)")
+      set_property(SOURCE ${files} TARGET_DIRECTORY ${target} APPEND PROPERTY
+        COMPILE_OPTIONS -fno-sanitize=all)
+    endif()
   endif()
 endfunction()
