@@ -10,8 +10,9 @@ from pathlib import Path
 import jupytext
 import nbclient
 import nbformat
+from pretraining import ParityError
 from readme_figure import write_readme_figure
-from tables import accumulation, layers, libraries, published, rounding, sweeps
+from tables import accumulation, layers, libraries, parity, published, rounding, sweeps
 from tables.product import SAMPLE, STUDIES, Tables
 from traitlets.config import Config
 
@@ -63,14 +64,19 @@ def main() -> None:
         "libraries": libraries.measure,
         "published": published.measure,
         "layers": lambda: layers.measure(arguments.text),
+        "pretraining": lambda: parity.measure(arguments.text),
     }
     if unknown := set(arguments.names) - set(measures):
         parser.error(f"there is no study {min(unknown)!r}; there are {', '.join(measures)}")
     if arguments.text is not None and not arguments.text.is_file():
         parser.error(f"{arguments.text}: no such file")
-    for name in arguments.names or measures:
+    quick = [name for name in measures if name != "pretraining" or arguments.notebooks_only]
+    for name in arguments.names or quick:
         print(f"== {name}", file=sys.stderr)
-        export(name, None if arguments.notebooks_only else measures[name])
+        try:
+            export(name, None if arguments.notebooks_only else measures[name])
+        except ParityError as error:
+            parser.exit(2, f"{parser.prog}: {error}\n")
     write_readme_figure(SAMPLE, EXPORT / "demo.svg")
 
 

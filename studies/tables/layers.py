@@ -2,19 +2,18 @@
 
 import random
 import tempfile
-import urllib.request
 from pathlib import Path
 
 import fp4lab.torch
 import torch
 from pandas import DataFrame
+from pretraining.text import tiny_shakespeare
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from .product import STUDIES, Tables, report
+from .product import Tables, report
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-TEXT = "https://raw.githubusercontent.com/karpathy/char-rnn/6f9487a/data/tinyshakespeare/input.txt"
 RECIPE = "te_nvfp4"
 BUDGET = 0.15
 TOKENS, WINDOWS = 256, 24
@@ -31,8 +30,7 @@ def _linear_layers(model: torch.nn.Module) -> list[str]:
 
 def _windows(path: Path | None) -> torch.Tensor:
     """Spread over the text. The first is for the recording, and the rest for the perplexity."""
-    beside = STUDIES.parents[1] / "shared" / "data" / "tinyshakespeare.txt"
-    path = path or (beside if beside.exists() else Path(urllib.request.urlretrieve(TEXT)[0]))
+    path = path or tiny_shakespeare()
     tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION)
     tokens = tokenizer(path.read_text("utf-8-sig"), return_tensors="pt", verbose=False).input_ids[0]
     needed = (WINDOWS + 1) * TOKENS

@@ -10,6 +10,7 @@ import pytest
 BUILD = Path(os.environ.get("FP4LAB_BUILD", Path(__file__).parents[2] / "build-test"))
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
+sys.path.insert(0, str(Path(__file__).parents[2] / "studies"))
 
 TYPE_NAMES = {
     "float32": "F32",

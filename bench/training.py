@@ -1,0 +1,59 @@
+"""A whole training step of the pretraining study's models, beside the same model in FP32."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from pretraining.arms import NAMED, apply_arm
+from pretraining.models import MODELS
+from pretraining.settings import Settings
+from pretraining.sizes import Sizes
+from pretraining.task import training_batches
+from pretraining.text import Batching, text_task
+from pretraining.training import make_optimizer
+
+RECIPES = ("te_nvfp4", "mxfp4", "fp8", "bf16")
+WARMUP, STEPS = 5, 25
+TARGET = 2.5
+TEXT = Path(__file__).parents[1] / "LICENSE"
+
+
+def make_step(name: str, recipe: str | None) -> Callable[[], float]:
+    task = text_task(TEXT, name, Sizes(), Batching())
+    torch.manual_seed(0)
+    model = task.make_model()
+    if recipe:
+        apply_arm(NAMED[recipe], model, seed=0)
+    optimizer, batches = make_optimizer(model, Settings()), training_batches(task, seed=0)
+
+    def step() -> float:
+        batch, start = next(batches), time.perf_counter()
+        optimizer.zero_grad()
+        task.loss(model, batch).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return time.perf_counter() - start
+
+    return step
+
+
+def main() -> None:
+    print("## A training step\n")
+    print(f"Medians of {STEPS} steps, taken in turns. The target for te_nvfp4 is {TARGET}x.\n")
+    print(f"| Model | Threads | FP32 | {' | '.join(RECIPES)} |")
+    print("|---|" + "--:|" * (len(RECIPES) + 2))
+    for name, threads in itertools.product(MODELS, (1, 2)):
+        torch.set_num_threads(threads)
+        steps = [make_step(name, recipe) for recipe in (None, *RECIPES)]
+        rounds = [[step() for step in steps] for _ in range(WARMUP + STEPS)][WARMUP:]
+        plain, *others = map(statistics.median, zip(*rounds, strict=True))
+        ratios = " | ".join(f"{seconds / plain:.2f}x" for seconds in others)
+        print(f"| {name} | {threads} | {plain * 1e3:.0f} ms | {ratios} |")
+    print()
+
+
+if __name__ == "__main__":
+    main()

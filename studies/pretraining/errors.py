@@ -1,0 +1,2 @@
+class ParityError(ValueError):
+    """Bad settings or input. A run that diverges is a result, and raises nothing."""

@@ -1,0 +1,108 @@
+"""What is trained: a model, its batches and its loss."""
+
+import hashlib
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .errors import ParityError
+
+Batch: TypeAlias = Any
+
+
+def next_token_loss(model: nn.Module, batch: Batch) -> Tensor:
+    """For a pair of inputs and targets, or a mapping of arguments as Transformers takes them."""
+    if isinstance(batch, Mapping):
+        loss = model(**batch).loss
+        if loss is None:
+            raise ParityError("the model gave no loss; put 'labels' in the batches")
+        return loss
+    if isinstance(batch, Tensor) or len(batch) != 2:
+        raise ParityError("a batch is neither (inputs, targets) nor a mapping; set Task.loss")
+    inputs, targets = batch
+    output = model(inputs)
+    logits = getattr(output, "logits", output)
+    return nn.functional.cross_entropy(logits.flatten(0, -2), targets.flatten())
+
+
+def count_targets(batch: Batch) -> int:
+    if isinstance(batch, Mapping):
+        batch = batch.get("labels", list(batch.values()))
+    return int((batch if isinstance(batch, Tensor) else batch[-1]).numel())
+
+
+@dataclass(frozen=True)
+class Task:
+    """The generators of `random`, NumPy and PyTorch are seeded before each call into a task."""
+
+    name: str
+    make_model: Callable[[], nn.Module]
+    batches: Iterable[Batch] | Callable[[], Iterable[Batch]]
+    """Gone through again for each epoch. A list is shuffled; anything else keeps its own order."""
+    validation: Iterable[Batch]
+    loss: Callable[[nn.Module, Batch], Tensor] = next_token_loss
+    """The mean over a batch, in nats."""
+    count_tokens: Callable[[Batch], int] = count_targets
+    settings: Mapping[str, str | int | float | None] = field(default_factory=dict)
+    """Whatever else a checkpoint must agree on. The weights and the batches are compared anyway."""
+
+
+def seed_generators(*keys: str | int) -> None:
+    """Randomness that depends on the keys alone needs no state in a checkpoint."""
+    seed = int.from_bytes(hashlib.sha256(repr(keys).encode()).digest()[:4], "little")
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+def _epochs(task: Task) -> Iterator[Batch]:
+    source = task.batches
+    while True:
+        if isinstance(source, Sequence):
+            epoch = iter(random.sample(source, len(source)))
+        else:
+            epoch = iter(source if isinstance(source, Iterable) else source())
+        first = list(itertools.islice(epoch, 1))
+        if not first:
+            raise ParityError(f"{task.name}: there are no training batches")
+        yield from itertools.chain(first, epoch)
+
+
+def training_batches(task: Task, seed: int) -> Iterator[Batch]:
+    """Without end, and the same for every recipe."""
+    if isinstance(task.batches, Iterator):
+        raise ParityError(
+            f"{task.name}: the batches can be read only once; pass the function that makes them"
+        )
+    batches = _epochs(task)
+    for step in itertools.count():
+        seed_generators("batch", seed, step)
+        yield next(batches)
+
+
+def digest(value: Any, after: str = "") -> str:
+    """Of the tensors, numbers and text in a batch or a state dict, chained to an earlier digest."""
+    hasher = hashlib.sha256(after.encode())
+
+    def add(part: Any) -> None:
+        if isinstance(part, Tensor):
+            hasher.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            hasher.update(part.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+        elif isinstance(part, np.ndarray | np.generic):
+            hasher.update(part.tobytes())
+        elif isinstance(part, str | bytes | int | float):
+            hasher.update(repr(part).encode())
+        elif isinstance(part, Mapping | list | tuple):
+            for item in part.items() if isinstance(part, Mapping) else part:
+                add(item)
+        elif is_dataclass(part):
+            add([getattr(part, member.name) for member in fields(part)])
+
+    add(value)
+    return hasher.hexdigest()[:16]
