@@ -19,7 +19,14 @@ from .task import Task
 from .text import Batching, text_task, tiny_shakespeare
 
 PROGRAM = "studies/pretraining/run"
-QUICK = {"width": 64, "blocks": 2, "pattern": "M-*-", "context": 64, "steps": 450, "evaluations": 5}
+QUICK: dict[str, Any] = {
+    "width": 64,
+    "blocks": 2,
+    "pattern": "M-*-",
+    "context": 64,
+    "steps": 450,
+    "evaluations": 5,
+}
 FLAGS: dict[type, dict[str, tuple[type, str]]] = {
     Settings: {
         "steps": (int, "of each run"),

@@ -31,9 +31,9 @@ def plan_runs(
     schedules = [(arm, settings) for arm in arms]
     shorter = replace(settings, steps=round(SHORTER * settings.steps))
     schedules.append((replace(arms[0], name=shorter_name(arms[0].name)), shorter))
-    for what, values in (("recipe", [arm.name for arm, _ in schedules]), ("seed", seeds)):
-        if repeated := [value for value in values if values.count(value) > 1]:
-            raise ParityError(f"the {what} {repeated[0]} is given twice")
+    names = [f"recipe {arm.name}" for arm, _ in schedules] + [f"seed {seed}" for seed in seeds]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ParityError(f"the {repeated[0]} is given twice")
     seed_generators("validation batches")
     task = replace(task, validation=list(task.validation))
     if not task.validation:
