@@ -38,6 +38,7 @@ fp4lab_add_sources(fp4lab_commands LIGHT
   pair_by_patterns.cpp
   parts.cpp
   plan.cpp
+  product_notes.cpp
   progress.cpp
   quantize.cpp
   reading.cpp

@@ -6,7 +6,6 @@
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
 #include "cli/terminal.hpp"
-#include "fp4lab/error.hpp"
 #include "io/packed/weights.hpp"
 #include "report/html/pages.hpp"
 
@@ -23,16 +22,6 @@ constexpr Flag kMaxSaturated = {
     "--max-saturated", "SHARE",
     "How many of a weight's block scales may sit at 448, as 0.2 or 20%; by default 5%"};
 
-double share_value(const std::string& text) {
-  const bool is_percent = text.ends_with('%');
-  const double share =
-      parse_number(text.substr(0, text.size() - (is_percent ? 1 : 0))).value_or(-1) /
-      (is_percent ? 100 : 1);
-  if (share >= 0 && share <= 1) return share;
-  throw InputError("--max-saturated takes a share from 0 to 1, or a percentage such as 20%, not '" +
-                   text + "'");
-}
-
 /// Before any work, since an audit of nothing would pass.
 void require_matches(const Checkpoint& checkpoint, NameFilter& filter) {
   std::vector<std::string> names = quantized_names(checkpoint);
@@ -48,7 +37,7 @@ int run(const Arguments& arguments) {
   NameFilter filter(arguments.all(kTensors));
   AuditSettings settings = {
       .selects = [&](const std::string& name) { return filter.selects(name); }};
-  if (const auto share = arguments.one(kMaxSaturated)) settings.max_saturated = share_value(*share);
+  settings.max_saturated = share_value(arguments, kMaxSaturated).value_or(settings.max_saturated);
   const int threads = thread_count(arguments);
   Inputs inputs = open_model(arguments.operands.front());
   if (const auto path = arguments.one(kOriginal)) {

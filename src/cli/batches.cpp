@@ -15,8 +15,6 @@
 namespace fp4lab::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// Every flag counts unless it is known not to, so that a new one cannot mix unlike results.
 std::string settings_line(const BatchNames& names, const Arguments& arguments) {
   std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kHtml, kThreads, kTensors};
@@ -27,18 +25,6 @@ std::string settings_line(const BatchNames& names, const Arguments& arguments) {
     for (const std::string& value : values) line += fmt::format(" {}={}", name, value);
   }
   return report::printable(line);
-}
-
-void refuse_clash(const std::string& journal, const Arguments& arguments) {
-  const auto real = [](const std::string& name) {
-    std::error_code ignored;
-    return fs::weakly_canonical(fs::absolute(name, ignored), ignored);
-  };
-  if (journal == "-") throw InputError("--journal must be a file");
-  for (const Flag& flag : {kJson, kCsv, kHtml}) {
-    if (!arguments.has(flag) || real(*arguments.one(flag)) != real(journal)) continue;
-    throw InputError(fmt::format("--journal and {} both name '{}'", flag.name, journal));
-  }
 }
 
 void note_resumed(const batch::Journal& journal, const batch::Batch& batch, std::string_view noun) {
@@ -72,7 +58,6 @@ std::optional<batch::Failures> run_batch(const batch::Batch& batch, const BatchN
   const bool resumes = arguments.has(kResume);
   std::optional<batch::Journal> journal;
   if (const std::optional<std::string> path = arguments.one(kJournal)) {
-    refuse_clash(*path, arguments);
     journal.emplace(*path, settings_line(names, arguments),
                     resumes ? batch::Journal::Mode::resume : batch::Journal::Mode::start);
     if (resumes) note_resumed(*journal, batch, names.task);

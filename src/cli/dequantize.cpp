@@ -24,19 +24,14 @@ namespace fp4lab::cli::dequantize_command {
 namespace {
 
 constexpr Flag kScheme = scheme_flag("The scheme of a file without metadata", Occurs::optional);
-constexpr Flag kShape = {"--shape", "ROWSxCOLS",
-                         "The original shape, if such a file's codes are flat or padded"};
+constexpr Flag kShape = {
+    "--shape", "SIZES",
+    "The original shape, as in 128,256, if such a file's codes are flat or padded"};
 
 DumpFormat dump_format(const Arguments& arguments) {
   DumpFormat dump = {.scale_layout = scale_layout(arguments)};
   if (const auto scheme = arguments.one(kScheme)) dump.scheme = single_scheme(*scheme);
-  if (std::optional<std::string> text = arguments.one(kShape)) {
-    std::replace(text->begin(), text->end(), 'x', ',');
-    dump.shape = parse_integers(*text);
-    if (!dump.shape || *std::min_element(dump.shape->begin(), dump.shape->end()) < 0) {
-      throw InputError("--shape takes sizes such as 64x128, not '" + *arguments.one(kShape) + "'");
-    }
-  }
+  dump.shape = shape_value(arguments, kShape);
   return dump;
 }
 

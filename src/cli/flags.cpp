@@ -1,13 +1,12 @@
 #include "cli/flags.hpp"
 
 #include <fmt/format.h>
-
 #include <fmt/ranges.h>
-#include <array>
-#include <cstdlib>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cstdlib>
 
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
@@ -90,6 +89,18 @@ std::optional<Shape> shape_value(const Arguments& arguments, const Flag& flag) {
         fmt::format("{} takes sizes such as 128,256, not '{}'", flag.name, *arguments.one(flag)));
   }
   return shape;
+}
+
+std::optional<double> share_value(const Arguments& arguments, const Flag& flag) {
+  const std::optional<std::string> text = arguments.one(flag);
+  if (!text) return std::nullopt;
+  const bool is_percent = text->ends_with('%');
+  const double number =
+      parse_number(text->substr(0, text->size() - (is_percent ? 1 : 0))).value_or(-1);
+  const double share = is_percent ? number / 100 : number;
+  if (share >= 0 && share <= 1) return share;
+  throw InputError(
+      fmt::format("{} takes a share from 0 to 1, such as 15% or 0.15, not '{}'", flag.name, *text));
 }
 
 std::optional<double> parse_number(const std::string& text) {

@@ -58,6 +58,8 @@ std::optional<ScaleLayout> scale_layout(const Arguments& arguments);
 std::optional<DType> dtype_value(const Arguments& arguments, const Flag& flag);
 /// Sizes such as 128,256 or 128x256.
 std::optional<Shape> shape_value(const Arguments& arguments, const Flag& flag);
+/// From 0 to 1, as 0.15 or 15%.
+std::optional<double> share_value(const Arguments& arguments, const Flag& flag);
 
 /// Nothing unless the whole text is a number.
 std::optional<double> parse_number(const std::string& text);

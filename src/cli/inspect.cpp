@@ -48,7 +48,7 @@ int run(const Arguments& arguments) {
     }
   }
   require_matches(filter, inputs);
-  outputs.write([&] { return report::contents_records(files); },
+  outputs.write([&] { return report::contents_records(files, inputs.errors); },
                 [&](const auto& page) { return report::contents_text(files, page); });
   return inputs.status();
 }

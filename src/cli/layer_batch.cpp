@@ -4,14 +4,13 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
 
 #include "batch/fingerprint.hpp"
 #include "batch/results.hpp"
 #include "cli/devices.hpp"
 #include "cli/flags.hpp"
 #include "cli/gemm_flags.hpp"
-#include "cli/terminal.hpp"
+#include "cli/product_notes.hpp"
 #include "io/context.hpp"
 #include "recipe/products.hpp"
 #include "tensor/access.hpp"
@@ -91,36 +90,20 @@ report::LayerOutline outline_of(const RecordedLayer& layer) {
           std::ssize(layer.parts)};
 }
 
-void note_surprises(const report::LayerAnalysis& analysis) {
-  std::vector<std::string> fallbacks;
-  std::vector<std::string> non_finite;
-  std::set<std::string> seen;
-  const auto add_once = [&seen](std::vector<std::string>& notes, const std::string& note) {
-    if (seen.insert(note).second) notes.push_back(note);
-  };
+void note_products(const report::LayerAnalysis& analysis) {
+  ProductNotes notes;
   for (std::size_t i = 0; i < analysis.recipes.size(); ++i) {
-    const Recipe& recipe = analysis.recipes[i];
     const std::vector<LayerError>& errors = analysis.errors[i];
     for (std::size_t layer = 0; layer < errors.size(); ++layer) {
       for (std::size_t index = 0; index < detail::kProducts.size(); ++index) {
         const ProductError* product = detail::product_of(errors[layer], index);
         if (product == nullptr) continue;
-        if (product->fell_back) {
-          add_once(
-              fallbacks,
-              fmt::format("Blackwell cannot multiply '{}' by '{}', so the model 'fp32' was used",
-                          recipe.scheme(detail::kProducts[index].left).name(),
-                          recipe.scheme(detail::kProducts[index].right).name()));
-        }
-        if (product->stats.non_finite == 0) continue;
-        add_once(non_finite,
-                 fmt::format("'{}' has NaN or infinite outputs, which its errors leave out",
-                             analysis.layers[layer].name));
+        if (product->fell_back) notes.add_fallback(analysis.recipes[i], index);
+        if (product->stats.non_finite > 0) notes.add_non_finite(analysis.layers[layer].name);
       }
     }
   }
-  print_notes(fallbacks, "pairs of schemes were accumulated in fp32");
-  print_notes(non_finite, "layers have such outputs");
+  notes.print();
 }
 
 }  // namespace
@@ -191,7 +174,7 @@ std::optional<report::LayerAnalysis> analyze_recording(const Recording& recordin
                   [](const LayerError& error) { return error.y.sqnr_db_by_draw.empty(); });
   }
   analysis.errors = std::move(errors);
-  note_surprises(analysis);
+  note_products(analysis);
   return analysis;
 }
 

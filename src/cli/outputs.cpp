@@ -7,6 +7,7 @@
 #include <map>
 
 #include "batch/crew.hpp"
+#include "cli/batches.hpp"
 #include "cli/flags.hpp"
 #include "cli/groups.hpp"
 #include "cli/terminal.hpp"
@@ -39,62 +40,92 @@ fs::path identity(const std::string& name) {
   return error ? fs::path(name) : real;
 }
 
-void check_destinations(const Arguments& arguments, std::span<const fs::path> named_inputs) {
-  std::vector<fs::path> inputs(named_inputs.begin(), named_inputs.end());
-  for (const Flag& list : {kGroups, kValidRows}) {  // these may name files too
-    if (arguments.has(list)) inputs.emplace_back(list_name(*arguments.one(list)));
+/// Gives each path to one output, and none that is an input's.
+class PathClaims {
+ public:
+  PathClaims(const Arguments& arguments, std::span<const fs::path> inputs)
+      : inputs_(inputs.begin(), inputs.end()) {
+    for (const Flag& list : {kGroups, kValidRows}) {  // these may name files too
+      if (arguments.has(list)) inputs_.emplace_back(list_name(*arguments.one(list)));
+    }
+    // A journal may lie in a folder of inputs, and itself refuses to replace any other file.
+    if (const std::optional<std::string> journal = arguments.one(kJournal)) {
+      if (is_standard_output(*journal)) throw InputError("--journal must be a file");
+      taken_.emplace(identity(*journal), kJournal.name);
+    }
   }
-  std::map<fs::path, std::string_view> taken;
-  for (const Flag& flag : {kOutput, kJson, kCsv, kHtml}) {
-    if (!arguments.has(flag)) continue;
-    const std::string name = *arguments.one(flag);
-    if (flag.name == kOutput.name && is_standard_output(name)) {
-      throw InputError("--output must be a file: safetensors cannot be written as a stream");
-    }
 
-    if (const auto [other, is_new] = taken.emplace(identity(name), flag.name); !is_new) {
-      throw InputError(fmt::format("{} and {} both name '{}'", other->second, flag.name, name));
+  void claim(std::string_view flag, const std::string& name) {
+    if (const auto [other, is_new] = taken_.emplace(identity(name), flag); !is_new) {
+      throw InputError(fmt::format("{} and {} both name '{}'", other->second, flag, name));
     }
-    for (const fs::path& input : inputs) {
+    for (const fs::path& input : inputs_) {
       if (std::error_code ignored; !fs::equivalent(name, input, ignored)) continue;
-      throw InputError(fmt::format("{}: {} would overwrite this input", name, flag.name));
+      throw InputError(fmt::format("{}: {} would overwrite this input", name, flag));
     }
-    if (flag.name == kOutput.name && names_another_format(name)) {
-      throw InputError(name + ": the output is a safetensors file, so its name would mislead");
-    }
+  }
+
+ private:
+  std::vector<fs::path> inputs_;
+  std::map<fs::path, std::string_view> taken_;
+};
+
+void claim_tensor_file(const std::string& name, PathClaims& claims) {
+  if (is_standard_output(name)) {
+    throw InputError("--output must be a file: safetensors cannot be written as a stream");
+  }
+  claims.claim(kOutput.name, name);
+  if (names_another_format(name)) {
+    throw InputError(name + ": the output is a safetensors file, so its name would mislead");
   }
 }
 
 /// `--json a.npy b.npy`, by someone who takes the flag for a switch, must not destroy a.npy.
-std::unique_ptr<io::OutputFile> open_report(const Flag& flag, const std::string& name) {
+std::unique_ptr<io::OutputFile> open_report(std::string_view flag, const std::string& name) {
   if (is_standard_output(name)) return nullptr;
   std::error_code ignored;
   if (fs::is_regular_file(name, ignored) && io::recognise(name) == io::Recognition::readable) {
-    throw InputError(fmt::format("{}: {} would overwrite these tensors; give it a file, or '-'",
-                                 name, flag.name));
+    throw InputError(
+        fmt::format("{}: {} would overwrite these tensors; give it a file, or '-'", name, flag));
   }
   return std::make_unique<io::OutputFile>(name);
 }
 
 }  // namespace
 
-Outputs::Outputs(const Arguments& arguments, std::span<const fs::path> inputs) {
+Outputs::Outputs(const Arguments& arguments, std::span<const fs::path> inputs,
+                 std::span<const FolderFile> in_folder) {
   if (!arguments.crew->leads()) return;
-  check_destinations(arguments, inputs);
-  for (const Flag& flag : {kJson, kCsv, kHtml}) {
-    if (const std::optional<std::string> name = arguments.one(flag)) {
-      destinations_.push_back({flag.name, open_report(flag, *name)});
+  PathClaims claims(arguments, inputs);
+  const std::optional<std::string> output = arguments.one(kOutput);
+  const bool has_folder = output && !in_folder.empty();
+  if (has_folder) {
+    if (is_standard_output(*output)) throw InputError("--output must be a folder");
+    for (const FolderFile& file : in_folder) {
+      destinations_.push_back(
+          {kOutput.name, (fs::path(*output) / file.name).string(), file.form, file.records});
     }
+  } else if (output) {
+    claim_tensor_file(*output, claims);
   }
+  for (const auto& [flag, form] :
+       {std::pair(kJson, ReportForm::json), std::pair(kCsv, ReportForm::csv),
+        std::pair(kHtml, ReportForm::html)}) {
+    if (arguments.has(flag)) destinations_.push_back({flag.name, *arguments.one(flag), form});
+  }
+  for (const Destination& each : destinations_) claims.claim(each.flag, each.name);
+  if (has_folder) make_folder(*output);
+  for (Destination& each : destinations_) each.file = open_report(each.flag, each.name);
 }
 
 void Outputs::write(const std::function<report::Records()>& records,
                     const std::function<std::string(const report::Page&)>& text,
                     const std::function<std::string()>& html) {
   const auto produce = [&](const Destination& destination, const report::Sink& sink) {
-    if (destination.flag == kJson.name) report::write_json(records(), sink);
-    if (destination.flag == kCsv.name) report::write_csv(records(), sink);
-    if (destination.flag == kHtml.name) sink(html());
+    const auto& table = destination.records ? destination.records : records;
+    if (destination.form == ReportForm::json) report::write_json(table(), sink);
+    if (destination.form == ReportForm::csv) report::write_csv(table(), sink);
+    if (destination.form == ReportForm::html) sink(html());
   };
   // Files come first, so that they are complete even if a reader such as `head` ends the run.
   const Destination* printed = nullptr;
@@ -115,9 +146,17 @@ void Outputs::write(const std::function<report::Records()>& records,
   }
   if (printed != nullptr) {
     produce(*printed, print_result);
-  } else if (text) {
+  } else {
     print_result(text(page_of(stdout)));
   }
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error) return;
+  throw OutputError(
+      fmt::format("{}: cannot make the folder: {}", folder.string(), error.message()));
 }
 
 }  // namespace fp4lab::cli

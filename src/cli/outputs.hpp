@@ -1,6 +1,7 @@
 // Where a command's results go.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -15,13 +16,24 @@
 
 namespace fp4lab::cli {
 
+enum class ReportForm : std::uint8_t { json, csv, html };
+
+/// A report in the folder that --output names.
+struct FolderFile {
+  const char* name;
+  ReportForm form;
+  std::function<report::Records()> records{};  // if not the command's main ones
+};
+
 class Outputs {
  public:
   /// Opens the files of --json, --csv and --html, so that a bad path stops the command before its
-  /// work. Throws if one of them, or --output, names an input or another output.
-  explicit Outputs(const Arguments& arguments, std::span<const std::filesystem::path> inputs = {});
+  /// work. With `in_folder`, --output is a folder, which is made, and those files are opened too.
+  /// Throws if any output would replace an input, another output or the journal.
+  explicit Outputs(const Arguments& arguments, std::span<const std::filesystem::path> inputs = {},
+                   std::span<const FolderFile> in_folder = {});
 
-  /// Writes the files, and prints the text, if there is one, unless a file takes standard output.
+  /// Writes the files, and prints the text unless a file takes standard output.
   void write(const std::function<report::Records()>& records,
              const std::function<std::string(const report::Page&)>& text,
              const std::function<std::string()>& html = {});
@@ -29,9 +41,15 @@ class Outputs {
  private:
   struct Destination {
     std::string_view flag;
-    std::unique_ptr<io::OutputFile> file;  // null for standard output
+    std::string name;
+    ReportForm form;
+    std::function<report::Records()> records{};
+    std::unique_ptr<io::OutputFile> file{};  // null for standard output
   };
   std::vector<Destination> destinations_;
 };
+
+/// With its parents. Throws OutputError.
+void make_folder(const std::filesystem::path& folder);
 
 }  // namespace fp4lab::cli

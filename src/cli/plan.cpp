@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "cli/flags.hpp"
@@ -46,19 +45,6 @@ constexpr Flag kDamage = {"--damage", "NAME",
 
 // In the order of DamageMeasure.
 const std::initializer_list<std::string_view> kMeasureNames = {"products", "y", "dx", "dw", "loss"};
-
-double budget(const Arguments& arguments) {
-  const std::optional<std::string> text = arguments.one(kBudget);
-  if (!text) return PlanSettings().budget;
-  char* end = nullptr;
-  const double number = std::strtod(text->c_str(), &end);
-  const std::string_view unit = end;
-  const double share = unit == "%" ? number / 100 : number;
-  if (end != text->c_str() && (unit.empty() || unit == "%") && share >= 0 && share <= 1)
-    return share;
-  throw InputError(
-      fmt::format("--budget takes a share such as 15% or 0.15, up to 100%, not '{}'", *text));
-}
 
 Recipe one_recipe(const Arguments& arguments) {
   const std::vector<Recipe> recipes = chosen_recipes(arguments);
@@ -159,7 +145,8 @@ int run(const Arguments& arguments) {
       plain ? arguments.operands.front() : arguments.one(kXPattern).value_or("");
   report::PlanContext context = {
       .source = path,
-      .settings = {budget(arguments), others_in_bf16 ? Precision::bf16 : Precision::fp8},
+      .settings = {share_value(arguments, kBudget).value_or(PlanSettings().budget),
+                   others_in_bf16 ? Precision::bf16 : Precision::fp8},
       .sequence = integer_value(arguments, kSequence, 1, kLongestSequence).value_or(0)};
   const std::optional<fs::path> config = plain ? config_file(path) : std::nullopt;
   Recording recording = config ? Recording{{.files = {*config}}} : open_recording(arguments, {});

@@ -5,9 +5,10 @@
 #include "batch/codec.hpp"
 #include "cli/batches.hpp"
 #include "cli/flags.hpp"
+#include "cli/outputs.hpp"
+#include "cli/product_notes.hpp"
 #include "cli/study_inputs.hpp"
 #include "cli/terminal.hpp"
-#include "io/context.hpp"
 #include "report/html/pages.hpp"
 
 namespace fp4lab::cli::study_command {
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr Flag kStudy = {"FILE.toml", "", "The inputs, the schemes and the groups to compare",
                          Occurs::required};
-constexpr Flag kFolder = {"--folder", "FOLDER",
+constexpr Flag kFolder = {kOutput.name, "FOLDER",
                           "Write results.csv, results.json, summary.csv, attribution.csv and "
                           "report.html there",
                           Occurs::optional, "-o"};
@@ -72,34 +73,28 @@ bool measure_all(const StudyInputs& inputs, const Arguments& arguments, study::R
   return true;
 }
 
-fs::path unclaimed(const fs::path& file, const Arguments& arguments) {
-  std::error_code ignored;
-  for (const Flag& flag : {kJson, kCsv, kHtml, kJournal}) {
-    if (!arguments.has(flag) ||
-        fs::weakly_canonical(*arguments.one(flag), ignored) != fs::weakly_canonical(file, ignored))
-      continue;
-    throw InputError(fmt::format("--folder and {} both name '{}'", flag.name, file.string()));
-  }
-  return file;
+std::vector<FolderFile> folder_files(const study::Results& results) {
+  return {{"results.csv", ReportForm::csv},
+          {"results.json", ReportForm::json},
+          {"summary.csv", ReportForm::csv, [&results] { return report::summary_records(results); }},
+          {"attribution.csv", ReportForm::csv,
+           [&results] { return report::attribution_records(results); }},
+          {"report.html", ReportForm::html}};
 }
 
-/// The files of --folder: three sets of outputs, since each has one CSV.
-std::vector<Outputs> open_folder(const Arguments& arguments, std::span<const fs::path> inputs) {
-  if (!arguments.has(kFolder) || !arguments.crew->leads()) return {};
-  const fs::path folder = *arguments.one(kFolder);
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw OutputError(fmt::format("{}: {}", folder.string(), error.message()));
-  std::vector<Outputs> sets;
-  for (const char* table : {"results.csv", "summary.csv", "attribution.csv"}) {
-    Arguments named = {{}, {{kCsv.name, {unclaimed(folder / table, arguments)}}}, arguments.crew};
-    if (sets.empty()) {
-      named.values[kJson.name] = {unclaimed(folder / "results.json", arguments)};
-      named.values[kHtml.name] = {unclaimed(folder / "report.html", arguments)};
+void note_products(const study::Results& results) {
+  const study::Study& study = results.study;
+  if (study.measure == study::Measure::tensor) return;
+  ProductNotes notes;
+  for (std::size_t i = 0; i < study.listed; ++i) {
+    const Recipe recipe = study.candidates[i].recipe();
+    for (const study::Item& item : results.items) {
+      const study::Figures& figures = item.measured.figures[i];
+      if (figures.fell_back) notes.add_fallback(recipe, study.product());
+      if (figures.stats.non_finite > 0) notes.add_non_finite(item.name);
     }
-    sets.emplace_back(named, inputs);
   }
-  return sets;
+  notes.print();
 }
 
 int run_study(const fs::path& path, const Arguments& arguments) {
@@ -115,21 +110,16 @@ int run_study(const fs::path& path, const Arguments& arguments) {
   if (path.has_parent_path()) fs::current_path(path.parent_path());
   StudyInputs inputs = open_study_inputs(results, arguments);
   inputs.files.push_back(path.filename());
-  std::vector<Outputs> in_folder = open_folder(arguments, inputs.files);
-  Outputs outputs(arguments, inputs.files);
+  Outputs outputs(arguments, inputs.files, folder_files(results));
 
   if (!measure_all(inputs, arguments, results)) return kSuccess;
   if (results.items.empty()) return kBadInput;
+  note_products(results);
   study::choose_summarized(results.study, results.items);
   results.groups = study::summarize(results.study, results.items);
-  const auto page = [&] { return report::html::study_page(results); };
-  const std::array tables = {report::study_records, report::summary_records,
-                             report::attribution_records};
-  for (std::size_t i = 0; i < in_folder.size(); ++i) {
-    in_folder[i].write([&] { return tables.at(i)(results); }, nullptr, page);
-  }
   outputs.write([&] { return report::study_records(results); },
-                [&](const auto& terminal) { return report::study_text(results, terminal); }, page);
+                [&](const auto& page) { return report::study_text(results, page); },
+                [&] { return report::html::study_page(results); });
   return results.errors.empty() ? kSuccess : kBadInput;
 }
 

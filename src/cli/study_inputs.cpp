@@ -65,6 +65,16 @@ study::Mistake as_mistake(const study::Input& input, std::string message) {
   return {line, message};
 }
 
+/// For the journal, since a key such as `block_axis` changes the figures of the same entry.
+std::string reading_key(const study::Input& input) {
+  std::string key;
+  for (const study::Setting& setting : input.settings) {
+    if (setting.key == "path" || setting.key == "tensors") continue;  // these only select
+    key += batch::encode(setting.key, setting.value);
+  }
+  return batch::encode(batch::fingerprint(key));
+}
+
 class Opener {
  public:
   Opener(study::Results& results, StudyInputs& inputs, int threads)
@@ -76,7 +86,7 @@ class Opener {
       const std::string key =
           batch::encode(drawn.name, each.law, each.shape, each.dtype, each.seed, each.deviation,
                         each.degrees, each.outlier_share, each.outlier_gain);
-      add_task({drawn.name, static_cast<double>(io::value_count(each.shape)), key},
+      add_task(input, {drawn.name, static_cast<double>(io::value_count(each.shape)), key},
                [&study = study_, &drawn](const Options& options) {
                  return std::vector{measure_drawn(study, drawn, options)};
                });
@@ -98,7 +108,7 @@ class Opener {
     take_note(opened, paths.names());
     for (std::size_t i = 0; i < labels.size(); ++i) {
       const SelectedEntry& selected = selection.entries[i];
-      add_task(selected.task(stamps_), [&study = study_, selected](const Options& options) {
+      add_task(input, selected.task(stamps_), [&study = study_, selected](const Options& options) {
         const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
         const std::vector<TensorView> views = selected.views(stored);
         std::vector<Measured> all;
@@ -124,7 +134,7 @@ class Opener {
         throw InputError(
             fmt::format("the measure needs the dy of {}, which was not recorded", pair.x.text()));
       }
-      add_task(layer_task(layer, study_.settings, recording.labelling.columns, stamps_),
+      add_task(input, layer_task(layer, study_.settings, recording.labelling.columns, stamps_),
                [&study = study_, &pair](const Options& options) {
                  return std::vector{measure_layer(study, load(pair), pair.layer(), options)};
                });
@@ -134,7 +144,8 @@ class Opener {
   }
 
  private:
-  void add_task(batch::Task task, decltype(StudyTask::measure) measure) {
+  void add_task(const study::Input& input, batch::Task task, decltype(StudyTask::measure) measure) {
+    task.key += reading_key(input);
     inputs_.tasks.push_back({std::move(task), results_.items.size(), std::move(measure)});
   }
 

@@ -1,8 +1,5 @@
 #include "fp4lab/vectors.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <limits>
 
 #include "cli/flags.hpp"
@@ -12,7 +9,7 @@
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
 #include "io/quantized_writer.hpp"
-#include "io/stored_type.hpp"
+#include "report/vectors.hpp"
 #include "scheme/values.hpp"
 
 namespace fp4lab::cli::vectors_command {
@@ -31,10 +28,7 @@ constexpr Flag kDtype = {"--dtype", "TYPE",
                          "The type of the inputs: bf16 (the default), f16 or f32"};
 constexpr Flag kSeed = {"--seed", "N", "Another draw of the same kinds of input; by default 0"};
 
-struct Case {
-  TestVector input;
-  QuantizedTensor expected;
-};
+using Case = report::VectorCase;
 
 std::vector<Case> make_cases(const Arguments& arguments) {
   const Scheme scheme = single_scheme(*arguments.one(kScheme));
@@ -59,21 +53,6 @@ std::vector<Case> make_cases(const Arguments& arguments) {
   return cases;
 }
 
-report::Records records(const std::vector<Case>& cases, const std::string& output) {
-  std::vector<io::JsonObject> results;
-  for (const auto& [input, expected] : cases) {
-    results.push_back({{"tensor", input.name},
-                       {"shape", input.shape},
-                       {"dtype", dtype_name(input.dtype)},
-                       {"scheme", expected.scheme.name()},
-                       {"scale_layout", io::layout_name(expected.scale_layout)},
-                       {"code_bytes", std::ssize(expected.codes)},
-                       {"scale_bytes", std::ssize(expected.scales)},
-                       {"purpose", input.purpose}});
-  }
-  return report::records_of(std::move(results), {{"output", output}});
-}
-
 void write_safetensors(const std::vector<Case>& cases, const fs::path& path) {
   io::FilePlan plan;
   for (const auto& [input, expected] : cases) {
@@ -89,11 +68,7 @@ void write_safetensors(const std::vector<Case>& cases, const fs::path& path) {
 }
 
 void write_raw(const std::vector<Case>& cases, const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error)
-    throw OutputError(
-        fmt::format("{}: cannot make the folder: {}", folder.string(), error.message()));
+  make_folder(folder);
   const auto write = [&](const std::string& name, const auto& items) {
     if (items.empty()) return;
     io::OutputFile file(folder / (name + ".bin"));
@@ -108,7 +83,7 @@ void write_raw(const std::vector<Case>& cases, const fs::path& folder) {
       write(input.name + part.suffix, expected.*part.values);
   }
   io::OutputFile index(folder / "index.json");
-  report::write_json(records(cases, folder.string()),
+  report::write_json(report::vector_records(cases, folder.string()),
                      [&](std::string_view text) { index.append(text); });
   index.commit();
 }
@@ -118,21 +93,8 @@ int run(const Arguments& arguments) {
   const std::string output = *arguments.one(kOut);
   Outputs outputs(arguments);
   arguments.has(kRaw) ? write_raw(cases, output) : write_safetensors(cases, output);
-  outputs.write([&] { return records(cases, output); },
-                [&](const report::Page& page) {
-                  report::Definitions lines;
-                  for (const Case& each : cases) {
-                    lines.emplace_back(
-                        fmt::format("{} {}", each.input.name, io::shape_text(each.input.shape)),
-                        each.input.purpose);
-                  }
-                  return report::paragraph(
-                             fmt::format("Wrote {} inputs, with what {} makes of them, to {}",
-                                         dtype_name(cases[0].input.dtype),
-                                         cases[0].expected.scheme.name(), output),
-                             page) +
-                         report::render(lines, page);
-                });
+  outputs.write([&] { return report::vector_records(cases, output); },
+                [&](const auto& page) { return report::vector_text(cases, output, page); });
   return kSuccess;
 }
 

@@ -23,5 +23,6 @@ fp4lab_add_sources(fp4lab LIGHT
   table.cpp
   text.cpp
   time_left.cpp
+  vectors.cpp
   verdicts.cpp)
 add_subdirectory(html)

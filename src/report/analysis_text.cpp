@@ -71,17 +71,6 @@ Table tensor_table() {
   return {Keys::names, {{"tensor", Align::left}, {"shape", Align::right, Need::optional}}};
 }
 
-void add_measure_columns(Table& table, std::span<const Measure> shown = measures()) {
-  for (const Measure& each : shown) {
-    table.columns.push_back({std::string(each.title), Align::right, each.need});
-  }
-}
-
-Row with_measures(Row row, const ErrorStats& stats, std::span<const Measure> shown = measures()) {
-  for (const Measure& each : shown) row.push_back(each.cell(stats));
-  return row;
-}
-
 std::string section(const Sheet& sheet, const std::string& caption, Table table) {
   return paragraph(caption, sheet.page) + render(std::move(table), sheet.page);
 }

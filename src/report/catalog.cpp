@@ -101,7 +101,7 @@ Records format_records(const numeric::Format& format) {
   const auto code_record = [format](std::size_t index) {
     const auto code = static_cast<std::uint32_t>(index);
     return io::JsonObject{{"code", code},
-                          {"bits", text::bit_fields(format, code)},
+                          {"bit_fields", text::bit_fields(format, code)},
                           {"value", numeric::decode(format, code)}};
   };
   const io::JsonObject summary = {{"name", detail::format_name(format)},

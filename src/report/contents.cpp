@@ -109,7 +109,8 @@ std::string file_text(const Contents& file, const Page& page) {
 
 }  // namespace
 
-Records contents_records(const std::vector<Contents>& files) {
+Records contents_records(const std::vector<Contents>& files,
+                         const std::vector<std::string>& errors) {
   std::vector<io::JsonObject> results;
   io::JsonArray quantized;
   io::JsonArray sources;
@@ -139,8 +140,9 @@ Records contents_records(const std::vector<Contents>& files) {
     sources.emplace_back(io::JsonObject{
         {"source", source}, {"metadata", io::JsonObject(metadata.begin(), metadata.end())}});
   }
-  return records_of(std::move(results),
-                    {{"quantized", std::move(quantized)}, {"sources", std::move(sources)}});
+  return records_of(std::move(results), {{"quantized", std::move(quantized)},
+                                         {"sources", std::move(sources)},
+                                         {"errors", io::JsonArray(errors.begin(), errors.end())}});
 }
 
 std::string contents_text(const std::vector<Contents>& files, const Page& page) {

@@ -23,7 +23,9 @@ struct Contents {
   std::vector<io::PackedWeight> packed{};  // by other libraries
 };
 
-Records contents_records(const std::vector<Contents>& files);
+/// `errors` are of the inputs that could not be read.
+Records contents_records(const std::vector<Contents>& files,
+                         const std::vector<std::string>& errors);
 std::string contents_text(const std::vector<Contents>& files, const Page& page);
 
 }  // namespace fp4lab::report

@@ -50,4 +50,15 @@ const Measure* find_measure(std::string_view name) {
   return nullptr;
 }
 
+void add_measure_columns(Table& table, std::span<const Measure> shown) {
+  for (const Measure& each : shown) {
+    table.columns.push_back({std::string(each.title), Align::right, each.need});
+  }
+}
+
+Row with_measures(Row row, const ErrorStats& stats, std::span<const Measure> shown) {
+  for (const Measure& each : shown) row.push_back(each.cell(stats));
+  return row;
+}
+
 }  // namespace fp4lab::report

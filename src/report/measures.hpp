@@ -30,4 +30,7 @@ std::span<const Measure> measures();
 /// Null if there is none of that name.
 const Measure* find_measure(std::string_view name);
 
+void add_measure_columns(Table& table, std::span<const Measure> shown = measures());
+Row with_measures(Row row, const ErrorStats& stats, std::span<const Measure> shown = measures());
+
 }  // namespace fp4lab::report

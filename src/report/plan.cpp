@@ -198,7 +198,7 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
         {"outputs", layer.outputs},
         {"stored", layer.stored},
         {"active", layer.active},
-        {"share", planned.share},
+        {"work_share", planned.share},
         {"damage", layer.damage},
         {"recordings", pooled.recordings},
         {"selected", layer.selected},

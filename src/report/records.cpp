@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "io/stored_type.hpp"
@@ -53,6 +54,15 @@ void flatten(const io::JsonObject& object, const std::string& prefix, CsvRow& ro
   }
 }
 
+std::vector<std::string> cells_under(const std::vector<std::string>& titles, const CsvRow& row) {
+  std::vector<std::string> cells;
+  for (const std::string& title : titles) {
+    const auto found = std::ranges::find(row.titles, title);
+    cells.push_back(found == row.titles.end() ? "" : row.cells[found - row.titles.begin()]);
+  }
+  return cells;
+}
+
 /// One item a line, so that the file can be read, searched and compared.
 void write_list(std::size_t count, const std::function<io::Json(std::size_t)>& at,
                 const Sink& sink) {
@@ -84,10 +94,15 @@ void write_json(const Records& records, const Sink& sink) {
 }
 
 void write_csv(const Records& records, const Sink& sink) {
+  std::vector<std::string> titles;
   for (std::size_t i = 0; i < records.count; ++i) {
     CsvRow row;
     flatten(records.at(i), "", row);
-    if (i == 0) sink(fmt::format("{}\n", fmt::join(row.titles, ",")));
+    if (i == 0) {
+      titles = row.titles;
+      sink(fmt::format("{}\n", fmt::join(titles, ",")));
+    }
+    if (row.titles != titles) row.cells = cells_under(titles, row);
     sink(fmt::format("{}\n", fmt::join(row.cells, ",")));
   }
 }

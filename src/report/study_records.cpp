@@ -21,12 +21,11 @@ void add_figures(JsonObject& record, const study::Study& study, const study::Fig
   record.insert(record.end(),
                 {{"values", figures.stats.values}, {"non_finite", figures.stats.non_finite}});
   if (!is_layer) return;
-  record.insert(record.end(),
-                {{"systematic_share", figures.systematic_share},
-                 {"weight_mismatch", figures.weight_mismatch},
-                 {"accumulate", accumulation_name(static_cast<Accumulation>(figures.accumulation))},
-                 {"seed", static_cast<std::int64_t>(study.settings.pass.draw.seed)},
-                 {"seeds", study.settings.draws}});
+  record.insert(record.end(), {{"systematic_share", figures.systematic_share},
+                               {"weight_mismatch", figures.weight_mismatch},
+                               {"accumulate", accumulation_name(figures.accumulation)},
+                               {"seed", static_cast<std::int64_t>(study.settings.pass.draw.seed)},
+                               {"seeds", study.settings.draws}});
 }
 
 JsonObject result_record(const Results& results, const study::Item& item, std::size_t candidate) {

@@ -13,8 +13,7 @@ namespace fp4lab::report {
 
 std::string study_measure(const study::Study& study) {
   if (study.measure == study::Measure::tensor) return "SQNR";
-  return fmt::format("SQNR of {}",
-                     kProductNames.at(static_cast<std::size_t>(study.measure) - 1).title);
+  return fmt::format("SQNR of {}", kProductNames.at(study.product()).title);
 }
 
 std::string left_out_note(const study::Results& results) {

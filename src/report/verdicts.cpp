@@ -45,7 +45,7 @@ void add_details(const CheckResult& result, io::JsonObject& record) {
 void add_details(const GemmCheckResult& result, io::JsonObject& record) {
   io::JsonArray matches;
   for (const GemmSettings& settings : result.matches) {
-    matches.emplace_back(io::JsonObject{{"accumulation", accumulation_name(*settings.accumulation)},
+    matches.emplace_back(io::JsonObject{{"accumulate", accumulation_name(*settings.accumulation)},
                                         {"split_k", settings.split_k},
                                         {"promote_every", settings.promote_every}});
   }

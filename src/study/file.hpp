@@ -68,6 +68,8 @@ struct Study {
   std::vector<Gap> gaps{};
   std::vector<std::string> notes{};  // on what the sweeps skip
 
+  /// The measured product's index in detail::kProducts, unless the measure is `tensor`.
+  [[nodiscard]] std::size_t product() const { return static_cast<std::size_t>(measure) - 1; }
   [[nodiscard]] std::string_view kind() const { return has_recipes ? "recipe" : "scheme"; }
   [[nodiscard]] std::string_view noun() const {
     return measure == Measure::tensor ? "tensor" : "layer";

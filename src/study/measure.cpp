@@ -45,7 +45,7 @@ Measured measure_tensor(const Study& study, const TensorView& tensor, const Opti
 Measured measure_layer(const Study& study, detail::LayerPart layer, std::string_view name,
                        const Options& options) {
   const numeric::DefaultFloatMode float_mode;
-  const std::size_t index = static_cast<std::size_t>(study.measure) - 1;
+  const std::size_t index = study.product();
   LayerTensors& tensors = layer.tensors;
   if (study.measure == Measure::y) tensors.dy.reset();
   Measured measured = {checksum(tensors.w, checksum(tensors.x))};
@@ -62,8 +62,7 @@ Measured measure_layer(const Study& study, detail::LayerPart layer, std::string_
     const double bits = detail::operand_bits(recipes[i], index,
                                              {errors[i].rows, tensors.w.cols(), tensors.w.rows()});
     measured.figures.push_back({error.stats, bits, error.systematic_share,
-                                errors[i].weight_mismatch,
-                                static_cast<std::int64_t>(error.accumulation)});
+                                errors[i].weight_mismatch, error.accumulation, error.fell_back});
   }
   return measured;
 }

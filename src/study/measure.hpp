@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/layers/parts.hpp"
+#include "batch/codec.hpp"
 #include "study/file.hpp"
 
 namespace fp4lab::study {
@@ -15,7 +16,8 @@ struct Figures {
   /// The rest are for layers.
   double systematic_share = kUndefined;
   double weight_mismatch = kUndefined;
-  std::int64_t accumulation = 0;
+  Accumulation accumulation = Accumulation::blackwell;
+  bool fell_back = false;
 };
 
 struct Measured {
@@ -30,3 +32,11 @@ Measured measure_layer(const Study& study, detail::LayerPart layer, std::string_
 Measured measure_drawn(const Study& study, const Drawn& drawn, const Options& options);
 
 }  // namespace fp4lab::study
+
+template <>
+struct fp4lab::batch::Members<fp4lab::study::Figures> {
+  static auto of(auto& figures) {
+    auto& [a, b, c, d, e, f] = figures;
+    return std::tie(a, b, c, d, e, f);
+  }
+};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "numeric/float_mode.hpp"
+#include "recipe/products.hpp"
 #include "scheme/spec.hpp"
 
 namespace fp4lab::study {
@@ -38,20 +39,23 @@ GroupSummary summarize_group(const Study& study, const std::string& name,
   return summary;
 }
 
+/// Whether something that is measured has elements of 8 bits or fewer.
+bool has_narrow_operand(const Study& study, const Candidate& candidate) {
+  const auto is_narrow = [](const Scheme& scheme) {
+    return numeric::total_bits(scheme.spec().element) <= 8;
+  };
+  if (!study.has_recipes) return is_narrow(candidate.schemes.front());
+  const Recipe recipe = candidate.recipe();
+  const detail::LayerProduct& product = detail::kProducts.at(study.product());
+  return is_narrow(recipe.scheme(product.left)) || is_narrow(recipe.scheme(product.right));
+}
+
 }  // namespace
 
 void choose_summarized(const Study& study, std::vector<Item>& items) {
   constexpr double kExactDecibels = 120;  // what is left is FP32's own rounding
-  const auto is_narrow = [](const Scheme& scheme) {
-    return numeric::total_bits(scheme.spec().element) <= 8;
-  };
   for (std::size_t i = 0; i < study.candidates.size(); ++i) {
-    const std::vector<Scheme>& schemes = study.candidates[i].schemes;
-    // A recipe's schemes come in pairs, one for each product.
-    const std::size_t first =
-        schemes.size() == 1 ? 0 : 2 * (static_cast<std::size_t>(study.measure) - 1);
-    if (!is_narrow(schemes[first]) && (schemes.size() == 1 || !is_narrow(schemes[first + 1])))
-      continue;
+    if (!has_narrow_operand(study, study.candidates[i])) continue;
     for (Item& item : items) {
       if (!(item.measured.figures[i].stats.sqnr_db() < kExactDecibels)) item.in_summary = false;
     }

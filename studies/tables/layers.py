@@ -70,7 +70,7 @@ def measure(text: Path | None) -> Tables:
         }
     names = _linear_layers(model)
     rows = {d: {row["layer"]: row for row in plan["results"]} for d, plan in plans.items()}
-    shares = {name: rows["y"][name]["share"] for name in names}
+    shares = {name: rows["y"][name]["work_share"] for name in names}
     choices = {f"plan --damage {damage}": plan["keep_in_bf16"] for damage, plan in plans.items()}
     choices |= {
         "all": names,

@@ -108,6 +108,8 @@ TEST_CASE_METHOD(Workspace, "an unreadable input is reported and the rest are an
     CHECK_THAT(outcome.err, contains("bad.npy: the file is empty"));
     CHECK_THAT(outcome.out, contains("\nx.npy") && contains("Total of 2 tensors"));
   }
+  const io::Json listed = io::parse_object(run(*this, "fp4lab inspect w.npy bad.npy --json -").out);
+  CHECK_THAT(io::dump(at(listed, "errors")), contains("bad.npy: the file is empty"));
 }
 
 TEST_CASE_METHOD(Workspace, "patterns select tensors and groups") {

@@ -105,11 +105,37 @@ TEST_CASE_METHOD(StudyFolder,
   for (const std::string clash : {"--journal out/results.json", "--csv ./out/summary.csv"}) {
     CHECK_THAT(refusal(*this, "fp4lab study plans/s.toml -o out " + clash), contains("both name"));
   }
+  CHECK_THAT(refusal(*this, "fp4lab study plans/s.toml --output -"), contains("a folder"));
+  CHECK(names() == std::vector<std::string>{"data", "plans"});
   CHECK(run(*this, "fp4lab study plans/s.toml -o new --html new/more.html").status == 0);
   CHECK_THAT(read("new/attribution.csv"), contains("mxfp4"));
   write("plans/s.toml", "schemes = 'fp8'\n" + input);
   CHECK(run(*this, "fp4lab study plans/s.toml -o new").status == 0);
   CHECK_THAT(read("new/attribution.csv"), !contains("mxfp4"));
+}
+
+TEST_CASE_METHOD(StudyFolder,
+                 "a study's journal does not outlive a change in how inputs are read") {
+  const std::string measure = GENERATE("tensor", "y");
+  const std::string start = "measure = '" + measure + "'\nschemes = 'mxfp4'\n" + input;
+  const auto figures = [this](const std::string& file, const std::string& flags) {
+    write("plans/s.toml", file);
+    return run(*this, "fp4lab study plans/s.toml --csv -" + flags).out;
+  };
+  const std::string resume = " --journal j --resume";
+  const std::string by_rows = figures(start, resume);
+  const std::string by_columns = figures(start + "block_axis = -2", "");
+  REQUIRE_THAT(by_columns, contains("sqnr_db"));
+  CHECK(by_columns != by_rows);
+  CHECK(figures(start + "block_axis = -2", resume) == by_columns);
+}
+
+TEST_CASE_METHOD(StudyFolder, "a study of layers has layer's notes") {
+  write("plans/n", safetensors({{"l.x", "F32", "1,1", floats({std::nanf("")})},
+                                {"l.w", "F32", "1,1", floats({1})}}));
+  write("plans/s.toml", "recipes = 'w=nvfp4'\n[[input]]\npath = 'n'");
+  CHECK_THAT(run(*this, "fp4lab study plans/s.toml").err,
+             contains("'fp32' was used") && contains("'l' has NaN or infinite outputs"));
 }
 
 TEST_CASE_METHOD(StudyFolder, "constant tensors change no mean and no share") {

@@ -114,6 +114,12 @@ TEST_CASE("CSV quotes text and disarms formulas, but leaves numbers alone") {
         "a,b,c,d,shape,e.f\n'=SUM(A1),\"x,\"\"y\"\"\\x0a\",-1.5,,2x3,' @g\n");
 }
 
+TEST_CASE("CSV keeps each cell under its title, where results have other keys") {
+  const io::JsonObject first = {{"a", 1}, {"b", 2}, {"c", 3}};
+  const io::JsonObject second = {{"a", 4}, {"other", 5}, {"more", 6}, {"c", 7}};
+  CHECK(written(write_csv, records_of({first, second})) == "a,b,c\n1,2,3\n4,,7\n");
+}
+
 TEST_CASE("the analysis fits the terminal and names the worst tensor, for any number of schemes") {
   const int width = GENERATE(60, 80, 132);
   const char* sweep = GENERATE("nvfp4", "{nvfp4,mxfp4,fp8}",

@@ -39,18 +39,9 @@ Comparison comparison_of(const Analysis& analysis, const Names& names, const Ord
   return comparison;
 }
 
-Table with_measure_columns(std::vector<Column> columns) {
-  for (const Measure& measure : measures()) columns.push_back({std::string(measure.title)});
-  return {Keys::whole, std::move(columns)};
-}
-
-Row with_measures(Row row, const ErrorStats& stats) {
-  for (const Measure& measure : measures()) row.push_back(measure.cell(stats));
-  return row;
-}
-
 Markup totals_table(const Analysis& analysis, const Standings& standings) {
-  Table rows = with_measure_columns({{"scheme", Align::left}, {"Pareto", Align::left}});
+  Table rows = {Keys::whole, {{"scheme", Align::left}, {"Pareto", Align::left}}};
+  add_measure_columns(rows);
   for (const ErrorStats& total : totals(analysis)) {
     const detail::Standing& standing = standings[rows.rows.size()];
     rows.rows.push_back(with_measures({standing.name, standing.on_front ? "front" : ""}, total));
@@ -66,7 +57,8 @@ Markup results_table(const Analysis& analysis, const Names& names) {
   const Measure& sqnr = *find_measure("sqnr");
   const Order order =
       worst_first(names.size() * schemes, [&](std::size_t i) { return sqnr.badness(stats(i)); });
-  Table rows = with_measure_columns({{"tensor", Align::left}, {"shape"}, {"scheme", Align::left}});
+  Table rows = {Keys::whole, {{"tensor", Align::left}, {"shape"}, {"scheme", Align::left}}};
+  add_measure_columns(rows);
   for (const std::size_t i : std::span(order).first(std::min(order.size(), kMostRows))) {
     rows.rows.push_back(
         with_measures({names[i / schemes], io::shape_text(analysis.tensors[i / schemes].shape),

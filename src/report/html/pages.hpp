@@ -21,8 +21,8 @@ namespace fp4lab::report::html {
 struct CloseUp {
   std::size_t tensor = 0;
   Order schemes{};
-  std::int64_t rows = 0;  // how many were taken, if not all
-  std::vector<ErrorDetail> details{};
+  std::int64_t rows = 0;               // how many were taken, if not all
+  std::vector<ErrorDetail> details{};  // only in the first, and only if the analysis has none
   std::vector<detail::CellMap> maps{};
 };
 
