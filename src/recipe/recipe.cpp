@@ -9,11 +9,12 @@
 #include "recipe/products.hpp"
 #include "recipe/scheme_draft.hpp"
 #include "scheme/conflicts.hpp"
-#include "scheme/values.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab {
 namespace {
 
+using detail::choose_row;
 using detail::kOperandCount;
 using detail::RecipePreset;
 using detail::SchemeConflict;
@@ -21,13 +22,6 @@ using detail::SchemeDraft;
 using detail::Target;
 using Text = std::string_view;
 using Drafts = std::array<SchemeDraft, kOperandCount>;
-
-template <class Item>
-const Item& named(Text what, Text name, std::span<const Item> items) {
-  std::vector<Text> names;
-  for (const Item& item : items) names.push_back(item.name);
-  return items[detail::choose(what, name, names)];
-}
 
 template <class Item>
 bool has_name(std::span<const Item> items, Text name) {
@@ -38,14 +32,14 @@ bool has_name(std::span<const Item> items, Text name) {
 const RecipePreset& take_preset(Text& text) {
   const Text name = text.substr(0, text.find(':'));
   if (name.find('=') != Text::npos)
-    return named("", detail::kPlainRecipe, detail::recipe_presets());
+    return choose_row("", detail::kPlainRecipe, detail::recipe_presets());
   if (has_name(detail::presets(), name) && !has_name(detail::recipe_presets(), name)) {
     throw SchemeError(fmt::format(
         "'{}' is a scheme; 'all={}' applies it to every operand, and 'te_nvfp4' is NVIDIA's recipe",
         name, detail::shortened(text)));
   }
   text.remove_prefix(std::min(name.size() + 1, text.size()));
-  return named("preset", name, detail::recipe_presets());
+  return choose_row("preset", name, detail::recipe_presets());
 }
 
 std::pair<Text, Text> split_assignment(Text item) {
@@ -59,7 +53,7 @@ std::pair<Text, Text> split_assignment(Text item) {
 }
 
 void set_key(Drafts& drafts, const Target& target, Text key, Text value) {
-  if (named("key", key, detail::keys()).name == "axis") {
+  if (choose_row("key", key, detail::keys()).name == "axis") {
     throw SchemeError(
         "each product sets the axis itself; block=16x1 gives blocks across the summed dimension");
   }
@@ -81,11 +75,12 @@ const Target* apply_change(Drafts& drafts, Text item, const Target* open) {
   const std::size_t dot = left.rfind('.');
   if (dot != Text::npos && !has_name(detail::targets(), left)) {
     const Text last = left.substr(dot + 1);
-    if (has_name(detail::targets(), last)) named("operand", left, detail::targets());
-    set_key(drafts, named("operand", left.substr(0, dot), detail::targets()), last, right);
+    // "fprop.dy" is a wrong operand, and must not be refused as a wrong key.
+    if (has_name(detail::targets(), last)) choose_row("operand", left, detail::targets());
+    set_key(drafts, choose_row("operand", left.substr(0, dot), detail::targets()), last, right);
     return nullptr;
   }
-  const Target& target = named("operand", left, detail::targets());
+  const Target& target = choose_row("operand", left, detail::targets());
   const std::size_t colon = right.find(':');
   for (std::size_t i = 0; i < kOperandCount; ++i) {
     if (target.covers(i)) drafts[i] = {std::string(right.substr(0, colon))};

@@ -1,7 +1,5 @@
 #include "recipe/scheme_draft.hpp"
 
-#include <algorithm>
-
 namespace fp4lab::detail {
 
 void SchemeDraft::set(std::string_view key, std::string_view value) {
@@ -28,16 +26,6 @@ SchemeDraft draft_of(std::string_view text) {
     draft.set(item.substr(0, equals), item.substr(equals + 1));
   }
   return draft;
-}
-
-std::vector<std::string_view> comma_separated(std::string_view text) {
-  std::vector<std::string_view> parts;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find(',', start), text.size());
-    if (end > start) parts.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
 }
 
 }  // namespace fp4lab::detail

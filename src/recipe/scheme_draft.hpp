@@ -4,9 +4,9 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "fp4lab/scheme.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab::detail {
 
@@ -22,8 +22,5 @@ struct SchemeDraft {
 
 /// `text` must be well formed, as a canonical name is.
 SchemeDraft draft_of(std::string_view text);
-
-/// The parts between commas, without the empty ones.
-std::vector<std::string_view> comma_separated(std::string_view text);
 
 }  // namespace fp4lab::detail

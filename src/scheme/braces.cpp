@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "fp4lab/error.hpp"
-#include "scheme/values.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab::detail {
 namespace {

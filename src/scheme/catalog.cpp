@@ -2,12 +2,22 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 namespace fp4lab::detail {
 namespace {
 
 using numeric::Format;
+
+constexpr std::array kFormats = {
+    NamedFormat{"e2m1", numeric::kE2M1},   NamedFormat{"e2m3", numeric::kE2M3},
+    NamedFormat{"e3m2", numeric::kE3M2},   NamedFormat{"e4m3", numeric::kE4M3},
+    NamedFormat{"e5m2", numeric::kE5M2},   NamedFormat{"e8m0", numeric::kE8M0},
+    NamedFormat{"ue5m3", numeric::kUE5M3}, NamedFormat{"int4", numeric::kInt4},
+    NamedFormat{"int8", numeric::kInt8},   NamedFormat{"bf16", numeric::kBF16},
+    NamedFormat{"fp16", numeric::kFP16},   NamedFormat{"fp32", numeric::kFP32},
+};
 
 constexpr Preset mx_preset(std::string_view name, std::string_view summary, Format element) {
   return {name, summary, element, {1, 32}, numeric::kE8M0, GlobalScale::none, "ocp"};
@@ -38,14 +48,41 @@ constexpr std::array kPresets = {
     unblocked_preset("fp16", "A saturating cast to FP16", numeric::kFP16, std::nullopt),
 };
 
-constexpr std::array kFormats = {
-    NamedFormat{"e2m1", numeric::kE2M1},   NamedFormat{"e2m3", numeric::kE2M3},
-    NamedFormat{"e3m2", numeric::kE3M2},   NamedFormat{"e4m3", numeric::kE4M3},
-    NamedFormat{"e5m2", numeric::kE5M2},   NamedFormat{"e8m0", numeric::kE8M0},
-    NamedFormat{"ue5m3", numeric::kUE5M3}, NamedFormat{"int4", numeric::kInt4},
-    NamedFormat{"int8", numeric::kInt8},   NamedFormat{"bf16", numeric::kBF16},
-    NamedFormat{"fp16", numeric::kFP16},   NamedFormat{"fp32", numeric::kFP32},
-};
+/// Every table's names must survive `normalized`, hold no separator, and differ from each other.
+template <class Rows>
+constexpr bool has_usable_names(const Rows& rows) {
+  return std::ranges::all_of(rows, [&rows](const auto& row) {
+    return !row.name.empty() &&
+           row.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") == row.name.npos &&
+           std::ranges::count(rows, row.name, &Rows::value_type::name) == 1;
+  });
+}
+
+/// A code takes a byte at most, but for the three wide formats that have code of their own.
+constexpr bool is_storable(const Format& format) {
+  return numeric::total_bits(format) <= 8 || format == numeric::kBF16 || format == numeric::kFP16 ||
+         format == numeric::kFP32;
+}
+
+constexpr bool is_sound_preset(const Preset& preset) {
+  return is_storable(preset.element) && can_be_element(preset.element) &&
+         (!preset.scale || (is_storable(*preset.scale) && can_be_scale(*preset.scale))) &&
+         std::ranges::count(numeric::kDialects, preset.dialect, &numeric::Dialect::name) == 1;
+}
+
+/// The search for a code reads the block scale alone, so it would ignore a tensor scale.
+constexpr bool is_sound_dialect(const numeric::Dialect& dialect) {
+  return numeric::gives_powers_of_two(dialect.power_rule) &&
+         !(dialect.searches_codes && dialect.has_tensor_scale);
+}
+
+// A new row that would give wrong bits does not compile.
+static_assert(has_usable_names(kFormats));
+static_assert(has_usable_names(kPresets));
+static_assert(has_usable_names(numeric::kDialects));
+static_assert(std::ranges::all_of(kFormats, is_storable, &NamedFormat::format));
+static_assert(std::ranges::all_of(kPresets, is_sound_preset));
+static_assert(std::ranges::all_of(numeric::kDialects, is_sound_dialect));
 
 std::optional<Format> format_from_bits(std::string_view name) {
   const bool is_unsigned = name.starts_with('u');

@@ -38,6 +38,16 @@ std::span<const NamedFormat> named_formats();
 std::optional<numeric::Format> find_format(std::string_view name);
 std::string format_name(const numeric::Format& format);
 
+constexpr bool can_be_element(const numeric::Format& format) {
+  return format.is_signed && format != numeric::kFP32;
+}
+
+/// Of these three signed formats, only the magnitudes are used.
+constexpr bool can_be_scale(const numeric::Format& format) {
+  return !format.is_signed || format == numeric::kE4M3 || format == numeric::kBF16 ||
+         format == numeric::kFP32;
+}
+
 /// Every key, with a line on the values that it takes.
 std::vector<KeyValue> key_help();
 

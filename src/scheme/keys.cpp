@@ -31,9 +31,7 @@ std::string name_of(Enum value, std::span<const Text> names) {
 }
 
 const Preset& find_preset(Text name) {
-  std::vector<Text> names;
-  for (const Preset& preset : presets()) names.push_back(preset.name);
-  return presets()[choose("preset", name, names)];
+  return choose_row("preset", name, presets());
 }
 
 bool has_scale(const Spec& spec) {
@@ -54,8 +52,11 @@ void default_block(Spec& spec) {
 }
 
 void default_rule(Spec& spec) {
-  const bool powers = spec.scale && (spec.scale->mantissa_bits == 0 ||
-                                     find_preset(spec.preset).scale == numeric::kE8M0);
+  const auto holds_only_powers = [](const std::optional<numeric::Format>& scale) {
+    return scale && scale->mantissa_bits == 0;
+  };
+  const bool powers = spec.scale && (holds_only_powers(spec.scale) ||
+                                     holds_only_powers(find_preset(spec.preset).scale));
   spec.rule = powers ? spec.dialect->power_rule : ScaleRule::nearest;
 }
 
@@ -94,7 +95,7 @@ void set_element(Spec& spec, Text text) {
 constexpr std::array kKeys = {
     Key{
         .name = "element",
-        .help = "eXmY of up to 8 bits with its sign, int4, int8, bf16, fp16",
+        .choices = element_choices,
         .read = set_element,
         .write = [](const Spec& s) { return format_name(s.element); },
     },
@@ -109,7 +110,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "scale",
-        .help = "e4m3, e8m0, ue5m3, any ueXmY of up to 8 bits, bf16, fp32, none",
+        .choices = scale_choices,
         .read = [](Spec& s, Text text) { s.scale = read_scale(text); },
         .write = [](const Spec& s) { return s.scale ? format_name(*s.scale) : "none"; },
         .set_default = default_scale,
@@ -241,7 +242,9 @@ SchemeSpec preset_spec(std::string_view name) {
 
 std::vector<KeyValue> key_help() {
   std::vector<KeyValue> lines;
-  for (const Key& key : kKeys) lines.push_back({key.name, std::string(key.help)});
+  for (const Key& key : kKeys) {
+    lines.push_back({key.name, key.choices != nullptr ? key.choices() : std::string(key.help)});
+  }
   return lines;
 }
 

@@ -13,7 +13,9 @@ namespace fp4lab::detail {
 
 struct Key {
   std::string_view name;
-  std::string_view help;
+  std::string_view help{};
+  /// In place of `help`, where the values come from the catalog.
+  std::string (*choices)() = nullptr;
   void (*read)(SchemeSpec& spec, std::string_view text);
   std::string (*write)(const SchemeSpec& spec);
   /// Sets the value that the key takes when it is left out. Null if that is simply the

@@ -7,7 +7,7 @@
 #include "numeric/float_mode.hpp"
 #include "scheme/conflicts.hpp"
 #include "scheme/keys.hpp"
-#include "scheme/values.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab {
 namespace {
@@ -16,18 +16,12 @@ using detail::GivenKeys;
 using detail::Key;
 using detail::SchemeSpec;
 
-const Key& find_key(std::string_view name) {
-  std::vector<std::string_view> names;
-  for (const Key& key : detail::keys()) names.push_back(key.name);
-  return detail::keys()[detail::choose("key", name, names)];
-}
-
 void read_assignment(SchemeSpec& spec, GivenKeys& given, std::string_view text) {
   const auto equals = text.find('=');
   if (equals == std::string_view::npos) {
     throw SchemeError(fmt::format("expected key=value, not '{}'", text));
   }
-  const Key& key = find_key(text.substr(0, equals));
+  const Key& key = detail::choose_row("key", text.substr(0, equals), detail::keys());
   if (!given.insert(key.name).second) {
     throw SchemeError(fmt::format("the key '{}' is given twice", key.name));
   }
@@ -48,10 +42,9 @@ SchemeSpec read_spec(std::string_view text, GivenKeys& given) {
         fmt::format("for several presets, write '{{{}}}'", detail::shortened(preset)));
   }
   SchemeSpec spec = detail::preset_spec(preset);
-  for (std::size_t start = colon + 1; start < text.size();) {
-    const auto end = std::min(text.find(',', start), text.size());
-    if (end > start) read_assignment(spec, given, text.substr(start, end - start));
-    start = end + 1;
+  const std::string_view assignments = text.substr(std::min(colon + 1, text.size()));
+  for (const std::string_view item : detail::comma_separated(assignments)) {
+    read_assignment(spec, given, item);
   }
   detail::set_defaults(spec, given);
   return spec;

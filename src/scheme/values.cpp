@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <charconv>
 #include <numeric>
@@ -18,9 +17,17 @@ namespace fp4lab::detail {
 namespace {
 
 [[noreturn]] void refuse(std::string_view key, std::string_view text, std::string_view expected,
-                         std::initializer_list<std::string_view> names = {}) {
+                         const std::vector<std::string_view>& names = {}) {
   throw SchemeError(fmt::format("{}={} is not valid: expected {}{}", key, shortened(text), expected,
                                 suggestion(text, names)));
+}
+
+std::vector<std::string_view> format_names(bool (*can_be)(const numeric::Format&)) {
+  std::vector<std::string_view> names;
+  for (const NamedFormat& named : named_formats()) {
+    if (can_be(named.format)) names.push_back(named.name);
+  }
+  return names;
 }
 
 std::optional<std::int64_t> to_count(std::string_view text, std::uint64_t limit) {
@@ -38,6 +45,7 @@ std::optional<Fraction> to_fraction(std::string_view text) {
     numerator = text.substr(0, slash);
     denominator = text.substr(slash + 1);
   } else if (const auto point = text.find('.'); point != std::string_view::npos) {
+    if (text.find('x') != std::string_view::npos) return std::nullopt;  // the places are decimal
     numerator.erase(point, 1);
     denominator.append(text.size() - point - 1, '0');
   }
@@ -51,44 +59,21 @@ std::optional<Fraction> to_fraction(std::string_view text) {
 
 }  // namespace
 
-std::string normalized(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (c == ' ' || (c >= '\t' && c <= '\r')) continue;
-    result += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  }
-  return result;
+std::string element_choices() {
+  return fmt::format("{}, or any other eXmY of up to 8 bits with its sign",
+                     fmt::join(format_names(can_be_element), ", "));
 }
 
-std::string shortened(std::string_view text) {
-  constexpr std::size_t kLongest = 200;
-  return std::string(text.substr(0, kLongest)) + (text.size() > kLongest ? "..." : "");
-}
-
-std::size_t choose(std::string_view what, std::string_view text,
-                   std::span<const std::string_view> choices) {
-  const auto found = std::ranges::find(choices, text);
-  if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
-  std::string help = suggestion(text, choices);
-  if (help.empty()) help = fmt::format("; the choices are {}", fmt::join(choices, ", "));
-  throw SchemeError(fmt::format("unknown {} '{}'{}", what, shortened(text), help));
-}
-
-std::optional<std::uint64_t> to_unsigned(std::string_view text) {
-  const bool hex = text.starts_with("0x");
-  if (hex) text.remove_prefix(2);
-  std::uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, hex ? 16 : 10);
-  if (error != std::errc() || stop != end) return std::nullopt;
-  return value;
+std::string scale_choices() {
+  return fmt::format("{}, any other unsigned ueXmY of up to 8 bits, or none",
+                     fmt::join(format_names(can_be_scale), ", "));
 }
 
 numeric::Format read_element(std::string_view text) {
   const auto format = find_format(text);
-  if (!format || !format->is_signed || *format == numeric::kFP32 || text.starts_with('u')) {
-    refuse("element", text, "eXmY of up to 8 bits with its sign, int4, int8, bf16 or fp16",
-           {"e2m1", "e4m3", "e5m2", "int4", "int8", "bf16", "fp16"});
+  // "ue4m3" finds E4M3, but as a scale.
+  if (!format || !can_be_element(*format) || text == "ue4m3") {
+    refuse("element", text, element_choices(), format_names(can_be_element));
   }
   return *format;
 }
@@ -96,15 +81,12 @@ numeric::Format read_element(std::string_view text) {
 std::optional<numeric::Format> read_scale(std::string_view text) {
   if (text == "none") return std::nullopt;
   const auto format = find_format(text);
-  const bool allowed = format && (!format->is_signed || *format == numeric::kE4M3 ||
-                                  *format == numeric::kBF16 || *format == numeric::kFP32);
-  if (!allowed) {
-    const std::string without_sign = "u" + std::string(text);
-    refuse("scale", text, "e4m3, e8m0, an unsigned ueXmY of up to 8 bits, bf16, fp32 or none",
-           {find_format(without_sign) ? std::string_view(without_sign) : "e4m3", "e8m0", "ue5m3",
-            "bf16", "fp32", "none"});
-  }
-  return format;
+  if (format && can_be_scale(*format)) return format;
+  const std::string without_sign = "u" + std::string(text);
+  std::vector<std::string_view> names = format_names(can_be_scale);
+  if (find_format(without_sign)) names.insert(names.begin(), without_sign);
+  names.emplace_back("none");
+  refuse("scale", text, scale_choices(), names);
 }
 
 BlockShape read_block(std::string_view text) {
@@ -167,9 +149,7 @@ HadamardSigns read_signs(std::string_view text) {
 }
 
 const numeric::Dialect* read_dialect(std::string_view text) {
-  std::array<std::string_view, numeric::kDialects.size()> names;
-  std::ranges::transform(numeric::kDialects, names.begin(), &numeric::Dialect::name);
-  return &numeric::kDialects.at(choose("dialect", text, names));
+  return &choose_row<numeric::Dialect>("dialect", text, numeric::kDialects);
 }
 
 std::string write_block(BlockShape block) {

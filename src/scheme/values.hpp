@@ -3,25 +3,17 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "scheme/spec.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab::detail {
 
-/// Lower case, without white space.
-std::string normalized(std::string_view text);
-
-/// The text, cut to a length that suits a message.
-std::string shortened(std::string_view text);
-
-/// The place of `text` among `choices`. `what` names the list in the message.
-std::size_t choose(std::string_view what, std::string_view text,
-                   std::span<const std::string_view> choices);
-
-std::optional<std::uint64_t> to_unsigned(std::string_view text);
+/// What `element` and `scale` take, from the catalog, for help and for messages.
+std::string element_choices();
+std::string scale_choices();
 
 numeric::Format read_element(std::string_view text);
 std::optional<numeric::Format> read_scale(std::string_view text);

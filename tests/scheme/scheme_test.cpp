@@ -37,6 +37,29 @@ TEST_CASE("Presets resolve to their published definitions") {
     CHECK(Scheme(preset.name).name() == preset.name);
 }
 
+TEST_CASE("Every row of the catalog can be named in a scheme") {
+  for (const detail::NamedFormat& named : detail::named_formats()) {
+    const std::string name(named.name);
+    CAPTURE(name);
+    CHECK(detail::format_name(named.format) == name);
+    const bool is_element = detail::can_be_element(named.format);
+    const Scheme scheme((is_element ? "nvfp4:element=" : "nvfp4:scale=") + name);
+    CHECK((named.format == (is_element ? scheme.spec().element : scheme.spec().scale.value())));
+    CHECK_THROWS_WITH(Scheme(is_element ? "nvfp4:element=?" : "nvfp4:scale=?"), contains(name));
+  }
+  for (const detail::Preset& preset : detail::presets()) {
+    const std::string name(preset.name);
+    CAPTURE(name);
+    // A scale format with special codes has to have a name, or its spelling would lose them.
+    if (preset.scale)
+      CHECK((detail::find_format(detail::format_name(*preset.scale)) == preset.scale));
+    for (const numeric::Dialect& dialect : numeric::kDialects) {
+      const Scheme scheme(name + ":dialect=" + std::string(dialect.name));
+      CHECK(all_keys(Scheme(scheme.name())) == all_keys(scheme));
+    }
+  }
+}
+
 TEST_CASE("A scheme has one canonical form") {
   using Case = std::pair<const char*, const char*>;
   for (const auto& [text, canonical] : {
@@ -91,6 +114,8 @@ TEST_CASE("A mistake is refused with its cause") {
            {"nvfp4:amax=nan", "positive number"},
            {"nvfp4:amax=-1", "positive number"},
            {"nvfp4:prescale=1/0", "fraction"},
+           {"nvfp4:prescale=0x1.8", "fraction"},
+           {"nvfp4:element=ue4m3", "up to 8 bits"},
            {"nvfp4:seed=-1", "whole number"},
            {"nvfp4:block={8,16}", "single scheme"},
        }) {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "fp4lab/error.hpp"
-#include "scheme/values.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab::detail {
 namespace {

@@ -9,7 +9,7 @@
 #include "numeric/float_mode.hpp"
 #include "recipe/products.hpp"
 #include "scheme/spec.hpp"
-#include "scheme/values.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab {
 namespace {
