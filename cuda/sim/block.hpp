@@ -38,14 +38,16 @@ struct Copy {
   int group;
 };
 
+/// With tensor memory, a barrier must lie between the two `tcgen05` fences.
+enum class Fence : std::uint8_t { none, before, crossed, missed };
+
 struct Thread {
   enum class State : std::uint8_t { ready, at_warp, at_barrier, polling, done };
   State state = State::ready;
   std::vector<Copy> copies{};
   int groups = 0;         // committed so far
   bool unfenced = false;  // a copy has not yet been shown to the instructions with descriptors
-  /// With tensor memory, a barrier must lie between the two `tcgen05` fences.
-  enum class Fence : std::uint8_t { none, before, crossed, missed } fence = Fence::none;
+  Fence fence = Fence::none;
 };
 
 /// Each lane's operands, for an instruction of the whole warp.

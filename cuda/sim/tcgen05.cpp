@@ -9,7 +9,7 @@ namespace {
 
 using sim::current_block;
 using sim::fail;
-using Fence = sim::Thread::Fence;
+using sim::Fence;
 
 constexpr int kLanes = 128;
 constexpr int kColumns = 512;

@@ -6,6 +6,7 @@
 namespace fp4lab::gpu::ptx {
 
 using sim::current_block;
+using sim::Fence;
 
 bool has(Feature feature) {
   return gpu::has(current_block().launch.settings.architecture, feature);
@@ -28,7 +29,6 @@ std::int64_t blocks() {
 }
 
 void sync_block(Caller caller) {
-  using Fence = sim::Thread::Fence;
   Fence& fence = current_block().self().fence;
   fence = fence == Fence::before ? Fence::crossed : Fence::missed;
   if (!sim::has_planted_error(caller, "barrier")) sim::stop_thread(sim::Thread::State::at_barrier);

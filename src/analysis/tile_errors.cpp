@@ -44,7 +44,7 @@ void ErrorTally::add(const Plan& plan, const Tile& tile, Index strip_rows,
   counts_.flushed += losses.flushed;
   counts_.clipped += losses.clipped;
   counts_.non_finite += loader.non_finite_inputs(tile);
-  counts_.elements += static_cast<Index>(loader.non_finite().size());
+  non_finite_elements_ += static_cast<Index>(loader.non_finite().size());
   if (plan.transform.size > 0) undo_transform(plan, tile, decoded);
 
   // By strips, so that the sums do not depend on how the tensor lies in memory.
@@ -70,13 +70,14 @@ ErrorTally& ErrorTally::operator+=(const ErrorTally& other) {
   error_sum_ += other.error_sum_;
   error_dot_signal_ += other.error_dot_signal_;
   counts_ += other.counts_;
+  non_finite_elements_ += other.non_finite_elements_;
   return *this;
 }
 
 ErrorStats ErrorTally::stats(const Plan& plan) const {
   ErrorStats result = counts_;
   result.values = plan.values.size() - counts_.non_finite;
-  result.elements = plan.stored.size() - counts_.elements;
+  result.elements = plan.stored.size() - non_finite_elements_;
   result.stored_bits = stored_bits(plan);
   result.signal = signal_.value();
   result.squared_error = squared_error_.value();

@@ -21,7 +21,8 @@ class ErrorTally {
   ExactSum squared_error_;
   ExactSum error_sum_;
   ExactSum error_dot_signal_;
-  ErrorStats counts_;  // with the non-finite elements in `elements`
+  ErrorStats counts_;
+  Index non_finite_elements_ = 0;  // after the transform, which spreads a non-finite input
 };
 
 /// Of the elements and all their scales, without padding.
