@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "analysis/decibels.hpp"
 #include "fp4lab/quantize.hpp"
 #include "numeric/float_mode.hpp"
 #include "scheme/spec.hpp"
@@ -51,7 +52,7 @@ CellMap map_errors(const TensorView& tensor, const Scheme& scheme, const Options
   }
   for (std::size_t i = 0; i < counts.size(); ++i) {
     map.cells[i] =
-        map.cells[i] > 0 ? 10 * std::log10(map.cells[i] / counts[i] / (signal / values)) : NAN;
+        map.cells[i] > 0 ? to_decibels(map.cells[i] / counts[i] / (signal / values)) : NAN;
   }
   return map;
 }

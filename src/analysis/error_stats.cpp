@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
+#include "analysis/decibels.hpp"
 #include "fp4lab/analyze.hpp"
 #include "numeric/float_mode.hpp"
 
@@ -45,7 +45,7 @@ double ErrorStats::mse() const {
 double ErrorStats::sqnr_db() const {
   const numeric::DefaultFloatMode float_mode;
   if (squared_error == 0 && signal > 0) return std::numeric_limits<double>::infinity();
-  return numeric::settled(10 * std::log10(ratio(signal, squared_error)));
+  return numeric::settled(detail::to_decibels(ratio(signal, squared_error)));
 }
 
 double ErrorStats::bias() const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "analysis/decibels.hpp"
 #include "analysis/exact_sum.hpp"
 #include "fp4lab/quantize.hpp"
 #include "support/catch.hpp"
@@ -106,6 +107,15 @@ TEST_CASE("The figures do not depend on the memory order, the type or the other 
     if (scheme.name().find("rht") == std::string::npos)
       CHECK(analyze(narrow, scheme) == together[i]);
   }
+}
+
+TEST_CASE("Decibels agree with the C library's, and are exact at powers of ten") {
+  for (const double ratio : {5e-324, 0.3, 0.5, 1 - 0x1p-53, 1 + 0x1p-52, 1.999, 110.6, 1.7e308}) {
+    CHECK_THAT(detail::to_decibels(ratio), WithinRel(10 * std::log10(ratio), 1e-15));
+  }
+  CHECK(detail::to_decibels(1) == 0);
+  CHECK(detail::to_decibels(100) == 20);
+  CHECK(detail::to_decibels(0) == -std::numeric_limits<double>::infinity());
 }
 
 TEST_CASE("An exact sum loses nothing to cancellation") {
