@@ -3,57 +3,57 @@ find_package(CLI11 REQUIRED)
 # All that the programs fp4lab and fp4lab-mpi share.
 add_library(fp4lab_commands OBJECT)
 fp4lab_add_sources(fp4lab_commands LIGHT
-  analyze.cpp
-  audit.cpp
   batches.cpp
-  check.cpp
-  check_gemm.cpp
-  check_pairs.cpp
   close_ups.cpp
-  dequantize.cpp
-  devices.cpp
-  dumps.cpp
-  explain.cpp
-  flags.cpp
-  formats.cpp
-  gemm.cpp
-  gemm_dumps.cpp
-  gemm_flags.cpp
-  gemm_inputs.cpp
-  gpu.cpp
-  groups.cpp
   help.cpp
-  inputs.cpp
-  inspect.cpp
-  labelled_paths.cpp
-  labels.cpp
-  layer.cpp
-  layer_batch.cpp
   main.cpp
-  models.cpp
-  name_filter.cpp
   outputs.cpp
-  pair.cpp
-  pair_by_names.cpp
-  pair_by_patterns.cpp
-  parts.cpp
-  plan.cpp
   product_notes.cpp
   progress.cpp
-  quantize.cpp
-  reading.cpp
-  recipes.cpp
-  recorded_model.cpp
-  recording.cpp
   rewrite.cpp
-  schemes.cpp
-  selection.cpp
   signals.cpp
-  study.cpp
-  study_inputs.cpp
   terminal.cpp
-  vectors.cpp
-  weight_names.cpp)
+  commands/analyze.cpp
+  commands/audit.cpp
+  commands/check.cpp
+  commands/check_gemm.cpp
+  commands/dequantize.cpp
+  commands/explain.cpp
+  commands/formats.cpp
+  commands/gemm.cpp
+  commands/gpu.cpp
+  commands/inspect.cpp
+  commands/layer.cpp
+  commands/plan.cpp
+  commands/quantize.cpp
+  commands/study.cpp
+  commands/vectors.cpp
+  flags/devices.cpp
+  flags/flags.cpp
+  flags/gemm_flags.cpp
+  flags/groups.cpp
+  flags/labels.cpp
+  flags/name_filter.cpp
+  flags/reading.cpp
+  flags/recipes.cpp
+  flags/schemes.cpp
+  inputs/check_pairs.cpp
+  inputs/gemm_dumps.cpp
+  inputs/gemm_inputs.cpp
+  inputs/inputs.cpp
+  inputs/labelled_paths.cpp
+  inputs/models.cpp
+  inputs/parts.cpp
+  inputs/selection.cpp
+  inputs/study_inputs.cpp
+  recordings/dumps.cpp
+  recordings/layer_batch.cpp
+  recordings/pair.cpp
+  recordings/pair_by_names.cpp
+  recordings/pair_by_patterns.cpp
+  recordings/recorded_model.cpp
+  recordings/recording.cpp
+  recordings/weight_names.cpp)
 fp4lab_add_sources(fp4lab_commands LIGHT parser.cpp)
 fp4lab_compile_options(fp4lab_commands)
 target_link_libraries(fp4lab_commands PRIVATE fp4lab CLI11::CLI11 fmt::fmt)

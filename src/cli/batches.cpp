@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cli/flags.hpp"
+#include "cli/flags/flags.hpp"
 #include "cli/progress.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cli/selection.hpp"
+#include "cli/inputs/selection.hpp"
 #include "report/html/pages.hpp"
 
 namespace fp4lab::cli {

@@ -8,8 +8,8 @@
 
 #include "batch/crew.hpp"
 #include "cli/batches.hpp"
-#include "cli/flags.hpp"
-#include "cli/groups.hpp"
+#include "cli/flags/flags.hpp"
+#include "cli/flags/groups.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
 #include "io/readers.hpp"

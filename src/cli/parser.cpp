@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cli/schemes.hpp"
+#include "cli/flags/schemes.hpp"
 #include "fp4lab/error.hpp"
 #include "scheme/suggest.hpp"
 

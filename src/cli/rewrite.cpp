@@ -1,6 +1,6 @@
 #include "cli/rewrite.hpp"
 
-#include "cli/flags.hpp"
+#include "cli/flags/flags.hpp"
 #include "cli/terminal.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"

@@ -1,0 +1,115 @@
+#include "fp4lab/check_gemm.hpp"
+
+#include "check/gemm/dialects.hpp"
+#include "cli/flags/flags.hpp"
+#include "cli/flags/gemm_flags.hpp"
+#include "cli/inputs/gemm_dumps.hpp"
+#include "cli/inputs/inputs.hpp"
+#include "cli/outputs.hpp"
+#include "cli/progress.hpp"
+#include "io/context.hpp"
+#include "report/verdicts.hpp"
+
+namespace fp4lab::cli::check_gemm_command {
+namespace {
+
+constexpr Flag kFile = {
+    "FILE", "",
+    "Holds what 'gemm' takes, and the kernel's output d; flags can name each part instead"};
+constexpr Flag kScheme = scheme_flag("The scheme of both operands", Occurs::optional);
+constexpr Flag kModel = {kAccumulate.name, "MODEL",
+                         "The only model whose bits count as exact; by default, any"};
+constexpr Flag kWidened = {kOutputType.name, "TYPE",
+                           "bf16, if d was rounded to that and then widened for the dump"};
+constexpr Flag kExperts = {
+    kGroups.name, "GROUPS",
+    "A verdict for each expert of b [groups, N, K]: the rows of a and d are 'stacked', or cut at "
+    "offsets such as 0,64,128, or at those in an entry or a file"};
+
+checking::FloatOperand float_operand(const GemmOperand& operand, std::size_t group) {
+  return {operand.quantized[group], operand.has_own_codes ? nullptr : &operand.floats[group]};
+}
+
+/// The product is held to the kernel's own codes, so it cannot show that they are wrong.
+void add_faulty_operands(const GemmInputs& inputs, int threads, report::Verdicts& verdicts) {
+  for (const auto& [name, operand] : {std::pair("a", &inputs.a), std::pair("b", &inputs.b)}) {
+    for (std::size_t g = 0; operand->has_own_codes && g < operand->floats.size(); ++g) {
+      const QuantizedTensor& codes = operand->quantized[g];
+      const Dump dump = dump_of(codes);
+      const bool has_level =
+          !codes.tensor_scale.empty() || !codes.amax.empty() || !codes.global_scale.empty();
+      // Where alpha stands for the tensor scales, the dump need not hold them.
+      if (!has_level && storage_of(codes.scheme, codes.shape).tensor_scales > 0) continue;
+      const bool has_one_scale = codes.scales.size() == sizeof(float);
+      CheckResult result =
+          check(operand->floats[g], dump, {codes.scheme, has_level || has_one_scale}, {threads});
+      if (result.verdict != Verdict::fault) continue;
+      verdicts.tensors.push_back({group_name(inputs, name, g), codes.shape, std::move(result)});
+    }
+  }
+}
+
+report::Verdicts judge(const GemmInputs& inputs, const GemmSettings& settings, int threads) {
+  Progress progress(1, threads);
+  const Options options = progress.step("d", 1);
+  const auto& [a, b] = std::tie(inputs.a.quantized, inputs.b.quantized);
+  const std::vector<GemmCheckResult> results =
+      inputs.grouped ? check_grouped_gemm(a, b, inputs.d, settings, inputs.epilogues, options)
+                     : std::vector{check_gemm(a[0], b[0], inputs.d[0], settings,
+                                              inputs.epilogues[0], options)};
+  report::Verdicts verdicts;
+  for (std::size_t g = 0; g < results.size(); ++g) {
+    verdicts.tensors.push_back(
+        {group_name(inputs, "d", g), inputs.d[g].shape(),
+         checking::try_other_dialects(results[g], float_operand(inputs.a, g),
+                                      float_operand(inputs.b, g), inputs.d[g], settings,
+                                      inputs.epilogues[g], {threads})});
+  }
+  add_faulty_operands(inputs, threads, verdicts);
+  return verdicts;
+}
+
+int run(const Arguments& arguments) {
+  const GemmSettings settings = gemm_settings(arguments);
+  Inputs files =
+      arguments.operands.empty()
+          ? Inputs()
+          : open_whole(arguments.operands[0], type_option(arguments), OptionUse::optional);
+  Parts parts(files.checkpoints.empty() ? nullptr : files.checkpoints.data());
+  for (const auto& [name, flag] : gemm_part_flags()) parts.bind(name, arguments, flag);
+  if (parts.file() == nullptr && parts.named_files().empty()) {
+    throw InputError(
+        "FILE is required, unless flags name the parts (see 'fp4lab check-gemm --help')");
+  }
+  files.files.insert(files.files.end(), parts.named_files().begin(), parts.named_files().end());
+  Outputs outputs(arguments, files.files);
+
+  const GemmInputs inputs = read_gemm_inputs(parts, arguments, GemmUse::check);
+  report::Verdicts verdicts = io::with_context(
+      parts.source(), [&] { return judge(inputs, settings, thread_count(arguments)); });
+  verdicts.source = files.files[0].string();
+  outputs.write([&] { return report::verdict_records(verdicts); },
+                [&](const auto& page) { return report::verdict_text(verdicts, page); });
+  return status_of(verdicts.verdict(), arguments);
+}
+
+}  // namespace
+
+Command definition() {
+  std::vector<Flag> flags = {kScheme, kAScheme, kBScheme};
+  for (const auto& [name, flag] : gemm_part_flags()) flags.push_back(flag);
+  flags.insert(flags.end(),
+               {kScaleLayout, kProductShape, kResultType, kWeightBlockAxis, kExperts, kValidRows,
+                kModel, kSplitK, kPromoteEvery, kWidened, kStrict, kJson, kCsv, kThreads});
+  return {
+      "check-gemm",
+      "Judge a kernel's matrix product, and say what is wrong with it",
+      kFile,
+      flags,
+      {"check-gemm abd.safetensors -s nvfp4",
+       "check-gemm moe.safetensors -s nvfp4 --scale-layout 128x4 --groups offsets --alpha alphas",
+       "check-gemm --a a.npy --b b.npy --d d.npy -s fp8 --accumulate hopper"},
+      run};
+}
+
+}  // namespace fp4lab::cli::check_gemm_command

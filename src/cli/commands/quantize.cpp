@@ -1,0 +1,108 @@
+#include "fp4lab/quantize.hpp"
+
+#include <fmt/format.h>
+
+#include "cli/flags/devices.hpp"
+#include "cli/flags/flags.hpp"
+#include "cli/flags/schemes.hpp"
+#include "cli/inputs/selection.hpp"
+#include "cli/outputs.hpp"
+#include "cli/progress.hpp"
+#include "cli/rewrite.hpp"
+#include "cli/terminal.hpp"
+#include "io/context.hpp"
+#include "io/quantized_writer.hpp"
+#include "io/stored_type.hpp"
+#include "scheme/spec.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::cli::quantize_command {
+namespace {
+
+constexpr Flag kScheme = scheme_flag("The scheme, as nvfp4 or mxfp4:rule=rceil", Occurs::required);
+
+struct Settings {
+  Scheme scheme;
+  ScaleLayout layout;
+  Options options;
+};
+
+Rewrite plan_output(const Selection& selection, const Settings& settings) {
+  Rewrite rewrite = {.conversion = {"quantized", "", ""}};
+  for (const SelectedEntry& selected : selection.entries) {
+    // While any of its groups is left unquantized, an entry is still one of the others.
+    if (selected.groups_passed_over == 0) rewrite.replaced.insert(selected.entry->name);
+    for (const Piece& piece : selected.pieces) {
+      io::plan_quantized(rewrite.plan, piece.name,
+                         {.scheme = settings.scheme,
+                          .shape = piece.shape,
+                          .dtype = *io::stored_type(selected.entry->type).dtype,
+                          .scale_layout = settings.layout});
+      rewrite.conversion.tensors.push_back({piece.name, piece.shape, settings.scheme});
+    }
+  }
+  return rewrite;
+}
+
+/// Returns a note for each tensor with values that are not finite.
+std::vector<std::string> write_selection(const Selection& selection, const Settings& settings,
+                                         io::SafetensorsWriter& writer) {
+  std::vector<std::string> notes;
+  Progress progress(selection.value_count(), settings.options);
+  QuantizedTensor tensor = {settings.scheme};
+  for (const SelectedEntry& selected : selection.entries) {
+    const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
+    const std::vector<TensorView> views = selected.views(stored);
+    for (const Piece& piece : selected.pieces) {
+      const TensorView& view = views[piece.group];
+      tensor.scale_layout = ScaleLayout::linear;
+      quantize_into(view, tensor, progress.step(piece.name, view.size()));
+      set_scale_layout(tensor, settings.layout);
+      io::write_quantized(writer, piece.name, tensor);
+      if (tensor.non_finite == 0) continue;
+      notes.push_back(fmt::format(
+          "'{}' has {}{}", piece.name, text::counted(tensor.non_finite, "NaN or infinite value"),
+          settings.scheme.spec().rht == 0 ? "" : " after the Hadamard transform"));
+    }
+  }
+  return notes;
+}
+
+int run(const Arguments& arguments) {
+  const Settings settings = {single_scheme(*arguments.one(kScheme)),
+                             scale_layout(arguments).value_or(ScaleLayout::linear),
+                             run_options(arguments)};
+  io::with_context(kScaleLayout.name,
+                   [&] { return storage_of(settings.scheme, {}, settings.layout); });
+  Inputs inputs = open_whole(arguments.operands.front(), read_options(arguments));
+  Outputs outputs(arguments, inputs.files);
+  const Selection selection = select_tensors(inputs, arguments);
+  if (selection.entries.empty()) return kBadInput;
+
+  if (block_axis(arguments).value_or(-1) != -1) {
+    print_note("the tensors are stored with the block axis last, and 'dequantize' leaves it there");
+  }
+  Rewrite rewrite = plan_output(selection, settings);
+  write_rewritten(inputs.checkpoints.front(), arguments, rewrite, [&](auto& writer) {
+    print_notes(write_selection(selection, settings, writer), "tensors have such values");
+  });
+  outputs.write(
+      [&] { return report::conversion_records(rewrite.conversion); },
+      [&](const auto& page) { return report::conversion_text(rewrite.conversion, page); });
+  return kSuccess;
+}
+
+}  // namespace
+
+Command definition() {
+  return {"quantize",
+          "Write the codes and scales of each tensor; other entries are copied",
+          kInput,
+          {kScheme, kOutput, kScaleLayout, kTensors, kDropOthers, kBlockAxis, kDtype, kRawShape,
+           kGroups, kValidRows, kJson, kCsv, kThreads, kDevice},
+          {"quantize model/ -s nvfp4 --tensors '*.mlp.*.weight' -o q.safetensors",
+           "quantize x.npy -s mxfp4 --scale-layout 128x4 -o q.safetensors"},
+          run};
+}
+
+}  // namespace fp4lab::cli::quantize_command

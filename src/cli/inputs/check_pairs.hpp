@@ -1,0 +1,39 @@
+// Which part of a dump belongs to which input of `check`.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/inputs/parts.hpp"
+
+namespace fp4lab::cli {
+
+/// The tensor that an input is one group of.
+struct Whole {
+  std::string name;
+  Shape shape;
+  Groups groups;
+  std::size_t index = 0;
+};
+
+struct NamedInput {
+  std::string name;
+  TensorView view;
+  std::optional<Whole> whole{};
+};
+
+/// A tensor and the start of its parts' names, or the name of its values.
+struct DumpPair {
+  const NamedInput* input;
+  std::string name;
+  bool has_values = false;
+  bool has_all_groups = false;  // and not just this input's
+};
+
+/// These throw InputError. `is_other_file` says that the dump is not in the input's file.
+std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments);
+std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump,
+                              bool is_other_file);
+
+}  // namespace fp4lab::cli

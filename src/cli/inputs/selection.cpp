@@ -1,0 +1,206 @@
+#include "cli/inputs/selection.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "batch/codec.hpp"
+#include "cli/flags/flags.hpp"
+#include "cli/flags/groups.hpp"
+#include "cli/terminal.hpp"
+#include "io/context.hpp"
+#include "io/declared_type.hpp"
+#include "io/packed/scale_entries.hpp"
+#include "io/quantized_format.hpp"
+#include "io/stored_type.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+using NameSet = std::unordered_set<std::string>;
+
+NameSet quantized_parts(const Checkpoint& checkpoint) {
+  NameSet parts;
+  for (const std::string& name : quantized_names(checkpoint)) {
+    for (std::string& part : io::part_names(checkpoint, name)) parts.insert(std::move(part));
+  }
+  return parts;
+}
+
+/// Empty for an entry that can be quantized.
+std::string reason_to_skip(const Checkpoint& checkpoint, const Entry& entry, const NameSet& parts) {
+  if (parts.contains(entry.name)) return "part of a quantized tensor, which 'dequantize' reads";
+  if (io::is_scale_entry(checkpoint, entry)) return "a quantizer's scale, not a weight";
+  switch (io::stored_type(entry.type).kind) {
+    case io::TypeKind::floating:
+      return "";
+    case io::TypeKind::small_float:
+    case io::TypeKind::blocks:
+      return entry.type + " values are quantized already";
+    case io::TypeKind::complex:
+      return "complex values are not supported";
+    case io::TypeKind::boolean:
+      return "BOOL values are not floating-point";
+    default:
+      return entry.type + " values are integers";
+  }
+}
+
+/// Small floats of a single type have no scales beside them, and so are values like any others.
+void widen_lone_small_floats(Checkpoint& checkpoint) {
+  const std::vector<Entry>& entries = checkpoint.entries();
+  if (entries.empty()) return;
+  const std::string type = entries[0].type;
+  const auto is_alike = [&](const Entry& entry) {
+    return entry.type == type && !entry.name.ends_with("codes") &&
+           entry.name.find("scale") == std::string::npos;
+  };
+  if (!(type.starts_with("F8_E4") || type.starts_with("F8_E5") || type == "F4") ||
+      !std::ranges::all_of(entries, is_alike))
+    return;
+  checkpoint = Checkpoint(checkpoint.path(), {type});
+}
+
+void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::string>& notes) {
+  const Entry& entry = *selected.entry;
+  const StoredTensor stored = selected.checkpoint->read(entry.name);
+  const std::vector<TensorView> views = selected.views(stored);
+  std::int64_t rows = 0;
+  for (std::size_t g = 0; g < views.size(); ++g) {
+    const std::string name = fmt::format("{}[{}]", entry.name, g);
+    if (!filter.selects(name)) continue;
+    selected.pieces.push_back({name, views[g].shape(), g});
+    rows += views[g].rows();
+  }
+  selected.groups_passed_over = views.size() - selected.pieces.size();
+  if (const std::int64_t all = with_axis_last(stored.view(), selected.block_axis).rows();
+      rows < all && !selected.pieces.empty()) {
+    notes.push_back(fmt::format("{} of the {} rows of '{}' are in no group taken, and are left out",
+                                all - rows, all, entry.name));
+  }
+}
+
+Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
+                      NameFilter& filter) {
+  const NameSet parts = quantized_parts(checkpoint);
+  const std::optional<Groups> given = read_groups(arguments, &checkpoint);
+  const auto groups = given ? std::make_shared<const Groups>(*given) : nullptr;
+  const std::optional<int> axis = block_axis(arguments);
+  Selection selection;
+  std::vector<std::string> notes;
+  for (const Entry& entry : checkpoint.entries()) {
+    if (const std::string reason = reason_to_skip(checkpoint, entry, parts); !reason.empty()) {
+      if (filter.selects(entry.name))
+        selection.skipped.push_back(
+            {checkpoint.path().string(), entry.name,
+             reason + (parts.contains(entry.name)
+                           ? ""
+                           : io::hint_at_declared_type(io::stored_type(entry.type)))});
+      continue;
+    }
+    // Beside its stacked experts, a model has ordinary matrices, which stay whole.
+    const bool splits = groups && (!groups->offsets.empty() || entry.shape.size() >= 3);
+    SelectedEntry selected = {&checkpoint, &entry, splits ? groups : nullptr};
+    selected.block_axis = axis;
+    if (splits && filter.may_select_group_of(entry.name)) {
+      add_groups(selected, filter, notes);
+    } else if (!splits && filter.selects(entry.name)) {
+      selected.pieces.push_back(
+          {entry.name, io::with_context(io::tensor_context(entry.file, entry.name),
+                                        [&] { return with_axis_last(entry.shape, axis); })});
+    }
+    if (!selected.pieces.empty()) selection.entries.push_back(std::move(selected));
+  }
+  print_notes(notes, "tensors have rows that are left out");
+  return selection;
+}
+
+void note_skipped(const Selection& selection, const Inputs& inputs) {
+  std::vector<std::string> notes;
+  for (const report::Skipped& skipped : selection.skipped) {
+    const std::string source = inputs.checkpoints.size() > 1 ? " of " + skipped.source : "";
+    notes.push_back(fmt::format("skipped '{}'{}: {}", skipped.name, source, skipped.reason));
+  }
+  print_notes(notes, "entries were skipped");
+}
+
+}  // namespace
+
+std::vector<TensorView> SelectedEntry::views(const StoredTensor& stored) const {
+  const TensorView as_stored = stored.view();
+  const TensorView whole = io::with_context(io::tensor_context(entry->file, entry->name),
+                                            [&] { return with_axis_last(as_stored, block_axis); });
+  if (!groups) return {whole};
+  try {
+    return split_groups(whole, *groups);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}; --tensors chooses which tensors are grouped",
+                                 io::tensor_context(entry->file, entry->name), error.what()));
+  }
+}
+
+double Selection::value_count() const {
+  double count = 0;
+  for (const SelectedEntry& selected : entries) {
+    for (const Piece& piece : selected.pieces)
+      count += static_cast<double>(io::value_count(piece.shape));
+  }
+  return count;
+}
+
+void require_matches(const NameFilter& filter, const Inputs& inputs) {
+  if (!inputs.errors.empty()) return;
+  std::vector<std::string_view> names;
+  for (const Checkpoint& checkpoint : inputs.checkpoints) {
+    for (const Entry& entry : checkpoint.entries()) names.emplace_back(entry.name);
+  }
+  filter.require_every_pattern_used(names);
+}
+
+Selection select_tensors(Inputs& inputs, const Arguments& arguments) {
+  check_group_flags(arguments);
+  block_axis(arguments);  // a bad value is one error, and not one for each file
+  NameFilter filter(arguments.all(kTensors));
+  Selection all;
+  for (Checkpoint& checkpoint : inputs.checkpoints) {
+    try {
+      widen_lone_small_floats(checkpoint);
+      const Selection part = select_from(checkpoint, arguments, filter);
+      all.entries.insert(all.entries.end(), part.entries.begin(), part.entries.end());
+      all.skipped.insert(all.skipped.end(), part.skipped.begin(), part.skipped.end());
+    } catch (const InputError& error) {
+      inputs.fail(error.what());
+    }
+  }
+  require_matches(filter, inputs);
+  note_skipped(all, inputs);
+  if (!inputs.errors.empty()) return all;
+  if (all.entries.empty()) {
+    throw InputError(fmt::format("{}{}: there is no F32, BF16, F16 or F64 tensor to work on",
+                                 arguments.operands.front(),
+                                 arguments.operands.size() > 1 ? " and the rest" : ""));
+  }
+  const auto is_split = [](const SelectedEntry& selected) { return selected.groups != nullptr; };
+  if (arguments.has(kGroups) && std::none_of(all.entries.begin(), all.entries.end(), is_split)) {
+    throw InputError("--groups stacked: no selected tensor has three or more axes");
+  }
+  return all;
+}
+
+batch::Task SelectedEntry::task(batch::FileStamps& stamps) const {
+  constexpr double kCostOfOpening = 20'000;  // in values
+  const std::string& name = entry->name;
+  batch::Task task = {name, kCostOfOpening, batch::encode(stamps.of(*checkpoint), name)};
+  batch::Encoder cuts;
+  for (const Piece& piece : pieces) {
+    task.work += static_cast<double>(io::value_count(piece.shape));
+    cuts.put(piece.name);
+    cuts.put(piece.shape);
+  }
+  if (groups) cuts.put(groups->offsets);
+  task.key += batch::encode(batch::fingerprint(cuts.bytes));
+  return task;
+}
+
+}  // namespace fp4lab::cli

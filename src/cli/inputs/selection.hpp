@@ -1,0 +1,53 @@
+// Which tensors a command works on, found from the headers before any work.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "batch/crew.hpp"
+#include "batch/fingerprint.hpp"
+#include "cli/command.hpp"
+#include "cli/flags/name_filter.hpp"
+#include "cli/inputs/inputs.hpp"
+#include "report/analysis.hpp"
+
+namespace fp4lab::cli {
+
+/// A whole tensor, or one of its groups.
+struct Piece {
+  std::string name;
+  Shape shape;
+  std::size_t group = 0;
+};
+
+struct SelectedEntry {
+  const Checkpoint* checkpoint;
+  const Entry* entry;
+  std::shared_ptr<const Groups> groups;  // null if it is taken whole
+  std::vector<Piece> pieces{};
+  std::size_t groups_passed_over = 0;  // by --tensors
+  std::optional<int> block_axis{};
+
+  /// The values of every group, to be indexed by `Piece::group`.
+  [[nodiscard]] std::vector<TensorView> views(const StoredTensor& stored) const;
+  [[nodiscard]] batch::Task task(batch::FileStamps& stamps) const;
+};
+
+/// It points into the inputs.
+struct Selection {
+  std::vector<SelectedEntry> entries;
+  std::vector<report::Skipped> skipped;  // matched, but not floating-point values
+
+  [[nodiscard]] double value_count() const;
+};
+
+/// Applies --tensors, --block-axis, --groups and --valid-rows. A checkpoint that they do not fit is
+/// recorded as failed. Throws InputError if there is nothing to work on and nothing has failed.
+Selection select_tensors(Inputs& inputs, const Arguments& arguments);
+
+/// Throws InputError for a pattern that has selected nothing, unless some input was unreadable
+/// and might have held it.
+void require_matches(const NameFilter& filter, const Inputs& inputs);
+
+}  // namespace fp4lab::cli

@@ -1,0 +1,225 @@
+#include "cli/inputs/study_inputs.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "batch/codec.hpp"
+#include "cli/flags/flags.hpp"
+#include "cli/flags/labels.hpp"
+#include "cli/inputs/labelled_paths.hpp"
+#include "cli/inputs/models.hpp"
+#include "cli/parser.hpp"
+#include "cli/recordings/layer_batch.hpp"
+#include "io/stored_type.hpp"
+
+namespace fp4lab::cli {
+namespace {
+
+using study::Measured;
+
+std::string flag_of(const study::Setting& setting) {
+  std::string flag = setting.key == "experts" ? "--groups" : "--" + setting.key;
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+Arguments arguments_of(const study::Input& input, const Command& command) {
+  std::vector<std::string> words;
+  std::vector<std::string> paths = {"--"};
+  for (const study::Setting& setting : input.settings) {
+    if (setting.key != "path") {
+      words.push_back(flag_of(setting) + "=" + setting.value);
+      continue;
+    }
+    if (std::error_code ignored;
+        !is_pattern(setting.value) && !std::filesystem::exists(setting.value, ignored)) {
+      throw study::Mistake(setting.line,
+                           fmt::format("there is no file or folder '{}'; paths start at the study "
+                                       "file's folder",
+                                       setting.value));
+    }
+    paths.push_back(setting.value);
+  }
+  words.insert(words.end(), paths.begin(), paths.end());
+  return parse_arguments(command, words);
+}
+
+/// A command's complaint about a flag, at the line of the key that stands for it.
+study::Mistake as_mistake(const study::Input& input, std::string message) {
+  int line = input.line;
+  for (const study::Setting& setting : input.settings) {
+    const std::string flag = flag_of(setting);
+    const bool quoted = message.find("'" + setting.value + "'") != std::string::npos;
+    const bool named = message.starts_with(flag + ":") || message.starts_with(flag + " ");
+    if ((named || message.starts_with(setting.value)) && (quoted || line == input.line))
+      line = setting.line;
+  }
+  for (const char* key : {"tensors", "dtype", "shape", "block_axis", "experts", "valid_rows",
+                          "weights", "dy", "x", "w"}) {
+    const std::string flag = flag_of({0, key, ""});
+    for (std::size_t at = 0; (at = message.find(flag, at)) != std::string::npos;) {
+      message.replace(at, flag.size(), fmt::format("'{}'", key));
+    }
+  }
+  return {line, message};
+}
+
+/// For the journal, since a key such as `block_axis` changes the figures of the same entry.
+std::string reading_key(const study::Input& input) {
+  std::string key;
+  for (const study::Setting& setting : input.settings) {
+    if (setting.key == "path" || setting.key == "tensors") continue;  // these only select
+    key += batch::encode(setting.key, setting.value);
+  }
+  return batch::encode(batch::fingerprint(key));
+}
+
+class Opener {
+ public:
+  Opener(study::Results& results, StudyInputs& inputs, int threads)
+      : results_(results), study_(results.study), inputs_(inputs), threads_(threads) {}
+
+  void add_drawn(const study::Input& input) {
+    for (const study::Drawn& drawn : input.drawn) {
+      const study::Synthetic& each = drawn.synthetic;
+      const std::string key =
+          batch::encode(drawn.name, each.law, each.shape, each.dtype, each.seed, each.deviation,
+                        each.degrees, each.outlier_share, each.outlier_gain);
+      add_task(input, {drawn.name, static_cast<double>(io::value_count(each.shape)), key},
+               [&study = study_, &drawn](const Options& options) {
+                 return std::vector{measure_drawn(study, drawn, options)};
+               });
+      for (const auto& label : drawn.labels) add_labels({label.first});
+      results_.items.push_back(
+          {input.name, std::string(study::kLawNames.at(static_cast<std::size_t>(each.law))),
+           drawn.name, each.shape, drawn.labels});
+    }
+  }
+
+  void add_tensors(const study::Input& input) {
+    const Arguments arguments = arguments_of(input, analyze_command::definition());
+    const LabelledPaths paths(arguments.operands);
+    Inputs& opened = inputs_.opened.emplace_back(open_each(paths.paths(), read_options(arguments)));
+    decode_models(opened, threads_);
+    Selection selection = select_tensors(opened, arguments);
+    if (selection.entries.empty()) throw InputError("nothing of this input can be read");
+    const std::vector<report::Labels> labels = paths.label(selection);
+    take_note(opened, paths.names());
+    for (std::size_t i = 0; i < labels.size(); ++i) {
+      const SelectedEntry& selected = selection.entries[i];
+      add_task(input, selected.task(stamps_), [&study = study_, selected](const Options& options) {
+        const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
+        const std::vector<TensorView> views = selected.views(stored);
+        std::vector<Measured> all;
+        for (const Piece& piece : selected.pieces)
+          all.push_back(measure_tensor(study, views[piece.group], options));
+        return all;
+      });
+      for (const Piece& piece : selected.pieces) {
+        results_.items.push_back(
+            {input.name, selected.checkpoint->path().string(), piece.name, piece.shape, labels[i]});
+      }
+    }
+  }
+
+  void add_layers(const study::Input& input) {
+    const Arguments arguments = arguments_of(input, layer_command::definition());
+    const Recording& recording =
+        inputs_.recordings.emplace_back(open_recording(arguments, arguments.all(kTensors)));
+    take_note(recording.inputs, recording.labelling.columns);
+    for (const RecordedLayer& layer : recording.layers) {
+      const Pair& pair = layer.parts.front();
+      if (study_.measure != study::Measure::y && !pair.dy) {
+        throw InputError(
+            fmt::format("the measure needs the dy of {}, which was not recorded", pair.x.text()));
+      }
+      add_task(input, layer_task(layer, study_.settings, recording.labelling.columns, stamps_),
+               [&study = study_, &pair](const Options& options) {
+                 return std::vector{measure_layer(study, load(pair), pair.layer(), options)};
+               });
+      results_.items.push_back(
+          {input.name, pair.x.checkpoint.path().string(), layer.name(), pair.sizes, layer.labels});
+    }
+  }
+
+ private:
+  void add_task(const study::Input& input, batch::Task task, decltype(StudyTask::measure) measure) {
+    task.key += reading_key(input);
+    inputs_.tasks.push_back({std::move(task), results_.items.size(), std::move(measure)});
+  }
+
+  void add_labels(const report::LabelNames& names) {
+    for (const std::string& name : names) {
+      if (!has_label(results_.labels, name)) results_.labels.push_back(name);
+    }
+  }
+
+  void take_note(const Inputs& opened, const report::LabelNames& labels) {
+    add_labels(labels);
+    inputs_.files.insert(inputs_.files.end(), opened.files.begin(), opened.files.end());
+    results_.errors.insert(results_.errors.end(), opened.errors.begin(), opened.errors.end());
+  }
+
+  study::Results& results_;
+  const study::Study& study_;
+  StudyInputs& inputs_;
+  int threads_;
+  batch::FileStamps stamps_;
+};
+
+/// An item joins the first group that matches it. Without groups, each input is one.
+void assign_groups(study::Results& results) {
+  std::vector<std::string_view> names;
+  for (const study::Item& item : results.items) names.emplace_back(item.name);
+  for (const study::NameGroup& group : results.study.groups) {
+    for (const study::Setting& glob : group.globs) {
+      NameFilter filter({glob.value});
+      for (study::Item& item : results.items) {
+        if (filter.selects(item.name) && item.group.empty()) item.group = group.name;
+      }
+      try {
+        if (results.errors.empty()) filter.require_every_pattern_used(names);
+      } catch (const InputError& error) {
+        const std::string_view message = error.what();
+        throw study::Mistake(glob.line, std::string(message.substr(message.find(' ') + 1)));
+      }
+    }
+    if (results.errors.empty() &&
+        std::ranges::count(results.items, group.name, &study::Item::group) == 0) {
+      throw study::Mistake(
+          group.globs.front().line,
+          fmt::format("earlier groups have taken all that '{}' matches, so put it first",
+                      group.name));
+    }
+  }
+  for (study::Item& item : results.items) {
+    if (item.group.empty()) item.group = results.study.groups.empty() ? item.input : "other";
+  }
+}
+
+}  // namespace
+
+StudyInputs open_study_inputs(study::Results& results, const Arguments& arguments) {
+  StudyInputs inputs;
+  Opener opener(results, inputs, thread_count(arguments));
+  for (const study::Input& input : results.study.inputs) {
+    try {
+      if (!input.drawn.empty()) {
+        opener.add_drawn(input);
+      } else if (results.study.measure == study::Measure::tensor) {
+        opener.add_tensors(input);
+      } else {
+        opener.add_layers(input);
+      }
+    } catch (const study::Mistake&) {
+      throw;
+    } catch (const InputError& error) {
+      throw as_mistake(input, error.what());
+    }
+  }
+  assign_groups(results);
+  return inputs;
+}
+
+}  // namespace fp4lab::cli
