@@ -5,11 +5,13 @@ fp4lab_add_sources(fp4lab
   declared_type.cpp gguf_types.cpp placement.cpp text_cells.cpp text_table.cpp)
 fp4lab_add_sources(fp4lab LIGHT
   checkpoint.cpp
+  floats.cpp
   folder.cpp
   gguf.cpp
   integers.cpp
   json.cpp
   json_parser.cpp
+  listing.cpp
   mapped_file.cpp
   npy.cpp
   npz.cpp

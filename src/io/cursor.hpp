@@ -4,9 +4,15 @@
 #include <string_view>
 
 #include "fp4lab/error.hpp"
-#include "io/readers.hpp"
 
 namespace fp4lab::io {
+
+/// The unsigned little-endian number in up to eight bytes.
+inline std::uint64_t little_endian(std::string_view bytes) {
+  std::uint64_t number = 0;
+  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
+  return number;
+}
 
 /// Takes bytes from the front, and throws InputError where there are too few.
 class Cursor {

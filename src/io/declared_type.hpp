@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "io/readers.hpp"
+#include "io/listing.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::io {

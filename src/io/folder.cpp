@@ -13,6 +13,7 @@
 #include "io/limits.hpp"
 #include "io/mapped_file.hpp"
 #include "io/quantized_format.hpp"
+#include "io/readers.hpp"
 #include "io/utf8.hpp"
 
 namespace fp4lab::io {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/readers.hpp"
+#include "io/listing.hpp"
 
 namespace fp4lab::io {
 

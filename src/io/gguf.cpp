@@ -225,6 +225,10 @@ void check_offsets(const Listing& listing, std::int64_t alignment, std::int64_t 
 
 }  // namespace
 
+bool is_gguf(std::string_view bytes) {
+  return bytes.starts_with("GGUF");
+}
+
 Listing list_gguf(const FileContent& file) {
   Listing listing;
   const auto header_bytes = with_context("bad GGUF header", [&] {

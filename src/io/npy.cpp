@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "fp4lab/error.hpp"
+#include "io/cursor.hpp"
 #include "io/limits.hpp"
 #include "io/stored_type.hpp"
 

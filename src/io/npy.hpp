@@ -4,16 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "fp4lab/error.hpp"
-#include "io/readers.hpp"
+#include "io/listing.hpp"
 
 namespace fp4lab::io {
-
-/// An array that is sound but does not hold real numbers. Among others, it is skipped.
-class UnusableArray : public InputError {
- public:
-  using InputError::InputError;
-};
 
 struct NumpyArray {
   std::string descr;  // as "<f4"

@@ -1,8 +1,6 @@
 #include "io/npz.hpp"
 
-#include <fmt/format.h>
-
-#include "io/context.hpp"
+#include "io/cursor.hpp"
 #include "io/npy.hpp"
 #include "io/utf8.hpp"
 
@@ -31,13 +29,9 @@ Listing list_npz(const FileContent& file, const std::vector<ZipMember>& members)
     if (!member.name.ends_with(kExtension) || member.name.starts_with("__MACOSX/")) continue;
     const std::string name =
         valid_utf8(member.name.substr(0, member.name.size() - kExtension.size()));
-    with_context(tensor_context(name), [&] {
-      try {
-        add_array(listing, {.name = name, .file = file.path.string()}, read_header(member),
-                  member_storage(file.bytes, member));
-      } catch (const UnusableArray& error) {
-        listing.notes.push_back(fmt::format("skipped '{}': {}", name, error.what()));
-      }
+    add_or_skip(listing, name, [&] {
+      add_array(listing, {.name = name, .file = file.path.string()}, read_header(member),
+                member_storage(file.bytes, member));
     });
   }
   if (!listing.entries.empty() || members.empty()) return listing;

@@ -1,7 +1,7 @@
 // NumPy's .npz: a zip archive of .npy files.
 #pragma once
 
-#include "io/readers.hpp"
+#include "io/listing.hpp"
 #include "io/zip.hpp"
 
 namespace fp4lab::io {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "fp4lab/tensor.hpp"
 #include "io/cursor.hpp"
 
 namespace fp4lab::io {

@@ -1,8 +1,8 @@
 // A NumPy or JAX array within a pickle.
 #pragma once
 
+#include "io/listing.hpp"
 #include "io/pickle.hpp"
-#include "io/readers.hpp"
 
 namespace fp4lab::io {
 

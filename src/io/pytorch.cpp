@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "io/context.hpp"
 #include "io/limits.hpp"
-#include "io/npy.hpp"
 #include "io/pickled_arrays.hpp"
 #include "io/pickled_tensors.hpp"
 #include "io/torch_tensor.hpp"
@@ -89,13 +87,7 @@ Listing list_tensors(const Pickle& pickle, const Source& source) {
   PickledTensors found = find_tensors(pickle.root(), name_of(source.file));
   Listing listing = {.notes = std::move(found.notes)};
   for (const PickledTensor& tensor : found.tensors) {
-    with_context(tensor_context(tensor.name), [&] {
-      try {
-        add_tensor(listing, tensor, source);
-      } catch (const UnusableArray& error) {
-        listing.notes.push_back(fmt::format("skipped '{}': {}", tensor.name, error.what()));
-      }
-    });
+    add_or_skip(listing, tensor.name, [&] { add_tensor(listing, tensor, source); });
   }
   return listing;
 }

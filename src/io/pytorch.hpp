@@ -2,7 +2,7 @@
 // the members of a zip archive or, before PyTorch 1.6, one after another.
 #pragma once
 
-#include "io/readers.hpp"
+#include "io/listing.hpp"
 #include "io/zip.hpp"
 
 namespace fp4lab::io {

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "io/context.hpp"
+#include "io/floats.hpp"
 #include "io/placement.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
@@ -169,16 +170,6 @@ void check_code_width(const QuantizedTensor& tensor) {
     return;
   throw InputError(fmt::format("some codes have more than the {} bits of {}; check the scheme",
                                bits, detail::format_name(element)));
-}
-
-std::vector<float> read_floats(const Checkpoint& checkpoint, const std::string& name) {
-  const StoredTensor stored = checkpoint.read(name);
-  const TensorView view = stored.view();
-  std::vector<float> values(view.size());
-  for (std::int64_t i = 0; i < view.size(); ++i) {
-    values[i] = view.at(i / view.cols(), i % view.cols());
-  }
-  return values;
 }
 
 }  // namespace

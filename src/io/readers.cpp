@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <iterator>
 
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
 #include "io/gguf.hpp"
-#include "io/limits.hpp"
 #include "io/mapped_file.hpp"
 #include "io/npy.hpp"
 #include "io/npz.hpp"
@@ -19,7 +17,6 @@
 #include "io/safetensors.hpp"
 #include "io/shard_index.hpp"
 #include "io/text_table.hpp"
-#include "io/utf8.hpp"
 
 namespace fp4lab::io {
 namespace {
@@ -30,6 +27,12 @@ struct FileFormat {
   std::string_view name;
   bool (*matches)(std::string_view bytes);
   Listing (*list)(const FileContent& file);
+  /// A file that is named so is never taken for raw bytes or passed over, so damage is reported.
+  std::array<std::string_view, 3> extensions{};
+  /// A stricter test, where raw bytes can pass `matches` by chance.
+  bool (*is_certain)(std::string_view bytes) = nullptr;
+  /// Whether a search of a folder should read it, where not every file of the format is to be.
+  bool (*is_input)(std::string_view bytes) = nullptr;
 };
 
 Listing list_zip(const FileContent& file) {
@@ -37,20 +40,32 @@ Listing list_zip(const FileContent& file) {
   return is_torch_archive(members) ? list_torch_archive(file, members) : list_npz(file, members);
 }
 
-bool is_gguf(std::string_view bytes) {
-  return bytes.starts_with("GGUF");
+/// The first member's name tells these from other archives.
+bool is_zip_of_tensors(std::string_view bytes) {
+  const std::string_view name = first_zip_name(bytes);
+  return name.ends_with(".npy") || name.ends_with(".pkl") || name.ends_with("/version") ||
+         name.find("/data/") != std::string_view::npos;
+}
+
+bool never(std::string_view /*bytes*/) {
+  return false;
 }
 
 // The first match wins. Safetensors has no magic number, and its header length can look like a
 // pickle's, so it comes before that.
 constexpr std::array kFormats = {
-    FileFormat{"a .npy file", is_npy, list_npy},
-    FileFormat{"a GGUF file", is_gguf, list_gguf},
-    FileFormat{"a zip archive", is_zip, list_zip},
+    FileFormat{"a .npy file", is_npy, list_npy, {".npy"}},
+    FileFormat{"a GGUF file", is_gguf, list_gguf, {".gguf"}},
+    FileFormat{
+        "a zip archive", is_zip, list_zip, {".npz", ".pt", ".pth"}, nullptr, is_zip_of_tensors},
     FileFormat{"an older PyTorch file", is_legacy_torch, list_legacy_torch},
-    FileFormat{"a safetensors file", is_safetensors, list_safetensors},
-    FileFormat{"an index of shards", is_shard_index, list_shards},
-    FileFormat{"a Python pickle", is_pickle, list_pickle},
+    FileFormat{"a safetensors file",
+               is_safetensors,
+               list_safetensors,
+               {".safetensors"},
+               has_safetensors_header},
+    FileFormat{"an index of shards", is_shard_index, list_shards, {}, nullptr, never},
+    FileFormat{"a Python pickle", is_pickle, list_pickle, {}, holds_pickled_arrays},
 };
 
 const FileFormat* find_format(std::string_view bytes) {
@@ -73,7 +88,10 @@ bool has_extension(const std::filesystem::path& path,
 }
 
 bool is_named_as_tensors(const std::filesystem::path& path) {
-  return has_extension(path, {".safetensors", ".npy", ".npz", ".pt", ".pth", ".gguf"});
+  const std::string extension = lower_case(path.extension().string());
+  return !extension.empty() && std::ranges::any_of(kFormats, [&](const FileFormat& format) {
+    return std::ranges::count(format.extensions, extension) > 0;
+  });
 }
 
 bool is_named_as_text(const std::filesystem::path& path) {
@@ -83,9 +101,7 @@ bool is_named_as_text(const std::filesystem::path& path) {
 /// Raw bytes can begin in any way, so this asks for more than a byte or two.
 bool has_signature(std::string_view bytes) {
   const FileFormat* format = find_format(bytes);
-  if (format == nullptr) return false;
-  if (format->list == list_safetensors) return has_safetensors_header(bytes);
-  return format->list != list_pickle || holds_pickled_arrays(bytes);
+  return format != nullptr && (format->is_certain == nullptr || format->is_certain(bytes));
 }
 
 /// What stands in the place of the data; empty if nothing does.
@@ -146,12 +162,10 @@ Listing list_by_format(const FileContent& file, const ReadOptions& options) {
 }
 
 bool holds_tensors(const FileContent& file, const ReadOptions& options) {
-  if (is_zip(file.bytes)) {  // the first member's name tells these from other archives
-    const std::string_view name = first_zip_name(file.bytes);
-    return name.ends_with(".npy") || name.ends_with(".pkl") || name.ends_with("/version") ||
-           name.find("/data/") != std::string_view::npos;
+  if (has_signature(file.bytes)) {
+    const auto is_input = find_format(file.bytes)->is_input;
+    return is_input == nullptr || is_input(file.bytes);
   }
-  if (has_signature(file.bytes)) return !is_shard_index(file.bytes);
   return fits_raw(std::ssize(file.bytes), options) ||
          (has_extension(file.path, {".csv", ".tsv"}) ? is_table(file.bytes)
                                                      : is_only_a_table(file.bytes)) ||
@@ -159,16 +173,6 @@ bool holds_tensors(const FileContent& file, const ReadOptions& options) {
 }
 
 }  // namespace
-
-void append(Listing& whole, Listing part) {
-  std::move(part.entries.begin(), part.entries.end(), std::back_inserter(whole.entries));
-  std::move(part.notes.begin(), part.notes.end(), std::back_inserter(whole.notes));
-  whole.metadata.merge(part.metadata);
-}
-
-std::string name_of(const FileContent& file) {
-  return valid_utf8(file.path.stem().string());
-}
 
 Listing list_content(const FileContent& file, const ReadOptions& options) {
   Listing listing = list_by_format(file, options);
@@ -186,13 +190,7 @@ Listing list_file(const std::filesystem::path& path, const ReadOptions& options)
   return listing;
 }
 
-void require_tensor_count(std::size_t count) {
-  if (count <= kMaxTensors) return;
-  throw InputError(fmt::format("there are more than {} tensors, which is the limit", kMaxTensors));
-}
-
 Recognition recognise(const std::filesystem::path& path, const ReadOptions& options) {
-  // These must be read even if their content is wrong, so that the damage is reported.
   if (is_named_as_tensors(path)) return Recognition::readable;
   const bool is_named_as_raw = has_extension(path, {".bin", ".raw"});
   try {
@@ -214,12 +212,6 @@ bool is_raw(const FileContent& file) {
   // Scales near 1 are the digits in E4M3, and 0x20, 0x2C and 0x0A are codes like any other.
   return has_extension(file.path, {".bin", ".raw"}) || !file.bytes.ends_with('\n') ||
          !is_only_a_table(file.bytes);
-}
-
-std::uint64_t little_endian(std::string_view bytes) {
-  std::uint64_t number = 0;
-  bytes.copy(reinterpret_cast<char*>(&number), sizeof number);
-  return number;
 }
 
 }  // namespace fp4lab::io

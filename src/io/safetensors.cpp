@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "io/context.hpp"
+#include "io/cursor.hpp"
 #include "io/json.hpp"
 #include "io/limits.hpp"
 #include "io/stored_type.hpp"
@@ -105,7 +106,7 @@ bool has_safetensors_header(std::string_view bytes) {
   const std::uint64_t length = little_endian(bytes.substr(0, kLengthBytes));
   if (!is_safetensors(bytes) || length < 2 || length > kMaxHeaderBytes) return false;
   const std::string_view header = bytes.substr(kLengthBytes, std::min<std::uint64_t>(length, 4096));
-  const auto is_binary = [](char letter) { return letter >= 0 && letter < '\t'; };
+  const auto is_binary = [](char letter) { return static_cast<unsigned char>(letter) < '\t'; };
   return std::ranges::none_of(header, is_binary) &&
          (header.find("\":") != std::string_view::npos || header.starts_with("{}"));
 }

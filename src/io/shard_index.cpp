@@ -9,6 +9,7 @@
 #include "io/json.hpp"
 #include "io/limits.hpp"
 #include "io/mapped_file.hpp"
+#include "io/readers.hpp"
 
 namespace fp4lab::io {
 namespace {

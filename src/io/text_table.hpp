@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "io/readers.hpp"
+#include "io/listing.hpp"
 
 namespace fp4lab::io {
 

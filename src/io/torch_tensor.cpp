@@ -6,7 +6,6 @@
 #include <array>
 
 #include "io/limits.hpp"
-#include "io/npy.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::io {

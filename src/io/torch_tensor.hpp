@@ -1,8 +1,8 @@
 // One tensor of a PyTorch pickle: its type, and its place in its storage.
 #pragma once
 
+#include "io/listing.hpp"
 #include "io/pickle.hpp"
-#include "io/readers.hpp"
 
 namespace fp4lab::io {
 

@@ -9,6 +9,7 @@
 
 #include "io/context.hpp"
 #include "io/cursor.hpp"
+#include "io/listing.hpp"
 
 namespace fp4lab::io {
 namespace {

@@ -10,6 +10,7 @@
 #include "check/audit/original.hpp"
 #include "check/audit/scales.hpp"
 #include "io/context.hpp"
+#include "io/floats.hpp"
 #include "io/packed/scale_entries.hpp"
 #include "io/quantized_format.hpp"
 #include "io/quantized_reader.hpp"
@@ -266,7 +267,7 @@ class Auditor {
   }
 
   [[nodiscard]] std::optional<Finding> non_finite_in(const Entry& entry) const {
-    for (const float value : io::read_level_values(checkpoint_, entry.name)) {
+    for (const float value : io::read_floats(checkpoint_, entry.name)) {
       if (!std::isfinite(value)) return unusable_level(entry.name, value, true);
     }
     return std::nullopt;

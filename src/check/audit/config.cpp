@@ -2,12 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <regex>
 
 #include "io/stored_type.hpp"
 #include "scheme/values.hpp"
@@ -116,71 +114,6 @@ std::optional<Shape> declared_shape(const io::ModelFiles& files, const std::stri
 
 }  // namespace
 
-/// The modules that a configuration leaves unquantized.
-class ConfigAudit::IgnoreList {
- public:
-  explicit IgnoreList(const std::vector<std::string>& patterns) {
-    for (const std::string& pattern : patterns) {
-      if (pattern.starts_with("re:")) {
-        add_expression(pattern.substr(3));
-      } else if (pattern.find_first_of("*?[") != std::string::npos) {
-        globs_.push_back(pattern);
-      } else {
-        names_.insert(pattern);
-      }
-    }
-  }
-
-  /// As every loader would read the list.
-  [[nodiscard]] bool names(const std::string& module) const {
-    const auto fits_glob = [&](const std::string& glob) {
-      return ::fnmatch(glob.c_str(), module.c_str(), 0) == 0;
-    };
-    const auto fits_expression = [&](const std::regex& expression) {
-      return module.size() <= kLongest &&
-             std::regex_search(module, expression, std::regex_constants::match_continuous);
-    };
-    return names_.contains(module) || std::ranges::any_of(globs_, fits_glob) ||
-           std::ranges::any_of(expressions_, fits_expression);
-  }
-
-  /// As some loader would: by a parent, by the end of the name, or by a pattern that we cannot
-  /// read.
-  [[nodiscard]] bool may_name(const std::string& module) const {
-    if (has_unread_pattern_ || names(module) || names("model." + module)) return true;
-    for (std::size_t dot = module.find('.'); dot != std::string::npos;
-         dot = module.find('.', dot + 1)) {
-      if (names(module.substr(0, dot)) || names(module.substr(dot + 1))) return true;
-    }
-    return false;
-  }
-
- private:
-  /// std::regex recurses once for each character.
-  static constexpr std::size_t kLongest = 500;
-
-  void add_expression(const std::string& text) {
-    const std::size_t before = expressions_.size();
-    try {
-      if (text.size() <= kLongest) expressions_.emplace_back(text, kSyntax);
-    } catch (const std::regex_error&) {  // Python has syntax that C++ lacks
-    }
-    has_unread_pattern_ |= expressions_.size() == before;
-  }
-
-#ifdef __GLIBCXX__
-  // Without backtracking, no pattern can take exponential time.
-  static constexpr auto kSyntax = std::regex::nosubs | std::regex_constants::__polynomial;
-#else
-  static constexpr auto kSyntax = std::regex::nosubs;
-#endif
-
-  std::unordered_set<std::string> names_;
-  std::vector<std::string> globs_;
-  std::vector<std::regex> expressions_;
-  bool has_unread_pattern_ = false;
-};
-
 ConfigAudit::ConfigAudit(const Checkpoint& checkpoint, const std::vector<io::PackedWeight>& weights)
     : files_(io::read_model_files(checkpoint.path())) {
   for (const io::QuantizationConfig& config : files_.quantization) {
@@ -188,8 +121,6 @@ ConfigAudit::ConfigAudit(const Checkpoint& checkpoint, const std::vector<io::Pac
   }
   for (const io::PackedWeight& weight : weights) kinds_.insert(kind_of(weight.module()));
 }
-
-ConfigAudit::~ConfigAudit() = default;
 
 bool ConfigAudit::exists() const {
   return files_.has_config || !files_.quantization.empty() || !files_.unreadable.empty();

@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "check/audit/ignore_list.hpp"
 #include "fp4lab/verdict.hpp"
 #include "io/packed/config.hpp"
 #include "io/packed/weights.hpp"
@@ -16,9 +17,6 @@ namespace fp4lab::auditing {
 class ConfigAudit {
  public:
   ConfigAudit(const Checkpoint& checkpoint, const std::vector<io::PackedWeight>& weights);
-  ConfigAudit(const ConfigAudit&) = delete;
-  ConfigAudit& operator=(const ConfigAudit&) = delete;
-  ~ConfigAudit();
 
   /// Whether there is any file to judge.
   [[nodiscard]] bool exists() const;
@@ -29,8 +27,6 @@ class ConfigAudit {
   [[nodiscard]] std::optional<Finding> of_plain(const Entry& entry) const;
 
  private:
-  class IgnoreList;
-
   [[nodiscard]] bool should_be_packed(const std::string& module) const;
 
   io::ModelFiles files_;

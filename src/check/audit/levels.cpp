@@ -8,7 +8,7 @@
 #include <cmath>
 #include <map>
 
-#include "io/packed/reader.hpp"
+#include "io/floats.hpp"
 #include "io/stored_type.hpp"
 #include "text/numbers.hpp"
 
@@ -43,7 +43,7 @@ float multiplier_of(const io::LevelEntry& entry, float stored) {
 /// Empty if the entry is missing or not of floats.
 std::vector<float> values_of(const Checkpoint& checkpoint, const io::LevelEntry& entry) {
   if (entry.name.empty() || !io::stored_type(checkpoint.entry(entry.name).type).dtype) return {};
-  return io::read_level_values(checkpoint, entry.name);
+  return io::read_floats(checkpoint, entry.name);
 }
 
 std::string leaf_of(const io::PackedWeight& weight) {

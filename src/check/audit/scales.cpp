@@ -17,10 +17,6 @@ using Tally = ScaleCensus::Tally;
 /// A small matrix has a few blocks near its maximum by chance.
 constexpr Index kFewestSaturated = 8;
 
-const numeric::Format& scale_format(io::PackedFormat format) {
-  return format == io::PackedFormat::nvfp4 ? numeric::kE4M3 : numeric::kE8M0;
-}
-
 Index earlier(Index a, Index b) {
   return a < 0 || b < 0 ? std::max(a, b) : std::min(a, b);
 }
@@ -51,7 +47,7 @@ template <class Wanted>
 Tally tally_of(const ScaleCensus& census, const Wanted& wanted) {
   Tally sum;
   for (std::uint32_t byte = 0; byte < census.by_byte.size(); ++byte) {
-    if (wanted(byte, numeric::decode(scale_format(census.format), byte))) {
+    if (wanted(byte, numeric::decode(io::scale_format(census.format), byte))) {
       add(sum, census.by_byte[byte]);
     }
   }
@@ -70,12 +66,12 @@ Index ScaleCensus::blocks() const {
 }
 
 Index ScaleCensus::saturated() const {
-  return by_byte[numeric::max_code(scale_format(format))].blocks;
+  return by_byte[numeric::max_code(io::scale_format(format))].blocks;
 }
 
 float ScaleCensus::largest_scale() const {
-  for (std::uint32_t byte = numeric::max_code(scale_format(format)); byte > 0; --byte) {
-    if (by_byte[byte].with_values > 0) return numeric::decode(scale_format(format), byte);
+  for (std::uint32_t byte = numeric::max_code(io::scale_format(format)); byte > 0; --byte) {
+    if (by_byte[byte].with_values > 0) return numeric::decode(io::scale_format(format), byte);
   }
   return 0;
 }

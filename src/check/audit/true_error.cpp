@@ -44,8 +44,7 @@ TrueError measure_slab(const io::PackedReader& reader, io::RowRange slab,
                        const TensorView& original, Index first_row) {
   const io::PackedWeight& weight = reader.weight();
   const Index block = io::block_size(weight.format);
-  const numeric::Format& format =
-      weight.format == io::PackedFormat::nvfp4 ? numeric::kE4M3 : numeric::kE8M0;
+  const numeric::Format& format = io::scale_format(weight.format);
   const double level = reader.level(slab.first).value_or(1);
   const double largest = 6 * (weight.level.divides ? 1 / level : level);
   const Buffer<std::uint8_t> scales = reader.read(slab).scales;

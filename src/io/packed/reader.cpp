@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "io/floats.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::io {
@@ -45,20 +46,10 @@ const Scheme& scheme_of(const PackedWeight& weight) {
       .at(static_cast<std::size_t>(weight.format));
 }
 
-std::vector<float> read_level_values(const Checkpoint& checkpoint, const std::string& name) {
-  const StoredTensor stored = checkpoint.read(name);
-  const TensorView view = stored.view();
-  std::vector<float> values;
-  for (std::int64_t row = 0; row < view.rows() && view.cols() > 0; ++row) {
-    for (std::int64_t col = 0; col < view.cols(); ++col) values.push_back(view.at(row, col));
-  }
-  return values;
-}
-
 PackedReader::PackedReader(const Checkpoint& checkpoint, PackedWeight weight)
     : weight_(std::move(weight)), codes_(read_codes(checkpoint, weight_)) {
   if (!weight_.scales.empty()) scales_ = checkpoint.read(weight_.scales);
-  if (!weight_.level.name.empty()) levels_ = read_level_values(checkpoint, weight_.level.name);
+  if (!weight_.level.name.empty()) levels_ = read_floats(checkpoint, weight_.level.name);
   const std::int64_t values = value_count(weight_.shape);
   if (values == 0) return;
   const std::int64_t count = weight_.shape.size() >= 3 ? weight_.shape[0] : 1;

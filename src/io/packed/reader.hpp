@@ -16,9 +16,6 @@ struct RowRange {
   std::int64_t count = 0;
 };
 
-/// The values of an entry of floats. Throws InputError for any other.
-std::vector<float> read_level_values(const Checkpoint& checkpoint, const std::string& name);
-
 class PackedReader {
  public:
   /// Maps the weight's entries. Throws InputError, as for a misfit.

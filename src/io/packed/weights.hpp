@@ -9,6 +9,7 @@
 
 #include "fp4lab/files.hpp"
 #include "fp4lab/verdict.hpp"
+#include "numeric/format.hpp"
 
 namespace fp4lab::io {
 
@@ -19,6 +20,10 @@ std::string_view name_of(PackedLayout layout);
 std::string_view name_of(PackedFormat format);
 constexpr std::int64_t block_size(PackedFormat format) {
   return format == PackedFormat::nvfp4 ? 16 : 32;
+}
+
+constexpr const numeric::Format& scale_format(PackedFormat format) {
+  return format == PackedFormat::nvfp4 ? numeric::kE4M3 : numeric::kE8M0;
 }
 
 /// An entry of tensor scales: one, or one for each of a stack of experts.
