@@ -41,6 +41,17 @@ TEST_CASE("files that use the same names are told apart by their own") {
   CHECK(load_quantized(both, "fc2.w").scheme == Scheme("mxfp4"));
 }
 
+TEST_CASE("one file of a later format version is refused, wherever it is in its folder") {
+  const Floats values = sample_matrix();
+  for (const char* later : {"a.safetensors", "c.safetensors"}) {
+    const Folder folder;
+    save_quantized(folder / "b.safetensors",
+                   {{"w", quantize(TensorView(values, {3, 4}), "mxfp4")}});
+    folder.write(later, safetensors({{"x.codes", "U8", "1", "a"}}, R"("fp4lab.version":"2")"));
+    CHECK_THROWS_WITH(quantized_names(Checkpoint(folder.path())), contains("format version 2"));
+  }
+}
+
 TEST_CASE("a dump's codes and scales may be in column-major order") {
   const Folder folder;
   const auto columns = [](const char* descr, const std::string& data) {
