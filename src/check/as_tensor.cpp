@@ -127,10 +127,7 @@ std::optional<QuantizedTensor> tensor_of(const Dump& dump, const Scheme& scheme,
   QuantizedTensor tensor = {scheme, shape};
   if (plan.stored.size() == 0)
     return dump.codes.bytes.empty() ? std::optional(tensor) : std::nullopt;
-  const auto lone_nibbles = [&] {
-    return std::ranges::all_of(dump.codes.bytes,
-                               [](std::byte byte) { return byte < std::byte{16}; });
-  };
+  const auto lone_nibbles = [&] { return has_lone_nibbles(dump); };
   const auto reader = DumpReader::open(dump, plan, {order_of(dump.scale_layout)}, lone_nibbles);
   if (!reader) return std::nullopt;
   // Real scales where linear padding would be, and none in the swizzled padding, settle the layout.

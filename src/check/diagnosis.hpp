@@ -14,6 +14,10 @@ struct Diagnosis {
   std::string clause{};  // as it would stand within a sentence: "the nibbles are swapped"
   std::string mend{};
   std::string evidence{};  // whole sentences
+
+  void add_evidence(const std::string& sentence) {
+    evidence += (evidence.empty() ? "" : " ") + sentence;
+  }
 };
 
 /// Diagnoses with the same id become one finding.

@@ -17,18 +17,7 @@ const std::uint8_t* start_of(const DumpPart& part) {
   return reinterpret_cast<const std::uint8_t*>(part.bytes.data());
 }
 
-}  // namespace
-
-bool has_single_scale(const detail::Plan& plan) {
-  return plan.spec().scale == numeric::kFP32 && plan.spec().block == detail::kTensorBlock &&
-         plan.storage.tensor_scales == 0 && !numeric::searches_scales(plan.spec().rule);
-}
-
-Index ScaleGrid::slot(Index scale_row, Index scale_col) const {
-  if (order == ScaleOrder::transposed) return scale_col * padded.rows + scale_row;
-  return detail::scale_offset(layout_of(order), padded.cols, scale_row, scale_col);
-}
-
+/// Every grid that the reading allows, the likeliest first.
 std::vector<ScaleGrid> scale_grids(const detail::Plan& plan, const Reading& reading) {
   const Index cols = plan.storage.scale_cols - (reading.drops_tail ? 1 : 0);
   const Index own_bytes = plan.storage.scale_bits / 8;
@@ -51,6 +40,24 @@ std::vector<ScaleGrid> scale_grids(const detail::Plan& plan, const Reading& read
     }
   }
   return grids;
+}
+
+}  // namespace
+
+bool has_single_scale(const detail::Plan& plan) {
+  return plan.spec().scale == numeric::kFP32 && plan.spec().block == detail::kTensorBlock &&
+         plan.storage.tensor_scales == 0 && !numeric::searches_scales(plan.spec().rule);
+}
+
+bool has_lone_nibbles(const Dump& dump) {
+  std::byte seen{};
+  for (const std::byte byte : dump.codes.bytes) seen |= byte;
+  return seen < std::byte{16};
+}
+
+Index ScaleGrid::slot(Index scale_row, Index scale_col) const {
+  if (order == ScaleOrder::transposed) return scale_col * padded.rows + scale_row;
+  return detail::scale_offset(layout_of(order), padded.cols, scale_row, scale_col);
 }
 
 std::optional<DumpReader> DumpReader::open(const Dump& dump, const detail::Plan& plan,

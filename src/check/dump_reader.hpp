@@ -13,6 +13,9 @@ namespace fp4lab::checking {
 /// Whether one FP32 scale serves the whole tensor. It is then treated as a second level.
 bool has_single_scale(const detail::Plan& plan);
 
+/// Whether no byte of the codes uses its high nibble.
+bool has_lone_nibbles(const Dump& dump);
+
 /// The place of each block scale among the slots of a buffer.
 struct ScaleGrid {
   ScaleOrder order = ScaleOrder::linear;
@@ -23,9 +26,6 @@ struct ScaleGrid {
 
   [[nodiscard]] Index slot(Index scale_row, Index scale_col) const;
 };
-
-/// Every grid that the reading allows, the likeliest first.
-std::vector<ScaleGrid> scale_grids(const detail::Plan& plan, const Reading& reading);
 
 class DumpReader {
  public:

@@ -3,42 +3,13 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <cstring>
 
 #include "fp4lab/error.hpp"
-#include "gemm/output.hpp"
 #include "gemm/problem.hpp"
-#include "numeric/rounding.hpp"
 
 namespace fp4lab::checking {
 
 using detail::Index;
-
-OwnedTensor::OwnedTensor(DType type, Shape sizes)
-    : dtype(type == DType::f64 ? DType::f32 : type),
-      shape(std::move(sizes)),
-      bytes(detail::folded(shape).size() * dtype_bytes(dtype)) {}
-
-void OwnedTensor::set(Index item, float value) {
-  value = rounded_to(dtype, value);
-  std::uint32_t bits = numeric::to_bits(value);
-  if (dtype == DType::f32) {
-    std::memcpy(&bytes[4 * item], &bits, 4);
-    return;
-  }
-  bits = dtype == DType::bf16
-             ? bits >> 16
-             : numeric::encode(numeric::kFP16, value) + (std::isinf(value) ? 1 : 0);
-  std::memcpy(&bytes[2 * item], &bits, 2);
-}
-
-float rounded_to(DType dtype, float value) {
-  constexpr float kHalfOverflow = 65520;
-  if (dtype == DType::bf16) return detail::as_bf16_output(value);
-  if (dtype != DType::f16) return value;
-  return std::abs(value) >= kHalfOverflow ? std::copysign(HUGE_VALF, value)
-                                          : numeric::round_to(numeric::kFP16, value);
-}
 
 OwnedTensor silu_mul(const TensorView& input, bool interleaved, bool swapped,
                      const detail::Job& job) {

@@ -107,10 +107,10 @@ class Inquiry {
                                  std::move(effect.pieces)};
       for (Diagnosis diagnosis : hypothesis->diagnose(evidence)) {
         if (const Index mended = std::exchange(effect.mended, 0); mended > 0) {
-          diagnosis.evidence +=
-              fmt::format("{}Of {} sampled runs of 16 values, that mends {} and spoils {}.",
-                          diagnosis.evidence.empty() ? "" : " ", search_.sample_size(), mended,
-                          effect.spoiled == 0 ? "none" : std::to_string(effect.spoiled));
+          diagnosis.add_evidence(
+              fmt::format("Of {} sampled runs of 16 values, that mends {} and spoils {}.",
+                          search_.sample_size(), mended,
+                          effect.spoiled == 0 ? "none" : std::to_string(effect.spoiled)));
         }
         account_->undone.push_back(std::move(diagnosis));
       }

@@ -11,10 +11,6 @@ namespace {
 
 using numeric::BlockScale;
 
-bool same_value(float a, float b) {
-  return numeric::to_bits(a) == numeric::to_bits(b) || (std::isnan(a) && std::isnan(b));
-}
-
 std::vector<Interval> sure_intervals(const numeric::Arithmetic& with) {
   const numeric::Format& format = with.element.format;
   if (numeric::total_bits(format) > 8) return {};

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstring>
 
+#include "check/dump_reader.hpp"
+#include "check/fusion.hpp"
 #include "quantize/maxima.hpp"
 #include "tensor/access.hpp"
 
@@ -77,11 +79,7 @@ const std::vector<float>& Subject::maxima(View view, const detail::Plan& plan, E
 }
 
 bool Subject::has_lone_nibbles() {
-  if (!lone_nibbles_) {
-    std::byte seen{};
-    for (const std::byte byte : dump_.codes.bytes) seen |= byte;
-    lone_nibbles_ = seen < std::byte{16};
-  }
+  if (!lone_nibbles_) lone_nibbles_ = checking::has_lone_nibbles(dump_);
   return *lone_nibbles_;
 }
 

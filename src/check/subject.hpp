@@ -5,8 +5,9 @@
 #include <optional>
 #include <tuple>
 
-#include "check/fusion.hpp"
+#include "check/owned_tensor.hpp"
 #include "check/theory.hpp"
+#include "quantize/job.hpp"
 #include "quantize/plan.hpp"
 
 namespace fp4lab::checking {
@@ -27,7 +28,7 @@ class Subject {
   /// The largest finite magnitude of each block of this size, row-major.
   const std::vector<float>& maxima(View view, const detail::Plan& plan, Extent block);
 
-  /// Whether no byte of the codes uses its high nibble.
+  /// Of the dump, found once.
   bool has_lone_nibbles();
 
  private:

@@ -96,9 +96,7 @@ void compare_values(Trial& trial, Survey& survey) {
     const float* right = &expected[row * found.cols()];
     if (std::memcmp(line.data(), right, line.size() * sizeof(float)) == 0) continue;
     for (Index col = 0; col < found.cols(); ++col) {
-      const float value = rounded_to(found.dtype(), right[col]);
-      if (numeric::to_bits(value) == numeric::to_bits(line[col])) continue;
-      if (numeric::is_nan(value) && numeric::is_nan(line[col])) continue;
+      if (same_value(rounded_to(found.dtype(), right[col]), line[col])) continue;
       ++survey.parts.codes.differing;
       std::fill_n(&survey.runs[round_down(run_at(trial, {row, col}), reach)], reach,
                   Outcome::wrong);

@@ -4,10 +4,23 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "text/numbers.hpp"
 
 namespace fp4lab::checking {
+namespace {
+
+Symptoms all_symptoms() {
+  Symptoms all;
+  for (const auto list : {region_symptoms, pitch_symptoms, extreme_symptoms, rounding_symptoms}) {
+    std::ranges::copy(list(), std::back_inserter(all));
+  }
+  std::ranges::stable_sort(all, {}, &Symptom::spread);
+  return all;
+}
+
+}  // namespace
 
 Index Residual::runs_for(Index count) const {
   return std::llround(static_cast<double>(count) * runs_per_piece);
@@ -63,13 +76,9 @@ std::string place_of(const Trial& trial, const Piece& piece) {
 std::vector<Diagnosis> find_symptoms(Residual& residual) {
   const std::vector<Piece> all = residual.pieces;
   std::vector<Diagnosis> found;
-  // What spoils whole regions comes first, and what could be chance comes last.
-  for (Symptom* symptom :
-       {index_overflow, wrong_pitch, permuted_scales, blank_rows, stale_rows, non_finite,
-        zero_block, overflow, scale_underflow, tail_block, blank_runs, wrapping_codes,
-        narrow_rounding, undeclared_stochastic, adjacent_scales}) {
+  for (const Symptom& symptom : all_symptoms()) {
     if (residual.pieces.empty()) break;
-    if (std::optional<Diagnosis> diagnosis = symptom(residual)) found.push_back(*diagnosis);
+    if (std::optional<Diagnosis> diagnosis = symptom.find(residual)) found.push_back(*diagnosis);
   }
   // Amid a fault that is widespread and unknown, any sign shows here and there.
   const Index left = std::ssize(residual.pieces);

@@ -1,5 +1,5 @@
 // Faults that cannot be undone, and are known by where and how the dump is wrong.
-// To add one, write a Symptom in symptoms/ and list it in symptom.cpp.
+// To add one, write it in a file of symptoms/ and list it at the end of that file.
 #pragma once
 
 #include <functional>
@@ -39,11 +39,21 @@ bool all_wrong(const Piece& piece, const std::function<bool(Index)>& test);
 /// "row 3, column 32", in the original tensor.
 std::string place_of(const Trial& trial, const Piece& piece);
 
-using Symptom = std::optional<Diagnosis>(Residual&);
+/// How much a symptom claims. They are tried in this order, since the later ones could be chance.
+enum class Spread : std::uint8_t { whole_dump, rows, kind_of_block, runs, values };
 
-Symptom index_overflow, wrong_pitch, blank_rows, stale_rows, blank_runs, tail_block;
-Symptom non_finite, zero_block, overflow, wrapping_codes, scale_underflow;
-Symptom permuted_scales, adjacent_scales, narrow_rounding, undeclared_stochastic;
+struct Symptom {
+  Spread spread;
+  /// Takes what it explains out of the residual.
+  std::optional<Diagnosis> (*find)(Residual& residual);
+};
+
+using Symptoms = std::vector<Symptom>;
+
+Symptoms region_symptoms();
+Symptoms pitch_symptoms();
+Symptoms extreme_symptoms();
+Symptoms rounding_symptoms();
 
 /// Tries every symptom, and leaves in the residual what none has claimed.
 std::vector<Diagnosis> find_symptoms(Residual& residual);

@@ -5,7 +5,8 @@
 #include <bit>
 #include <cmath>
 
-#include "check/fusion.hpp"
+#include "gemm/output.hpp"
+#include "numeric/rounding.hpp"
 #include "quantize/tile_loader.hpp"
 
 namespace fp4lab::checking {
@@ -35,6 +36,14 @@ Interval Interval::widened(float share) const {
 
 bool is_power_of_two(float value) {
   return value > 0 && numeric::binade_of(value).fraction == 1;
+}
+
+float rounded_to(DType dtype, float value) {
+  constexpr float kHalfOverflow = 65520;
+  if (dtype == DType::bf16) return detail::as_bf16_output(value);
+  if (dtype != DType::f16) return value;
+  return std::abs(value) >= kHalfOverflow ? std::copysign(HUGE_VALF, value)
+                                          : numeric::round_to(numeric::kFP16, value);
 }
 
 double ulp_of(DType type, float value) {

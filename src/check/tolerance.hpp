@@ -23,6 +23,14 @@ struct Interval {
 
 bool is_power_of_two(float value);
 
+/// The same bits, or NaN both.
+inline bool same_value(float a, float b) {
+  return numeric::to_bits(a) == numeric::to_bits(b) || (numeric::is_nan(a) && numeric::is_nan(b));
+}
+
+/// To nearest even, overflowing to infinity. F64 counts as F32.
+float rounded_to(DType dtype, float value);
+
 /// The distance between neighbours of the type, at the size of `value`.
 double ulp_of(DType type, float value);
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "check/fusion.hpp"
+#include "check/owned_tensor.hpp"
 #include "check/theory.hpp"
 #include "fp4lab/error.hpp"
 #include "numeric/float_mode.hpp"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/fusion.hpp"
 #include "check/patterns.hpp"
 #include "check/tolerance.hpp"
 #include "gemm/reference_product.hpp"

@@ -8,6 +8,7 @@
 #include "check/gemm/diagnose.hpp"
 #include "check/gemm/models.hpp"
 #include "fp4lab/error.hpp"
+#include "io/context.hpp"
 #include "numeric/float_mode.hpp"
 #include "quantize/job.hpp"
 #include "tensor/access.hpp"
@@ -196,13 +197,10 @@ std::vector<GemmCheckResult> check_grouped_gemm(std::span<const QuantizedTensor>
       results[group] = checking::fault({&*unequal, 1});
       continue;
     }
-    try {
-      claims.push_back(checking::make_claim(a[group], b[group], d[group], settings,
-                                            epilogues.empty() ? Epilogue{} : epilogues[group],
-                                            options, done));
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("group {}: {}", group, error.what()));
-    }
+    claims.push_back(io::with_context(fmt::format("group {}", group), [&] {
+      return checking::make_claim(a[group], b[group], d[group], settings,
+                                  epilogues.empty() ? Epilogue{} : epilogues[group], options, done);
+    }));
     claims.back().group = static_cast<std::int64_t>(group);
     if (claims.back().problem.result().size() > 0 || claims.back().problem.epilogue.alpha)
       alphas[group] = static_cast<float>(claims.back().alpha(0, 0));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "text/numbers.hpp"
 
@@ -43,30 +44,37 @@ std::optional<double> explains(const Bench& bench, const Combination& variants, 
   return mended >= std::min<Index>(4, sample.size()) && 16 * mended >= wrong ? gain : std::nullopt;
 }
 
-std::vector<Diagnosis> undo_faults(const Claim& claim, const Sample& sample,
-                                   const BoundSurvey& survey) {
+/// In the order in which they are tried. The empty one leaves only alpha to be wrong.
+std::vector<Combination> combinations_of(const Variants& variants, const Bench& whole) {
+  std::vector<Combination> all;
+  for (const Variant& variant : variants) {
+    if (variant.mimics_alpha && explains(whole, {&variant}, false, false))
+      all.push_back({&variant});
+  }
+  all.emplace_back();
+  for (const Variant& variant : variants) {
+    if (!variant.combines) all.push_back({&variant});
+  }
+  for (const Variant& variant : variants) {
+    if (!variant.combines) continue;
+    all.push_back({&variant});
+    for (const Variant& other : variants) {
+      if (!other.combines) all.push_back({&variant, &other});
+    }
+  }
+  return all;
+}
+
+std::vector<Diagnosis> undo_faults(const std::vector<VariantSource>& sources, const Claim& claim,
+                                   const Sample& sample, const BoundSurvey& survey) {
   const Bench whole = {sample};
   const Bench probe = {
       make_sample(claim, select_outputs(claim.problem.result(), kProbeOutputs, survey.suspects))};
-  const Variants nibbles = swapped_nibbles(claim);
-  const Variants tails = dropped_tail(sample);
-  Variants others = missing_addends(claim);
-  for (const Variants& more : {tails, misplaced_scales(claim), narrow_operands()}) {
-    others.insert(others.end(), more.begin(), more.end());
+  Variants variants;
+  for (const auto source : sources) {
+    std::ranges::move(source(claim, sample), std::back_inserter(variants));
   }
-
-  std::vector<Combination> combinations;
-  // A tail that fits with the right alpha says more than an alpha that is fitted.
-  for (const Variant& tail : tails) {
-    if (explains(whole, {&tail}, false, false)) combinations.push_back({&tail});
-  }
-  combinations.emplace_back();
-  for (const Variant& other : others) combinations.push_back({&other});
-  for (const Variant& swapped : nibbles) {
-    combinations.push_back({&swapped});
-    for (const Variant& other : others) combinations.push_back({&swapped, &other});
-  }
-  for (const Combination& combination : combinations) {
+  for (const Combination& combination : combinations_of(variants, whole)) {
     for (const bool fits_gain : {false, true}) {
       if (combination.empty() && !fits_gain) continue;
       if (!explains(probe, combination, fits_gain, true)) continue;
@@ -75,9 +83,8 @@ std::vector<Diagnosis> undo_faults(const Claim& claim, const Sample& sample,
       std::vector<Diagnosis> found;
       for (const Variant* variant : combination) found.push_back(variant->diagnosis);
       if (fits_gain) found.push_back(wrong_alpha(claim, sample, *gain));
-      found[0].evidence +=
-          fmt::format("{}So computed, the {} sampled agree.", found[0].evidence.empty() ? "" : " ",
-                      text::counted(sample.size(), "output"));
+      found[0].add_evidence(fmt::format("So computed, the {} sampled agree.",
+                                        text::counted(sample.size(), "output")));
       return found;
     }
   }
@@ -112,16 +119,23 @@ Diagnosis unexplained_product(const Claim& claim, const Sample& sample, const Bo
 
 std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample,
                                         const BoundSurvey& survey) {
-  for (GemmSymptom* symptom : {leaking_padding, blank_output, cut_output}) {
-    if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
+  GemmFaults faults;
+  for (const auto add :
+       {add_missing_faults, add_misplaced_faults, add_narrow_faults, add_transform_faults}) {
+    add(faults);
   }
-  if (std::vector<Diagnosis> found = undo_faults(claim, sample, survey); !found.empty())
-    return found;
-  for (GemmSymptom* symptom :
-       {narrow_sums, blank_region, narrow_accumulator, one_sided_transform}) {
-    if (const std::optional<Diagnosis> found = symptom(claim, sample, survey)) return {*found};
-  }
-  return {unexplained_product(claim, sample, survey)};
+  const auto first_of = [&](const std::vector<GemmSymptom>& symptoms) -> std::vector<Diagnosis> {
+    for (const auto symptom : symptoms) {
+      if (const std::optional<Diagnosis> sign = symptom(claim, sample, survey)) return {*sign};
+    }
+    return {};
+  };
+  std::vector<Diagnosis> found = first_of(faults.evident);
+  if (found.empty()) found = undo_faults(faults.variants, claim, sample, survey);
+  if (found.empty()) found = first_of(faults.specific);
+  if (found.empty()) found = first_of(faults.broad);
+  if (found.empty()) found.push_back(unexplained_product(claim, sample, survey));
+  return found;
 }
 
 }  // namespace fp4lab::checking

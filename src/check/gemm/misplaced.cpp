@@ -185,16 +185,15 @@ bool has_dirty_padding(const Operand& operand) {
   return reader->scale_padding().differing > 0;
 }
 
-}  // namespace
-
-Variants misplaced_scales(const Claim& claim) {
+/// Scales read in another layout, at another offset, or from another group.
+Variants misplaced_scales(const Claim& claim, const Sample& /*sample*/) {
   Variants variants;
   if (claim.all_a.size() > 1) add_groups(claim, variants);
   add_layouts(claim.problem, variants);
   return variants;
 }
 
-Variants swapped_nibbles(const Claim& claim) {
+Variants swapped_nibbles(const Claim& claim, const Sample& /*sample*/) {
   const auto swap = [](const Operand& operand) -> SideChange {
     if (operand.plan().storage.code_bits != 4 || operand.cols() % 2 != 0) return {};
     return [](Side& side) {
@@ -211,6 +210,7 @@ Variants swapped_nibbles(const Claim& claim) {
   add_each(variants, diagnosis, in_a, in_a ? SideChange() : in_b);
   if (in_a && in_b)
     variants[0].diagnosis.clause = "the nibbles of one operand were read in the other order";
+  for (Variant& variant : variants) variant.combines = true;
   return variants;
 }
 
@@ -224,6 +224,14 @@ std::optional<Diagnosis> leaking_padding(const Claim& claim, const Sample& /*sam
                    fmt::format("outputs are NaN, and the padding of the scales of {} is not zero",
                                in_a ? "a" : "b"),
                    "Write zeros there: a NaN scale spoils even a product with zero."};
+}
+
+}  // namespace
+
+void add_misplaced_faults(GemmFaults& faults) {
+  faults.evident.push_back(leaking_padding);
+  faults.variants.push_back(misplaced_scales);
+  faults.variants.push_back(swapped_nibbles);
 }
 
 }  // namespace fp4lab::checking

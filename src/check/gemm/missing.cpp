@@ -14,9 +14,7 @@ namespace {
 constexpr std::string_view kCoverAll =
     "Check that the launch succeeded, that its grid is rounded up, and that alpha is not zero.";
 
-}  // namespace
-
-Variants missing_addends(const Claim& claim) {
+Variants missing_addends(const Claim& claim, const Sample& /*sample*/) {
   Variants variants;
   const auto add = [&](std::string_view name, std::vector<float> Sample::*addend) {
     variants.push_back(
@@ -28,7 +26,8 @@ Variants missing_addends(const Claim& claim) {
   return variants;
 }
 
-Variants dropped_tail(const Sample& sample) {
+/// The ends of K that fit the sample best.
+Variants dropped_tail(const Claim& /*claim*/, const Sample& sample) {
   const Index depth = sample.a.depth;
   const std::vector<Sum> sums = sums_of(sample);
   // For every end of K at once, how well the sums up to there line up with the outputs.
@@ -61,14 +60,46 @@ Variants dropped_tail(const Sample& sample) {
       for (std::size_t row = 0; row < cut.a.rows.size(); ++row)
         std::fill_n(&cut.a.elements[row * depth + end], depth - end, 0.0F);
     };
-    variants.push_back(
-        {{"tail-block",
-          fmt::format("the last {} of the {} values of K were left out", depth - end, depth),
-          "Round the number of steps over K up, and fill the last with zeros."},
-         change});
+    const Diagnosis diagnosis = {
+        "tail-block",
+        fmt::format("the last {} of the {} values of K were left out", depth - end, depth),
+        "Round the number of steps over K up, and fill the last with zeros."};
+    variants.push_back({.diagnosis = diagnosis, .change = change, .mimics_alpha = true});
   }
   return variants;
 }
+
+std::optional<Diagnosis> blank_output(const Claim& /*claim*/, const Sample& sample,
+                                      const BoundSurvey& survey) {
+  const float fill = sample.found[0];
+  const auto is_fill = [&](float value) { return value == fill; };
+  if (!std::isfinite(fill) || (fill != 0 && sample.size() < 4)) return {};
+  if (!std::ranges::all_of(sample.found, is_fill) ||
+      !std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found))
+    return {};
+  return Diagnosis{"unwritten", fmt::format("the output is {} throughout", text::exact(fill)),
+                   std::string(kCoverAll)};
+}
+
+std::optional<Diagnosis> blank_region(const Claim& claim, const Sample& /*sample*/,
+                                      const BoundSurvey& survey) {
+  if (survey.beyond < 4) return {};
+  const float fill = survey.wrong[0].found;
+  const auto is_fill = [&](float value) {
+    return value == fill || (std::isnan(value) && std::isnan(fill));
+  };
+  if (std::isinf(fill) || !std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found))
+    return {};
+  const std::string places = describe_wrong_places(claim, survey);
+  // NaN could be the buffer's old content only if it keeps to a region.
+  if (places.empty() && std::isnan(fill)) return {};
+  return Diagnosis{
+      "unwritten",
+      fmt::format("{} hold {}", text::counted(survey.beyond, "output"), text::exact(fill)),
+      std::string(kCoverAll), "All the others are right." + places};
+}
+
+}  // namespace
 
 Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain) {
   const double alpha = sample.alpha[0];
@@ -111,34 +142,11 @@ Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain) {
   return found("tensor-scale", "alpha is wrong");
 }
 
-std::optional<Diagnosis> blank_output(const Claim& /*claim*/, const Sample& sample,
-                                      const BoundSurvey& survey) {
-  const float fill = sample.found[0];
-  const auto is_fill = [&](float value) { return value == fill; };
-  if (!std::isfinite(fill) || (fill != 0 && sample.size() < 4)) return {};
-  if (!std::ranges::all_of(sample.found, is_fill) ||
-      !std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found))
-    return {};
-  return Diagnosis{"unwritten", fmt::format("the output is {} throughout", text::exact(fill)),
-                   std::string(kCoverAll)};
-}
-
-std::optional<Diagnosis> blank_region(const Claim& claim, const Sample& /*sample*/,
-                                      const BoundSurvey& survey) {
-  if (survey.beyond < 4) return {};
-  const float fill = survey.wrong[0].found;
-  const auto is_fill = [&](float value) {
-    return value == fill || (std::isnan(value) && std::isnan(fill));
-  };
-  if (std::isinf(fill) || !std::ranges::all_of(survey.wrong, is_fill, &WrongOutput::found))
-    return {};
-  const std::string places = describe_wrong_places(claim, survey);
-  // NaN could be the buffer's old content only if it keeps to a region.
-  if (places.empty() && std::isnan(fill)) return {};
-  return Diagnosis{
-      "unwritten",
-      fmt::format("{} hold {}", text::counted(survey.beyond, "output"), text::exact(fill)),
-      std::string(kCoverAll), "All the others are right." + places};
+void add_missing_faults(GemmFaults& faults) {
+  faults.evident.push_back(blank_output);
+  faults.variants.push_back(missing_addends);
+  faults.variants.push_back(dropped_tail);
+  faults.broad.push_back(blank_region);
 }
 
 }  // namespace fp4lab::checking

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "check/fusion.hpp"
+#include "check/tolerance.hpp"
 
 namespace fp4lab::checking {
 namespace {
@@ -16,9 +16,7 @@ constexpr Index kMostFalseLeads = 6;
 constexpr double kMostWorkForAll = 0x1p30;
 
 bool same_output(const Claim& claim, float computed, float found) {
-  computed = rounded_to(claim.output(), computed);
-  return numeric::to_bits(computed) == numeric::to_bits(found) ||
-         (numeric::is_nan(computed) && numeric::is_nan(found));
+  return same_value(rounded_to(claim.output(), computed), found);
 }
 
 std::vector<GemmSettings> candidates(const Claim& claim, Accumulation model) {

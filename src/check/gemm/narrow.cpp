@@ -6,7 +6,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "check/fusion.hpp"
 #include "check/gemm/variant.hpp"
 #include "check/tolerance.hpp"
 
@@ -128,9 +127,8 @@ std::optional<int> significant_bits(const Sample& sample, std::span<const Sum> r
   return {};
 }
 
-}  // namespace
-
-Variants narrow_operands() {
+/// Operands that were decoded into 16 bits.
+Variants narrow_operands(const Claim& /*claim*/, const Sample& /*sample*/) {
   Variants variants;
   for (const Narrowing narrowing : kNarrowings) {
     for (const auto& [what, narrow] :
@@ -289,6 +287,15 @@ std::optional<Diagnosis> narrow_accumulator(const Claim& claim, const Sample& sa
   if (!are_typical(error_ratios(as_hopper, right))) return {};
   return found("the errors are beyond FP32's, and within those of Hopper's 14-bit FP8 accumulator",
                "If the kernel ran on Hopper, name that with --accumulate hopper.");
+}
+
+}  // namespace
+
+void add_narrow_faults(GemmFaults& faults) {
+  faults.evident.push_back(cut_output);
+  faults.variants.push_back(narrow_operands);
+  faults.specific.push_back(narrow_sums);
+  faults.broad.push_back(narrow_accumulator);
 }
 
 }  // namespace fp4lab::checking

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/fusion.hpp"
 #include "check/gemm/bound.hpp"
 #include "check/gemm/models.hpp"
 #include "check/tolerance.hpp"
@@ -163,11 +162,11 @@ std::optional<double> fitted_gain(const Sample& sample, std::span<const Sum> sum
   return count < 4 || along == 0 ? std::nullopt : std::optional(along / length);
 }
 
-double relative_error(const Sample& sample, std::span<const Sum> sums, double gain) {
+double relative_error(const Sample& sample, std::span<const Sum> sums) {
   double errors = 0;
   double length = 0;
   for (Index i = 0; i < sample.size(); ++i) {
-    const double predicted = gain * sample.alpha[i] * sums[i].total;
+    const double predicted = sample.alpha[i] * sums[i].total;
     const double error = sample.bare(i) - predicted;
     if (!std::isfinite(error)) continue;
     errors += error * error;

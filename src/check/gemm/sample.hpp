@@ -70,6 +70,6 @@ bool are_typical(std::span<const double> ratios);
 std::optional<double> fitted_gain(const Sample& sample, std::span<const Sum> sums);
 
 /// The length of the error over that of the prediction, among the finite outputs.
-double relative_error(const Sample& sample, std::span<const Sum> sums, double gain = 1);
+double relative_error(const Sample& sample, std::span<const Sum> sums);
 
 }  // namespace fp4lab::checking

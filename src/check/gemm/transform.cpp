@@ -60,8 +60,6 @@ double error_with_best_signs(const Sample& sample, std::span<const Sum> right, i
   return std::sqrt(squares / length);
 }
 
-}  // namespace
-
 std::optional<Diagnosis> one_sided_transform(const Claim& claim, const Sample& sample,
                                              const BoundSurvey& /*survey*/) {
   const std::vector<Sum> right = sums_of(sample);
@@ -87,6 +85,12 @@ std::optional<Diagnosis> one_sided_transform(const Claim& claim, const Sample& s
     }
   }
   return {};
+}
+
+}  // namespace
+
+void add_transform_faults(GemmFaults& faults) {
+  faults.broad.push_back(one_sided_transform);
 }
 
 }  // namespace fp4lab::checking

@@ -1,4 +1,5 @@
 // The faults of a product that can be tried out on a sample.
+// To add one, write it in the file of its kind and list it at the end of that file.
 #pragma once
 
 #include "check/diagnosis.hpp"
@@ -11,25 +12,31 @@ namespace fp4lab::checking {
 struct Variant {
   Diagnosis diagnosis;
   std::function<void(Sample&)> change;
+  bool mimics_alpha = false;  // so it is tried with the right alpha before any is fitted
+  bool combines = false;      // it is also tried together with each of the others
 };
 
 using Variants = std::vector<Variant>;
+using VariantSource = Variants (*)(const Claim& claim, const Sample& sample);
 
-/// Scales read in another layout, at another offset, or from another group.
-Variants misplaced_scales(const Claim& claim);
-Variants swapped_nibbles(const Claim& claim);
-Variants missing_addends(const Claim& claim);
-/// The end of K that fits the sample best, if it has one.
-Variants dropped_tail(const Sample& sample);
-/// Operands that were decoded into 16 bits.
-Variants narrow_operands();
+/// A fault that is known by a signature, or by simulating the sums.
+using GemmSymptom = std::optional<Diagnosis> (*)(const Claim& claim, const Sample& sample,
+                                                 const BoundSurvey& survey);
+
+/// They are tried in this order, and the first that fits is the diagnosis.
+struct GemmFaults {
+  std::vector<GemmSymptom> evident{};
+  std::vector<VariantSource> variants{};
+  std::vector<GemmSymptom> specific{};
+  std::vector<GemmSymptom> broad{};  // other faults can give these signs too
+};
+
+void add_missing_faults(GemmFaults& faults);
+void add_misplaced_faults(GemmFaults& faults);
+void add_narrow_faults(GemmFaults& faults);
+void add_transform_faults(GemmFaults& faults);
 
 /// Whether alpha times this gain is a known mistake.
 Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain);
-
-/// Faults that are known by a signature, or by simulating the sums.
-using GemmSymptom = std::optional<Diagnosis>(const Claim&, const Sample&, const BoundSurvey&);
-GemmSymptom blank_output, cut_output, blank_region, leaking_padding, narrow_sums,
-    narrow_accumulator, one_sided_transform;
 
 }  // namespace fp4lab::checking

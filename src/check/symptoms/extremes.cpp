@@ -37,8 +37,6 @@ std::optional<std::string> claim_blocks(Residual& residual, const PieceTest& sho
   return evidence + ".";
 }
 
-}  // namespace
-
 std::optional<Diagnosis> non_finite(Residual& residual) {
   Trial& trial = residual.trial;
   if (find_expected(trial).non_finite == 0) return {};
@@ -147,6 +145,16 @@ std::optional<Diagnosis> scale_underflow(Residual& residual) {
       "Let the scale go subnormal, and do not flush it to zero; or name a dialect with "
       "the floor that is meant.",
       *evidence};
+}
+
+}  // namespace
+
+Symptoms extreme_symptoms() {
+  return {
+      {Spread::kind_of_block, non_finite}, {Spread::kind_of_block, zero_block},
+      {Spread::kind_of_block, overflow},   {Spread::kind_of_block, scale_underflow},
+      {Spread::values, wrapping_codes},
+  };
 }
 
 }  // namespace fp4lab::checking

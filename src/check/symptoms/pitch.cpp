@@ -43,8 +43,6 @@ bool signs_agree(const Trial& trial, Index pitch, Index step) {
   return std::min(positive, negative) >= kLeastOfEachSign;
 }
 
-}  // namespace
-
 std::optional<Diagnosis> wrong_pitch(Residual& residual) {
   constexpr Index kWidestParent = 16;
   const Trial& trial = residual.trial;
@@ -75,6 +73,12 @@ std::optional<Diagnosis> wrong_pitch(Residual& residual) {
     }
   }
   return {};
+}
+
+}  // namespace
+
+Symptoms pitch_symptoms() {
+  return {{Spread::whole_dump, wrong_pitch}};
 }
 
 }  // namespace fp4lab::checking

@@ -64,22 +64,6 @@ Diagnosis unwritten(std::string clause, std::string evidence) {
   return {"unwritten", std::move(clause), std::string(kCoverAll), std::move(evidence)};
 }
 
-}  // namespace
-
-std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey) {
-  const Dump& dump = trial.dump();
-  if (!trial.reader || 2 * survey.wrong < trial.runs() || trial.plan.stored.size() < kRun)
-    return {};
-  const bool same_scales = trial.single_scale || is_uniform(dump.scales.bytes);
-  if (!is_uniform(dump.codes.bytes) || !same_scales || !trial.is_plain()) return {};
-  if (is_uniform(std::as_bytes(std::span(find_expected(trial).codes)))) return {};
-  if (find_expected(trial).non_finite > 0 && !std::isnormal(trial.level.stored)) return {};
-  return unwritten("nothing was written",
-                   fmt::format("Every byte of the codes is {:#04x}{}.",
-                               std::to_integer<int>(dump.codes.bytes[0]),
-                               trial.reader->has_scales() ? ", and all scales are the same" : ""));
-}
-
 std::optional<Diagnosis> index_overflow(Residual& residual) {
   const Trial& trial = residual.trial;
   const Index cols = trial.plan.stored.cols;
@@ -202,6 +186,29 @@ std::optional<Diagnosis> tail_block(Residual& residual) {
                    "Treat what lies beyond the edge as zeros, and still write the block.",
                    fmt::format("They differ in {}, of {}.", residual.amount(inside),
                                text::with_commas(tail_runs))};
+}
+
+}  // namespace
+
+std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey) {
+  const Dump& dump = trial.dump();
+  if (!trial.reader || 2 * survey.wrong < trial.runs() || trial.plan.stored.size() < kRun)
+    return {};
+  const bool same_scales = trial.single_scale || is_uniform(dump.scales.bytes);
+  if (!is_uniform(dump.codes.bytes) || !same_scales || !trial.is_plain()) return {};
+  if (is_uniform(std::as_bytes(std::span(find_expected(trial).codes)))) return {};
+  if (find_expected(trial).non_finite > 0 && !std::isnormal(trial.level.stored)) return {};
+  return unwritten("nothing was written",
+                   fmt::format("Every byte of the codes is {:#04x}{}.",
+                               std::to_integer<int>(dump.codes.bytes[0]),
+                               trial.reader->has_scales() ? ", and all scales are the same" : ""));
+}
+
+Symptoms region_symptoms() {
+  return {
+      {Spread::whole_dump, index_overflow}, {Spread::rows, blank_rows}, {Spread::rows, stale_rows},
+      {Spread::runs, tail_block},           {Spread::runs, blank_runs},
+  };
 }
 
 }  // namespace fp4lab::checking

@@ -23,8 +23,6 @@ Index claim_under(Residual& residual, const Trial& lenient, Index least) {
   return claim_most(residual, accepts, least);
 }
 
-}  // namespace
-
 std::optional<Diagnosis> permuted_scales(Residual& residual) {
   Trial& trial = residual.trial;
   if (!trial.reader || !trial.reader->has_scales() || !trial.is_plain()) return {};
@@ -99,6 +97,17 @@ std::optional<Diagnosis> adjacent_scales(Residual& residual) {
                    fmt::format("In {}, the scale is one step {}, and the codes are right for it.",
                                residual.amount(count),
                                higher == count ? "higher" : (higher == 0 ? "lower" : "off"))};
+}
+
+}  // namespace
+
+Symptoms rounding_symptoms() {
+  return {
+      {Spread::whole_dump, permuted_scales},
+      {Spread::values, narrow_rounding},
+      {Spread::values, undeclared_stochastic},
+      {Spread::values, adjacent_scales},
+  };
 }
 
 }  // namespace fp4lab::checking
