@@ -3,6 +3,7 @@
 import argparse
 import os
 import runpy
+import signal
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -15,10 +16,11 @@ from .models import MODELS
 from .runner import run_parity
 from .settings import Settings
 from .sizes import Sizes
-from .task import Task
+from .task import Task, seed_generators
 from .text import Batching, text_task, tiny_shakespeare
 
 PROGRAM = "studies/pretraining/run"
+MOST_PASSES = 4
 QUICK: dict[str, Any] = {
     "width": 64,
     "blocks": 2,
@@ -98,10 +100,17 @@ def _own_task(path: Path, given: dict[str, Any]) -> Task:
     if not path.is_file():
         raise ParityError(f"{path}: no such file")
     sys.path.insert(0, str(path.parent))
+    seed_generators("task")
     task = runpy.run_path(str(path)).get("task")
     if not isinstance(task, Task):
         raise ParityError(f"{path}: it must set the name 'task' to a pretraining.Task")
     return task
+
+
+def _note_repeats(text: Path, tokens: int) -> None:
+    if (passes := tokens / text.stat().st_size) > MOST_PASSES:
+        note = f"{text}: training goes through it {passes:.0f} times, so the model may overfit"
+        print(printable(note), file=sys.stderr)
 
 
 def _cores() -> int:
@@ -109,15 +118,16 @@ def _cores() -> int:
 
 
 def _run(given: dict[str, Any]) -> None:
+    given = (QUICK if given["quick"] and "task" not in given else {}) | given
+    settings = Settings(**_fields_of(Settings, given))
     if "task" in given:
         task, name = _own_task(given["task"], given), given["task"].stem
     else:
-        given = (QUICK if given["quick"] else {}) | given
-        model = given.get("model", "transformer")
+        model, text = given.get("model", "transformer"), given.get("text") or tiny_shakespeare()
         sizes, shape = Sizes(**_fields_of(Sizes, given)), Batching(**_fields_of(Batching, given))
-        task = text_task(given.get("text") or tiny_shakespeare(), model, sizes, shape)
+        task = text_task(text, model, sizes, shape)
+        _note_repeats(text, settings.steps * shape.batch * shape.context)
         name = f"{model}-quick" if given["quick"] else model
-    settings = Settings(**_fields_of(Settings, given))
     folder = given.get("output", Path("parity", name))
     report = run_parity(
         task,
@@ -144,4 +154,7 @@ def main(words: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    # An optimizer's step starts CUDA if it sees a GPU, and CUDA does not survive a fork.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())

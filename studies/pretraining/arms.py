@@ -9,6 +9,7 @@ from torch import nn
 from .errors import ParityError
 
 LAST_SHARE = 0.15
+HEADS = ("classifier", "embed_out", "head", "lm_head", "output", "score", "unembed")
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,19 @@ def emulated_layers(model: nn.Module) -> dict[str, nn.Module]:
     }
 
 
-def apply_arm(arm: Arm, model: nn.Module, seed: int) -> None:
+def _heads(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in HEADS]
+
+
+def apply_arm(arm: Arm, model: nn.Module, seed: int, spared: "ft.Selection | None" = None) -> None:
+    untouched: list[ft.Selection] = [_heads, spared or []]
     try:
-        ft.convert(model, "bf16", accumulate="fp32")
+        ft.convert(model, "bf16", exclude=untouched, accumulate="fp32")
         ft.convert(
             model,
             arm.recipe,
             include=arm.include,
-            exclude=arm.exclude,
+            exclude=[*untouched, arm.exclude or []],
             seed=seed,
             accumulate=arm.accumulate,
         )

@@ -1,5 +1,6 @@
 """One file for each run: what it is, what it has measured, and the state to go on from."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,17 @@ from .task import digest
 VERSION = 1
 
 
+def plain(values: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint is loaded without running its code, so it cannot hold NumPy's types or paths."""
+    text = json.dumps(values, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    return dict(json.loads(text))
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     identity: dict[str, Any]
-    """All that decides the run's bits, under the names that an error should use."""
+    """All that decides the run's bits, as `plain` values, under names fit for an error."""
 
     def save(self, state: dict[str, Any]) -> None:
         with replacing(self.path) as file:

@@ -6,7 +6,15 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from pretraining import Task
 
-CONFIG = GPT2Config(vocab_size=64, n_positions=32, n_embd=64, n_layer=2, n_head=2)
+CONFIG = GPT2Config(
+    vocab_size=64,
+    n_positions=32,
+    n_embd=64,
+    n_layer=2,
+    n_head=2,
+    bos_token_id=None,
+    eos_token_id=None,
+)
 
 
 def progressions(count: int, seed: int) -> list[dict[str, torch.Tensor]]:

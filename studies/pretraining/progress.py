@@ -28,8 +28,8 @@ class Progress:
     def after_step(self, run: Run, history: History) -> None:
         now = time.monotonic()
         with self._done.get_lock():
-            # The steps that a diverged run leaves out count as done.
-            self._done.value += 1 + history.finished * (run.settings.steps - history.step)
+            skipped = run.settings.steps - history.step if history.diverged else 0
+            self._done.value += 1 + int(skipped)
             share = self._done.value / self._steps
             is_due = history.finished or now - self._shown_at.value > SECONDS_BETWEEN_LINES
             if self._quiet or not is_due:

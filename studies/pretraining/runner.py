@@ -1,19 +1,23 @@
 """Training every arm on every seed."""
 
 import functools
+import operator
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from .arms import Arm, arm_of
+from .arms import Arm, arm_of, emulated_layers
+from .checkpoint import Checkpoint
 from .errors import ParityError
+from .files import printable
 from .progress import Progress
 from .report import Report, make_report
 from .settings import Settings
-from .task import Task, seed_generators
+from .task import Task, validation_batches
 from .training import History, Run, Trainer
 from .verdicts import SHORTER, shorter_name
 from .workers import run_all
@@ -23,7 +27,7 @@ def plan_runs(
     task: Task, recipes: Iterable[Arm | str], seeds: Iterable[int], settings: Settings, folder: Path
 ) -> list[Run]:
     """The baseline also trains on a shorter schedule, which shows what a token is worth."""
-    arms, seeds = [arm_of(recipe) for recipe in recipes], list(seeds)
+    arms, seeds = [arm_of(recipe) for recipe in recipes], list(map(operator.index, seeds))
     if len(arms) < 2:
         raise ParityError("name at least two recipes; the first is the baseline")
     if len(seeds) < 2:
@@ -34,20 +38,21 @@ def plan_runs(
     names = [f"recipe {arm.name}" for arm, _ in schedules] + [f"seed {seed}" for seed in seeds]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ParityError(f"the {repeated[0]} is given twice")
-    seed_generators("validation batches")
-    task = replace(task, validation=list(task.validation))
-    if not task.validation:
-        raise ParityError(f"{task.name}: there are no validation batches")
+    task = replace(task, validation=validation_batches(task))
     return [Run(task, arm, seed, schedule, folder) for seed in seeds for arm, schedule in schedules]
 
 
-def _check_runs(runs: Sequence[Run]) -> list[History]:
+def _checked_checkpoints(runs: Sequence[Run], quiet: bool) -> list[Checkpoint]:
     """Finds a bad recipe, a stale checkpoint or unpaired runs before any time is spent."""
-    histories = []
+    checkpoints = []
     starts: dict[str, dict[int, dict[str, str]]] = {}
     for run in runs:
         trainer = Trainer(run)
-        histories.append(trainer.history)
+        checkpoints.append(trainer.checkpoint)
+        if not quiet and run.task.name not in starts:
+            names = list(emulated_layers(trainer.model))
+            line = f"{run.task.name}: recipes apply to {len(names)} layers, the last {names[-1]}"
+            print(printable(f"{line}. Checking the runs."), file=sys.stderr)
         first = starts.setdefault(run.task.name, {}).setdefault(run.seed, trainer.start)
         for what in first:
             if trainer.start[what] != first[what]:
@@ -61,7 +66,12 @@ def _check_runs(runs: Sequence[Run]) -> list[History]:
                 f"{name}: the seed changes neither the weights nor the batches, so the runs "
                 "would show no noise; shuffle the batches, or pass them as a list"
             )
-    return histories
+    return checkpoints
+
+
+def _history(checkpoint: Checkpoint) -> History:
+    saved = checkpoint.load()
+    return History(**saved["history"]) if saved else History(probe=[])
 
 
 def _train(run: Run, progress: Progress) -> None:
@@ -77,7 +87,8 @@ def train_runs(runs: Sequence[Run], jobs: int, quiet: bool = False) -> list[tupl
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        histories = _check_runs(runs)
+        checkpoints = _checked_checkpoints(runs, quiet)
+        histories = map(_history, checkpoints)
         left = [(run, h.step) for run, h in zip(runs, histories, strict=True) if not h.finished]
         progress = Progress(sum(run.settings.steps - step for run, step in left), quiet)
         run_all(
@@ -87,7 +98,7 @@ def train_runs(runs: Sequence[Run], jobs: int, quiet: bool = False) -> list[tupl
             ),
             jobs,
         )
-        return list(zip(runs, _check_runs(runs) if left else histories, strict=True))
+        return list(zip(runs, map(_history, checkpoints), strict=True))
     finally:
         torch.set_num_threads(threads)
 
@@ -107,7 +118,7 @@ def run_parity(
     `folder` receives the checkpoints, the tables and the figure. A second call goes on where the
     first stopped, and may add recipes and seeds. `jobs` runs train at a time.
     """
-    seeds = range(seeds) if isinstance(seeds, int) else seeds
+    seeds = seeds if isinstance(seeds, Iterable) else range(seeds)
     recipes = [recipes] if isinstance(recipes, str) else recipes
     runs = plan_runs(task, recipes, seeds, settings or Settings(), Path(folder))
     report = make_report(train_runs(runs, jobs, quiet), runs[0].arm.name)

@@ -47,5 +47,5 @@ class Settings:
         return self.learning_rate * min(1, rising, FINAL_RATE + (1 - FINAL_RATE) * falling)
 
     def evaluates_at(self, step: int) -> bool:
-        """Evenly spaced, with the last step among them."""
-        return step * self.evaluations % self.steps < self.evaluations
+        """Whether this step completes another of `evaluations` equal parts of the run."""
+        return step * self.evaluations // self.steps > (step - 1) * self.evaluations // self.steps

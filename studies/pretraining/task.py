@@ -1,5 +1,6 @@
 """What is trained: a model, its batches and its loss."""
 
+import copy
 import hashlib
 import itertools
 import random
@@ -7,13 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, TypeAlias
 
+import fp4lab.torch as ft
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from .errors import ParityError
 
 Batch: TypeAlias = Any
+Batches: TypeAlias = Iterable[Batch] | Callable[[], Iterable[Batch]]
+PADDING = -100
 
 
 def next_token_loss(model: nn.Module, batch: Batch) -> Tensor:
@@ -32,9 +37,11 @@ def next_token_loss(model: nn.Module, batch: Batch) -> Tensor:
 
 
 def count_targets(batch: Batch) -> int:
+    """Without the padding that cross-entropy passes over."""
     if isinstance(batch, Mapping):
         batch = batch.get("labels", list(batch.values()))
-    return int((batch if isinstance(batch, Tensor) else batch[-1]).numel())
+    targets = batch if isinstance(batch, Tensor) else batch[-1]
+    return int(targets.numel() if targets.dtype != torch.int64 else (targets != PADDING).sum())
 
 
 @dataclass(frozen=True)
@@ -43,13 +50,15 @@ class Task:
 
     name: str
     make_model: Callable[[], nn.Module]
-    batches: Iterable[Batch] | Callable[[], Iterable[Batch]]
+    batches: Batches
     """Gone through again for each epoch. A list is shuffled; anything else keeps its own order."""
-    validation: Iterable[Batch]
+    validation: Batches
     loss: Callable[[nn.Module, Batch], Tensor] = next_token_loss
     """The mean over a batch, in nats."""
     count_tokens: Callable[[Batch], int] = count_targets
-    settings: Mapping[str, str | int | float | None] = field(default_factory=dict)
+    exclude: "ft.Selection | None" = None
+    """Linear layers that no recipe touches, such as a head with an unusual name."""
+    settings: Mapping[str, object] = field(default_factory=dict)
     """Whatever else a checkpoint must agree on. The weights and the batches are compared anyway."""
 
 
@@ -61,13 +70,35 @@ def seed_generators(*keys: str | int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
+def _shuffled(batches: Any) -> Iterator[Batch]:
+    return (batches[index] for index in random.sample(range(len(batches)), len(batches)))
+
+
+def _one_pass(task: Task, source: Batches) -> Iterator[Batch]:
+    """A batch without targets has no loss, and is passed over."""
+    if not isinstance(source, Iterable) and not callable(source):
+        raise ParityError(f"{task.name}: a {type(source).__name__} holds no batches; use a loader")
+    batches = source if isinstance(source, Iterable) else source()
+    if isinstance(batches, DataLoader):
+        # Lasting workers would carry their random state from one run into the next.
+        batches = copy.copy(batches)
+        vars(batches)["persistent_workers"] = False
+    return (batch for batch in batches if task.count_tokens(batch) > 0)
+
+
+def validation_batches(task: Task) -> list[Batch]:
+    seed_generators("validation batches")
+    batches = list(_one_pass(task, task.validation))
+    if not batches:
+        raise ParityError(f"{task.name}: there are no validation batches")
+    return batches
+
+
 def _epochs(task: Task) -> Iterator[Batch]:
     source = task.batches
     while True:
-        if isinstance(source, Sequence):
-            epoch = iter(random.sample(source, len(source)))
-        else:
-            epoch = iter(source if isinstance(source, Iterable) else source())
+        is_list = isinstance(source, Sequence)
+        epoch = _one_pass(task, _shuffled(source) if is_list else source)
         first = list(itertools.islice(epoch, 1))
         if not first:
             raise ParityError(f"{task.name}: there are no training batches")

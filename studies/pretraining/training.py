@@ -15,14 +15,16 @@ import torch
 from torch import nn
 
 from .arms import Arm, apply_arm, emulated_layers, switch_to_bf16
-from .checkpoint import Checkpoint, checkpoint_path
+from .checkpoint import Checkpoint, checkpoint_path, plain
 from .errors import ParityError
 from .noise import exact_wgrads, gradient_to_noise
 from .settings import Settings
-from .task import Batch, Task, digest, seed_generators, training_batches
+from .task import Batch, Task, digest, seed_generators, training_batches, validation_batches
 
 CHECKPOINT_SECONDS = 60
 DIVERGENT_RISE = 1.0
+# Wide enough for another processor's roundings.
+PROBE_TOLERANCE = 1e-4
 # A model may call one layer many times in a step, and each call needs random bits of its own.
 CALLS_PER_STEP = 1 << 20
 
@@ -38,6 +40,8 @@ class Run:
 
 @dataclass
 class History:
+    probe: list[float]
+    """The first batch's unquantized loss and gradient norm, which show a change in the code."""
     step: int = 0
     tokens: int = 0
     batches: str = ""
@@ -50,23 +54,26 @@ class History:
     finished: bool = False
 
 
-def has_risen(losses: list[float]) -> bool:
-    """Whether training ends far above its best. A spike that passes is no divergence."""
+def has_risen(losses: list[float], first_val_loss: float, last_val_loss: float) -> bool:
+    """Whether a run ends far above its best or its start. A spike that passes is no divergence."""
     span = max(len(losses) // 10, 1)
     means = [
         statistics.fmean(losses[max(end - span, 0) : end]) for end in range(len(losses), 0, -span)
     ]
-    return means[0] > min(losses[0], *means) + DIVERGENT_RISE
+    return max(means[0] - min(means), last_val_loss - first_val_loss) > DIVERGENT_RISE
 
 
 def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.AdamW:
     """Only matrices decay."""
     trained = [weight for weight in model.parameters() if weight.requires_grad]
+    rate, decay, *betas = map(
+        float, (settings.learning_rate, settings.weight_decay, *settings.betas)
+    )
     groups = [
-        {"params": [w for w in trained if w.ndim >= 2], "weight_decay": settings.weight_decay},
+        {"params": [w for w in trained if w.ndim >= 2], "weight_decay": decay},
         {"params": [w for w in trained if w.ndim < 2], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, settings.learning_rate, settings.betas, fused=True)
+    return torch.optim.AdamW(groups, rate, tuple(betas), fused=True)
 
 
 class Trainer:
@@ -74,31 +81,32 @@ class Trainer:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._validation = validation_batches(run.task)
         seed_generators("model", run.seed)
         self._unquantized = copy.deepcopy(run.task.make_model()).float()
         if emulated_layers(self._unquantized):
             raise ParityError(f"{run.task.name}: pass the model as it is, without converting it")
         self.model = copy.deepcopy(self._unquantized)
-        apply_arm(run.arm, self.model, run.seed)
+        apply_arm(run.arm, self.model, run.seed, run.task.exclude)
         self._layers = emulated_layers(self.model)
         self._optimizer = make_optimizer(self.model, run.settings)
+        first = list(itertools.islice(training_batches(run.task, run.seed), 8))
         self.start = {
             "initial weights": digest(self.model.state_dict()),
-            "first batches": digest(
-                list(itertools.islice(training_batches(run.task, run.seed), 8))
-            ),
+            "first batches": digest(first),
         }
         self._batches = training_batches(run.task, run.seed)
-        self._checkpoint = Checkpoint(
+        self.checkpoint = Checkpoint(
             checkpoint_path(run.folder, run.task.name, run.arm.name, run.seed), self._identity()
         )
-        self.history = History()
-        if saved := self._checkpoint.load():
+        self.history = History(probe=[])
+        self.history.probe = self._probe(first[0])
+        if saved := self.checkpoint.load():
             self._resume(saved)
 
     def _identity(self) -> dict[str, Any]:
         run = self._run
-        return {
+        identity = {
             **{f"task's {name}": value for name, value in run.task.settings.items()},
             **asdict(run.settings),
             "recipe": run.arm.recipe,
@@ -106,23 +114,34 @@ class Trainer:
             "accumulate": run.arm.accumulate,
             "layers' recipes": digest({name: layer.recipe for name, layer in self._layers.items()}),
             "seed": run.seed,
-            "validation batches": digest(run.task.validation),
+            "validation batches": digest(self._validation),
             **self.start,
         }
+        return plain(identity)
+
+    def _probe(self, batch: Batch) -> list[float]:
+        loss = self._backward(self._unquantized, batch)
+        if not math.isfinite(loss):
+            raise ParityError(f"{self._run.task.name}: the loss is {loss} before any training")
+        gradients = [w.grad for w in self._unquantized.parameters() if w.grad is not None]
+        return [loss, math.hypot(*(float(gradient.norm()) for gradient in gradients))]
 
     def _resume(self, saved: dict[str, Any]) -> None:
-        self.history = History(**saved["history"])
+        probe, self.history = self.history.probe, History(**saved["history"])
+        for then, now in zip(self.history.probe, probe, strict=True):
+            if not math.isclose(then, now, rel_tol=PROBE_TOLERANCE):
+                raise self.checkpoint.mismatch("the model or its loss computes something else")
         seen = ""
         for batch in itertools.islice(self._batches, self.history.step):
             seen = digest(batch, seen)
         if seen != self.history.batches:
-            raise self._checkpoint.mismatch("the training batches differ")
+            raise self.checkpoint.mismatch("the training batches differ")
         self.model.load_state_dict(saved["model"])
         if not self.history.finished:
             self._optimizer.load_state_dict(saved["optimizer"])
 
     def _save(self) -> None:
-        self._checkpoint.save(
+        self.checkpoint.save(
             {
                 "history": asdict(self.history),
                 "model": self.model.state_dict(),
@@ -135,8 +154,8 @@ class Trainer:
         seed_generators("validation", self._run.seed)
         model.eval()
         with torch.no_grad():
-            losses = [float(task.loss(model, batch)) for batch in task.validation]
-        counts = [task.count_tokens(batch) for batch in task.validation]
+            losses = [float(task.loss(model, batch)) for batch in self._validation]
+        counts = [int(task.count_tokens(batch)) for batch in self._validation]
         return sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
 
     def _backward(self, model: nn.Module, batch: Batch) -> float:
@@ -171,7 +190,7 @@ class Trainer:
             switch_to_bf16(self.model)
         batch = next(self._batches)
         history.step += 1
-        history.tokens += run.task.count_tokens(batch)
+        history.tokens += int(run.task.count_tokens(batch))
         history.batches = digest(batch, history.batches)
         ft.set_step(self.model, history.step * CALLS_PER_STEP)
         if history.step == 1 or settings.evaluates_at(history.step):
@@ -183,7 +202,7 @@ class Trainer:
         history.diverged = not (math.isfinite(loss) and math.isfinite(norm))
         if not history.diverged:
             for group in self._optimizer.param_groups:
-                group["lr"] = settings.rate_at(history.step)
+                group["lr"] = float(settings.rate_at(history.step))
             self._optimizer.step()
 
     def _evaluate(self) -> None:
@@ -193,7 +212,7 @@ class Trainer:
         history.diverged = not math.isfinite(loss)
         history.finished = history.diverged or history.step == self._run.settings.steps
         if history.finished and not history.diverged:
-            history.diverged = has_risen(history.train_losses)
+            history.diverged = has_risen(history.train_losses, history.curve[0]["val_loss"], loss)
             self._unquantized.load_state_dict(self.model.state_dict())
             history.unquantized_val_loss = self._validation_loss(self._unquantized)
 

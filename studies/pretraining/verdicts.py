@@ -54,12 +54,12 @@ def _worth_of_tokens(finals: DataFrame, baseline: str) -> tuple[float, float]:
     return gain.mean, math.log(tokens[baseline] / tokens[shorter])
 
 
-def _judge(finals: DataFrame, recipe: str, baseline: str) -> dict[str, Any]:
+def _judge(finals: DataFrame, recipe: str, baseline: str, ruler: str) -> dict[str, Any]:
     runs, losses = finals[finals.recipe == recipe], _losses(finals, recipe)
     differences = (losses - _losses(finals, baseline)).dropna()
     gap = paired_gap(differences)
     low, high = gap.mean - gap.margin, gap.mean + gap.margin
-    gain, log_ratio = _worth_of_tokens(finals, baseline)
+    gain, log_ratio = _worth_of_tokens(finals, ruler)
 
     def extra_tokens(nats: float) -> float:
         return math.expm1(min(nats / gain * log_ratio, 700))
@@ -92,11 +92,12 @@ def _judge(finals: DataFrame, recipe: str, baseline: str) -> dict[str, Any]:
     }
 
 
-def judge(finals: DataFrame, baseline: str) -> DataFrame:
-    """A row for each model and each recipe but the baseline's own two."""
+def judge(finals: DataFrame, baseline: str, ruler: str | None = None) -> DataFrame:
+    """A row for each model and other recipe. `ruler` has the shorter run, if not the baseline."""
+    ruler = ruler or baseline
     return DataFrame(
-        {"model": model, **_judge(runs, recipe, baseline)}
+        {"model": model, **_judge(runs, recipe, baseline, ruler)}
         for model, runs in finals.groupby("model", sort=False)
         for recipe in runs.recipe.unique()
-        if recipe not in (baseline, shorter_name(baseline))
+        if recipe not in (baseline, shorter_name(ruler))
     )

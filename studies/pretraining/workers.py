@@ -26,7 +26,11 @@ def _wait_for_one(running: dict[int, BaseProcess]) -> None:
     process = running.pop(next(sentinel for sentinel in running if sentinel in ready))
     process.join()
     if status := process.exitcode:
-        cause = "the error above" if status > 0 else f"signal {-status}"
+        cause = (
+            "the error above"
+            if status > 0
+            else f"signal {-status} (if memory ran out, use fewer jobs)"
+        )
         raise ParityError(f"{process.name} stopped with {cause}; the checkpoints are kept")
 
 

@@ -30,13 +30,15 @@ def measure(text: Path | None) -> Tables:
         *plan_runs(transformer, MAIN, range(3, 5), settings, CHECKPOINTS),
     ]
     report = make_report(train_runs(runs, jobs=os.cpu_count() or 1), "bf16")
-    finals = report.finals[report.finals.recipe != "bf16_shorter"]
-    others = [judge(finals[finals.model == "transformer"], "fp8"), judge(finals, "te_nvfp4")]
+    finals = report.finals
+    against_fp8 = judge(finals[finals.model == "transformer"], "fp8", ruler="bf16")
     noise = report.noise.set_index(["model", "recipe", "step", "layer"])[["wgrad", "total"]]
     over_seeds = np.exp(np.log(noise).groupby(noise.index.names, sort=False).mean())
     return {
         "runs": report.runs,
         "finals": report.finals,
-        "verdicts": pandas.concat([report.verdicts, *(v.assign(note="") for v in others)]),
+        "verdicts": pandas.concat(
+            [report.verdicts, against_fp8, judge(finals, "te_nvfp4", "bf16")]
+        ),
         "noise": over_seeds.round(2).reset_index(),
     }

@@ -129,18 +129,41 @@ def test_runs_are_paired_and_a_divergent_one_stops_no_other(tmp_path):
     assert "\x1b" not in str(report)
 
 
-def test_a_diverged_baseline_gives_no_verdict(tmp_path):
-    task = own_task(loss=lambda model, batch: next_token_loss(model, batch) * math.nan)
-    report = compare(task, ["bf16", "fp8"], tmp_path)
+def test_a_rate_far_too_high_is_reported_as_divergence(tmp_path):
+    report = compare(own_task(), ["bf16", "fp8"], tmp_path, replace(SETTINGS, learning_rate=1e30))
     report.save(tmp_path)
     assert report.finals.diverged.all()
     assert "bf16: diverged on 2 of 2 seeds" in str(report)
 
 
 def test_only_a_lasting_rise_is_a_divergence():
-    assert has_risen([5.0] * 10 + [2.0] * 80 + [3.1] * 10)
-    assert has_risen([5.0] + [9.0] * 99)
-    assert not has_risen([5.0] * 10 + [2.0] * 40 + [9.0] * 10 + [2.9] * 40)
+    assert has_risen([5.0] * 10 + [2.0] * 80 + [3.1] * 10, 5.0, 3.1)
+    assert has_risen([5.0] + [9.0] * 99, 5.0, 9.0)
+    assert not has_risen([5.0] * 10 + [2.0] * 40 + [9.0] * 10 + [2.9] * 40, 5.0, 2.9)
+    assert not has_risen([1.2] + [2.6] * 99, 2.6, 2.6)  # an easy first batch
+
+
+def test_padding_is_not_counted_and_numpys_numbers_are_taken(tmp_path):
+    inputs = torch.arange(8).repeat(2, 1)
+    padded = [(inputs, torch.where(inputs < kept, inputs, -100)) for kept in (0, 2, 8)]
+    task = own_task(batches=padded, validation=lambda: padded, settings={"data": tmp_path})
+    settings = Settings(steps=np.int64(4), learning_rate=np.float32(0.01), evaluations=1)
+    report = make_report(
+        train_runs(plan_runs(task, ["bf16", "fp8"], np.arange(2), settings, tmp_path), 1), "bf16"
+    )
+    assert not report.finals.diverged.any()
+    assert report.finals.tokens[0] == 2 * (4 + 16)
+
+
+def test_a_head_is_spared_by_its_name_or_by_the_task(tmp_path):
+    def make_model():
+        model = own_task().make_model()[:2]
+        model.mixer, model.output = nn.Linear(16, 16), nn.Linear(16, 8)
+        return model
+
+    task = own_task(make_model=make_model, exclude="mixer")
+    model = Trainer(Run(task, arm_of("te_nvfp4"), 0, SETTINGS, tmp_path)).model
+    assert [hasattr(layer, "recipe") for layer in model] == [False, True, False, False]
 
 
 def test_the_rate_rises_holds_and_falls_a_hundredfold():
@@ -216,6 +239,7 @@ def test_a_checkpoint_from_other_settings_is_refused_and_kept(tmp_path):
         "layers' recipes": {"recipe": replace(arm_of("te_nvfp4"), exclude="5")},
         "validation batches": {"task": replace(task, validation=task.validation * 2)},
         "initial weights": {"task": replace(task, make_model=lambda: task.make_model().half())},
+        "computes something else": {"task": replace(task, loss=lambda *a: 2 * task.loss(*a))},
         "training batches differ": {"task": replace(task, batches=drifting)},
     }
     for difference, changes in others.items():
@@ -237,7 +261,12 @@ def test_tasks_that_cannot_be_paired_are_refused(tmp_path):
         "can be read only once": {"batches": iter([batch])},
         "no training batches": {"batches": []},
         "no validation batches": {"validation": []},
-        "first batches differ": {"batches": lambda: [(batch[0], private.random())]},
+        "a TensorDataset holds no batches": {"batches": task.batches.dataset},
+        "the loss is nan before": {"loss": lambda *given: task.loss(*given) * math.nan},
+        "first batches differ": {
+            "batches": lambda: [(private.random(), batch[1])],
+            "loss": lambda model, _: task.loss(model, batch),
+        },
         "would show no noise": {"batches": [batch], "make_model": lambda: fixed},
         "without converting": {"make_model": lambda: fp4lab.torch.Linear(4, 4)},
     }
