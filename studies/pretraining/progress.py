@@ -29,7 +29,7 @@ class Progress:
         now = time.monotonic()
         with self._done.get_lock():
             skipped = run.settings.steps - history.step if history.diverged else 0
-            self._done.value += 1 + int(skipped)
+            self._done.value += 1 + skipped
             share = self._done.value / self._steps
             is_due = history.finished or now - self._shown_at.value > SECONDS_BETWEEN_LINES
             if self._quiet or not is_due:

@@ -1,8 +1,9 @@
 """How every run of a comparison is trained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from .checkpoint import plain
 from .errors import ParityError
 
 FINAL_RATE = 0.01
@@ -25,6 +26,8 @@ class Settings:
     """For each run. PyTorch's own bits depend on it."""
 
     def __post_init__(self) -> None:
+        for name, value in plain(asdict(self)).items():
+            object.__setattr__(self, name, tuple(value) if isinstance(value, list) else value)
         rules = {
             "steps": (self.steps >= 1, "at least 1"),
             "learning_rate": (0 < self.learning_rate < math.inf, "above 0"),

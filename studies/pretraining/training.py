@@ -66,14 +66,11 @@ def has_risen(losses: list[float], first_val_loss: float, last_val_loss: float) 
 def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.AdamW:
     """Only matrices decay."""
     trained = [weight for weight in model.parameters() if weight.requires_grad]
-    rate, decay, *betas = map(
-        float, (settings.learning_rate, settings.weight_decay, *settings.betas)
-    )
     groups = [
-        {"params": [w for w in trained if w.ndim >= 2], "weight_decay": decay},
+        {"params": [w for w in trained if w.ndim >= 2], "weight_decay": settings.weight_decay},
         {"params": [w for w in trained if w.ndim < 2], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, rate, tuple(betas), fused=True)
+    return torch.optim.AdamW(groups, settings.learning_rate, settings.betas, fused=True)
 
 
 class Trainer:
@@ -202,7 +199,7 @@ class Trainer:
         history.diverged = not (math.isfinite(loss) and math.isfinite(norm))
         if not history.diverged:
             for group in self._optimizer.param_groups:
-                group["lr"] = float(settings.rate_at(history.step))
+                group["lr"] = settings.rate_at(history.step)
             self._optimizer.step()
 
     def _evaluate(self) -> None:
