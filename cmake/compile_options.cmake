@@ -1,7 +1,7 @@
 # The options of every target that this project builds.
 function(fp4lab_compile_options target)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
-  target_include_directories(${target} PRIVATE 
+  target_include_directories(${target} PRIVATE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/cuda ${PROJECT_BINARY_DIR}/generated)
   # A fused multiply-add rounds once where the definition rounds twice. These come last on the
   # command line, so they also undo a parent project's fast-math.

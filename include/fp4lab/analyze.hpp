@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "fp4lab/tensor.hpp"
 
 namespace fp4lab {
+
+/// A figure that is not defined, such as a share of no error. Test for it with `std::isnan`.
+inline constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
 
 /// Sums over the finite values x of a tensor and their errors e = dequantized - x.
 /// They add up over tensors. A ratio with nothing to divide by is NaN.

@@ -18,7 +18,7 @@ struct AuditSettings {
   /// The share of a weight's block scales that may sit at 448.
   double max_saturated = 0.05;
   /// Chooses tensors by name. Unset, all are audited.
-  std::function<bool(const std::string&)> selects{};
+  std::function<bool(const std::string&)> filter{};
 };
 
 struct AuditedTensor {

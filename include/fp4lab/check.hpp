@@ -50,7 +50,7 @@ enum class Fusion {
 /// How far the values that the kernel saw may be from the input.
 struct Uncertainty {
   double ulps = 0;
-  DType type = DType::f32;
+  DType dtype = DType::f32;
 };
 
 struct CheckSettings {
@@ -70,7 +70,7 @@ struct PartCount {
 };
 
 /// The dump against the scheme, bit for bit, before any fault is undone.
-struct PartCounts {
+struct DumpCounts {
   PartCount codes{};  ///< Or the values, for a dump of floats.
   PartCount scales{};
   PartCount padding{};  ///< Slots beyond the real scales, which must be zero.
@@ -92,7 +92,7 @@ struct CheckResult {
   /// The scheme in every dialect that gives the dump's bits, once the findings are undone.
   /// If the given scheme does so as it stands, no other is tried.
   std::vector<Scheme> matches{};
-  PartCounts parts{};
+  DumpCounts parts{};
   std::vector<DifferingBlock> blocks{};  ///< The first few, if differences remain unexplained.
 };
 

@@ -29,7 +29,7 @@ struct Entry {
 };
 
 /// What a file may not say about its values.
-struct ReadOptions {
+struct ReadSettings {
   /// The type of raw bytes, of 16-bit integers that stand for BF16 or F16, or of bytes that stand
   /// for a smaller float: "bf16", "e4m3" and so on, as docs/inputs.md lists them. Entries of a
   /// smaller float that is named here are widened, exactly, to BF16.
@@ -68,10 +68,7 @@ class StoredTensor {
 class Checkpoint {
  public:
   /// Reads and checks the headers only. Throws InputError, naming the file and the cause.
-  explicit Checkpoint(const std::filesystem::path& path, const ReadOptions& options = {});
-
-  /// For the library's own use.
-  explicit Checkpoint(io::Overlay overlay);
+  explicit Checkpoint(const std::filesystem::path& path, const ReadSettings& options = {});
 
   [[nodiscard]] const std::filesystem::path& path() const;
   /// In the order of the files and their headers.
@@ -86,6 +83,8 @@ class Checkpoint {
   [[nodiscard]] StoredTensor read(std::string_view name) const;
 
  private:
+  friend struct io::Overlay;
+  explicit Checkpoint(io::Overlay overlay);
   [[nodiscard]] StoredTensor read_overlaid(const Entry& entry) const;
 
   struct Contents;
@@ -102,7 +101,7 @@ void save_quantized(const std::filesystem::path& path,
 [[nodiscard]] std::vector<std::string> quantized_names(const Checkpoint& checkpoint);
 
 /// What a file without metadata, such as a kernel's dump, does not say about itself.
-struct DumpFormat {
+struct LoadSettings {
   std::optional<Scheme> scheme{};             ///< Needed.
   std::optional<ScaleLayout> scale_layout{};  ///< Linear by default.
   std::optional<Shape> shape{};               ///< Of the original; by default, all the codes.
@@ -110,6 +109,6 @@ struct DumpFormat {
 
 /// Throws InputError if the parts do not fit together, or if `dump` contradicts the metadata.
 [[nodiscard]] QuantizedTensor load_quantized(const Checkpoint& checkpoint, std::string_view name,
-                                             const DumpFormat& dump = {});
+                                             const LoadSettings& dump = {});
 
 }  // namespace fp4lab

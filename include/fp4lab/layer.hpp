@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -17,9 +16,6 @@ struct LayerTensors {
   TensorView w;                    ///< [N, K]
   std::optional<TensorView> dy{};  ///< [M, N], if there was a backward pass.
 };
-
-/// A figure that is not defined, such as a share of no error.
-inline constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
 
 /// Shares of a product's squared error in the first draw, which add up to 1. They are undefined
 /// if there is no error, or if an output is not finite.
@@ -47,9 +43,6 @@ struct ProductError {
   Accumulation accumulation = Accumulation::blackwell;  ///< The model that was used.
   bool fell_back = false;  ///< No model was named, and `blackwell` cannot multiply the schemes.
 };
-
-/// Training stalls once the gradient-to-noise ratio falls below this (arXiv 2505.19115).
-inline constexpr double kCriticalGradientToNoise = 1.7320508075688772;
 
 struct LayerError {
   std::int64_t rows = 0;  ///< The rows of x that the figures rest on.
@@ -82,15 +75,5 @@ struct LayerSettings {
                                                     std::span<const Recipe> recipes,
                                                     const LayerSettings& settings = {},
                                                     const Options& options = {});
-
-struct Interval {
-  double mean = kUndefined;
-  double low = kUndefined;
-  double high = kUndefined;
-};
-
-/// The mean of a[i] - b[i], with Student's 95% interval if there are two pairs or more. All is
-/// undefined if a difference is not finite. Throws InputError if the sizes differ.
-[[nodiscard]] Interval paired_interval(std::span<const double> a, std::span<const double> b);
 
 }  // namespace fp4lab

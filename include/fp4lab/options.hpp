@@ -6,7 +6,7 @@
 
 namespace fp4lab {
 
-/// How work is run. Nothing here changes a bit of any result.
+/// How work is run. What decides a result is in the `*Settings` of each call, and never here.
 struct Options {
   /// 0 takes OpenMP's default, which is every core unless OMP_NUM_THREADS says otherwise.
   int threads = 0;

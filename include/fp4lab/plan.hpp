@@ -37,9 +37,6 @@ struct ModelShape {
 [[nodiscard]] ModelShape read_model_config(const std::filesystem::path& path,
                                            std::int64_t sequence = 0);
 
-/// Whether a name is one that models give to the layers of an MLP or of its experts.
-[[nodiscard]] bool is_mlp_layer(std::string_view name);
-
 enum class DamageMeasure {
   products,  ///< The mean of the next three, or of those that the layer has.
   y,         ///< The squared error of that product, over its sum of squares.
@@ -52,15 +49,15 @@ enum class DamageMeasure {
 [[nodiscard]] double layer_damage(const LayerError& error, DamageMeasure measure);
 
 /// Dense peak rates in PFLOP/s.
-struct Gpu {
+struct GpuRates {
   std::string_view name{};
   double fp4 = 0;
   double fp8 = 0;
   double bf16 = 0;
 };
 
-inline constexpr Gpu kGb200 = {"GB200", 10, 5, 2.5};
-inline constexpr Gpu kGb300 = {"GB300", 15, 5, 2.5};
+inline constexpr GpuRates kGb200 = {"GB200", 10, 5, 2.5};
+inline constexpr GpuRates kGb300 = {"GB300", 15, 5, 2.5};
 
 enum class Precision { recipe, fp8, bf16 };
 
@@ -107,6 +104,6 @@ struct PrecisionPlan {
 
 /// The speed-up over linear layers in FP8, if every product ran at its peak rate and nothing else
 /// took any time. Undefined for a model without work.
-[[nodiscard]] double speedup_ceiling(const PrecisionPlan& plan, const Gpu& gpu);
+[[nodiscard]] double speedup_ceiling(const PrecisionPlan& plan, const GpuRates& gpu);
 
 }  // namespace fp4lab

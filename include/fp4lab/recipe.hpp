@@ -67,7 +67,7 @@ struct PassSettings {
                               const std::optional<TensorView>& bias = {},
                               const Options& options = {});
 
-enum class Wanted { both, dx, dw };
+enum class WantedGradients { both, dx, dw };
 
 struct Gradients {
   std::optional<Product> dx{};  ///< [M, K]
@@ -78,6 +78,7 @@ struct Gradients {
 /// bits do not depend on whether the other is wanted. Throws as `forward` does.
 [[nodiscard]] Gradients backward(const TensorView& x, const TensorView& w, const TensorView& dy,
                                  const Recipe& recipe, const PassSettings& settings = {},
-                                 Wanted wanted = Wanted::both, const Options& options = {});
+                                 WantedGradients wanted = WantedGradients::both,
+                                 const Options& options = {});
 
 }  // namespace fp4lab

@@ -23,7 +23,7 @@ class Scheme {
   /// The canonical spelling, which parses back to an equal scheme.
   [[nodiscard]] const std::string& name() const;
 
-  /// For the library's own use.
+  /// For the library's own use, and no part of its interface.
   [[nodiscard]] const detail::SchemeSpec& spec() const { return *spec_; }
 
   friend bool operator==(const Scheme& a, const Scheme& b) { return a.name() == b.name(); }
@@ -32,16 +32,16 @@ class Scheme {
   std::shared_ptr<const detail::SchemeSpec> spec_;
 };
 
-struct Sweep {
+struct SchemeSweep {
   std::vector<Scheme> schemes;       ///< In the order written, without repeats; never empty.
   std::vector<std::string> skipped;  ///< For each combination without meaning, the reason.
 };
 
 /// Expands braces, as in `nvfp4:block={8,16},scale={e4m3,e8m0}`. Throws SchemeError for a
 /// misspelling, for more than 10,000 schemes, and when no combination has a meaning.
-[[nodiscard]] Sweep expand_sweep(std::string_view text);
+[[nodiscard]] SchemeSweep expand_sweep(std::string_view text);
 
 /// The same for one sweep given in pieces, as a shell leaves it after expanding the braces.
-[[nodiscard]] Sweep expand_sweep(std::span<const std::string> pieces);
+[[nodiscard]] SchemeSweep expand_sweep(std::span<const std::string> pieces);
 
 }  // namespace fp4lab

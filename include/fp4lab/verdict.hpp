@@ -16,7 +16,7 @@ enum class Verdict {
 [[nodiscard]] std::string_view verdict_name(Verdict verdict);
 
 struct Finding {
-  std::string id{};       ///< Such as "scale-layout"; docs/check.md lists them.
+  std::string id{};       ///< Such as "scale-layout"; see docs/check.md and checkpoints.md.
   std::string message{};  ///< What happened, and the evidence.
   std::string mend{};     ///< The likely mend; it may be empty.
 };

@@ -48,8 +48,8 @@ void bind_files(nb::module_& module) {
       .def("__init__",
            [](Checkpoint* self, const std::filesystem::path& path, const std::string& dtype,
               const Shape& shape) {
-             const ReadOptions options = {dtype,
-                                          shape.empty() ? std::nullopt : std::optional(shape)};
+             const ReadSettings options = {dtype,
+                                           shape.empty() ? std::nullopt : std::optional(shape)};
              new (self)
                  Checkpoint(decode_weights(Checkpoint(path, options), {interruptible(0).threads}));
            })

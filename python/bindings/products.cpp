@@ -50,8 +50,8 @@ nb::object run_backward(const Array& x, const Array& w, const Array& dy, bool of
                         const Recipe& recipe, const PassSettings& pass, int threads) {
   const std::array views = {view_of(x), view_of(w), view_of(dy)};
   Gradients gradients = without_gil(threads, [&](const Options& options) {
-    return backward(views[0], views[1], views[2], recipe, pass, of_weight ? Wanted::dw : Wanted::dx,
-                    options);
+    return backward(views[0], views[1], views[2], recipe, pass,
+                    of_weight ? WantedGradients::dw : WantedGradients::dx, options);
   });
   return result_of(*std::move(of_weight ? gradients.dw : gradients.dx), pass.gemm.output);
 }

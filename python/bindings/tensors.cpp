@@ -100,7 +100,7 @@ void bind_tensors(nb::module_& module) {
       .def(nb::init<std::string_view>())
       .def_prop_ro("name", &Scheme::name);
   module.def("expand_sweep", [](std::string_view text) {
-    const Sweep sweep = expand_sweep(text);
+    const SchemeSweep sweep = expand_sweep(text);
     return nb::make_tuple(sweep.schemes, sweep.skipped);
   });
   bind_quantized(module);

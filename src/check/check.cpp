@@ -39,7 +39,7 @@ std::string quoted(const std::vector<Scheme>& schemes) {
   return listed(names);
 }
 
-CheckResult plain_fault(const Scheme& scheme, const Diagnosis& diagnosis, const PartCounts& parts) {
+CheckResult plain_fault(const Scheme& scheme, const Diagnosis& diagnosis, const DumpCounts& parts) {
   return {.verdict = Verdict::fault,
           .scheme = scheme,
           .summary = joined_clauses({&diagnosis, 1}) + ".",
@@ -82,7 +82,7 @@ std::string clipping_note(const Trial& trial, const CheckSettings& settings) {
 }
 
 CheckResult conclude(const Account& account, const CheckSettings& settings,
-                     const PartCounts& parts) {
+                     const DumpCounts& parts) {
   const Trial& trial = account.trial;
   const bool stochastic = numeric::is_stochastic(trial.with().rounding);
   std::vector<Diagnosis> faults = account.undone;
@@ -141,7 +141,7 @@ CheckResult check_subject(Subject& subject) {
   }
 
   std::optional<Account> first;
-  PartCounts parts;
+  DumpCounts parts;
   if (std::optional<Trial> trial = make_trial(subject, given)) {
     Survey survey = compare_bits(*trial);
     parts = survey.parts;
@@ -163,7 +163,7 @@ CheckResult check_subject(Subject& subject) {
     Theory identified = given;
     identified.scheme = result.scheme;
     std::optional<Trial> trial = make_trial(subject, identified);
-    result.parts = trial ? compare_bits(*trial).parts : PartCounts{};
+    result.parts = trial ? compare_bits(*trial).parts : DumpCounts{};
   }
   return result;
 }

@@ -182,7 +182,7 @@ Survey compare_bits(Trial& trial) {
     survey = all_marked(trial);
     survey.parts.codes.differing = judge_marked(trial, survey, Judge::Manner::thorough);
   }
-  PartCounts& parts = survey.parts;
+  DumpCounts& parts = survey.parts;
   parts.codes.compared = trial.reader ? trial.plan.stored.size() : trial.plan.values.size();
   parts.tensor_scale = trial.level.count;
   if (!trial.reader) return survey;

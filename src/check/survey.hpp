@@ -11,7 +11,7 @@ struct Survey {
   std::vector<Outcome> runs{};  // row by row
   Index close = 0;              // how many runs are
   Index wrong = 0;
-  PartCounts parts{};
+  DumpCounts parts{};
 
   [[nodiscard]] bool is_exact() const { return close == 0 && wrong == 0; }
 };

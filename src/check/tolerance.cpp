@@ -55,7 +55,7 @@ double ulp_of(DType type, float value) {
 }
 
 double InputDoubt::declared(float value) const {
-  return uncertainty_.ulps * ulp_of(uncertainty_.type, value);
+  return uncertainty_.ulps * ulp_of(uncertainty_.dtype, value);
 }
 
 void InputDoubt::add_transformed(Index row, Index start, std::vector<Interval>& intervals) const {

@@ -7,13 +7,13 @@ namespace {
 
 using numeric::RowScale;
 
-bool has_tensor_scales(const Operand& operand) {
+bool has_tensor_scales(const OperandReader& operand) {
   const QuantizedTensor& tensor = operand.tensor();
   return has_outer_scales(operand.spec()) || !tensor.tensor_scale.empty() ||
          decoder_of(operand.plan(), tensor) != numeric::Decoder::tensor_scale;
 }
 
-std::vector<RowScale> row_scales(const Operand& operand) {
+std::vector<RowScale> row_scales(const OperandReader& operand) {
   const Plan& plan = operand.plan();
   const QuantizedTensor& tensor = operand.tensor();
   const bool outer = has_outer_scales(plan.spec());
@@ -36,7 +36,7 @@ bool alpha_varies_by_row(const Plan& plan) {
          (has_outer_scales(plan.spec()) && plan.blocks.size() > 1);
 }
 
-Alpha::Alpha(const Operand& a, const Operand& b, std::optional<float> given)
+Alpha::Alpha(const OperandReader& a, const OperandReader& b, std::optional<float> given)
     : a_(given ? std::vector{RowScale{*given}} : row_scales(a)),
       b_(given ? std::vector{RowScale{}} : row_scales(b)),
       range_reciprocal_(numeric::ranges_reciprocal(a.plan().arithmetic, b.plan().arithmetic)),

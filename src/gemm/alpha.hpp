@@ -13,7 +13,7 @@ bool alpha_varies_by_row(const Plan& plan);
 
 class Alpha {
  public:
-  Alpha(const Operand& a, const Operand& b, std::optional<float> given);
+  Alpha(const OperandReader& a, const OperandReader& b, std::optional<float> given);
 
   /// False if neither operand has such a scale. The chain of steps then starts from c.
   [[nodiscard]] bool applies() const { return applies_; }

@@ -99,7 +99,7 @@ float round_once(double value, DType output) {
 }
 
 /// Each element times its scale, which a double holds exactly.
-std::array<double, kDepth> read_exact_values(const Operand& operand, Index row, Range ks) {
+std::array<double, kDepth> read_exact_values(const OperandReader& operand, Index row, Range ks) {
   std::array<float, kDepth> elements{};
   std::array<float, kDepth> scales{};
   operand.read_elements(row, ks, elements.data());
@@ -116,7 +116,7 @@ struct DigitRow {
   int unit = 0;
   bool finite = true;  // if not, there are no digits
 
-  void load(const Operand& operand, Index row, Range ks) {
+  void load(const OperandReader& operand, Index row, Range ks) {
     std::array<double, kDepth> values = read_exact_values(operand, row, ks);
     finite = std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
     if (!finite) return;

@@ -45,7 +45,7 @@ struct Line {
   std::array<float, kMostGroups> scales;
   std::array<std::int32_t, kMostGroups> sums;  // as in CodePair; filled while packing
 
-  Line(const Operand& operand, Range rows, Index row, Range ks) {
+  Line(const OperandReader& operand, Range rows, Index row, Range ks) {
     if (row < rows.size) {
       operand.read_packed(rows.first + row, ks, codes.data());
       operand.read_scales(rows.first + row, ks, kGroupSize, scales.data());

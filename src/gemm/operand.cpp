@@ -48,7 +48,7 @@ void decode_halves(const numeric::Format& format, const std::uint8_t* codes, Ind
 
 }  // namespace
 
-Operand::Operand(const QuantizedTensor& tensor)
+OperandReader::OperandReader(const QuantizedTensor& tensor)
     : tensor_(&tensor), plan_(make_plan(tensor.scheme, tensor.shape, tensor.dtype)) {
   checked_storage(tensor);
   if (tensor.scale_layout != ScaleLayout::linear) {
@@ -60,21 +60,21 @@ Operand::Operand(const QuantizedTensor& tensor)
   }
 }
 
-Index Operand::stored_part(Range cols) const {
+Index OperandReader::stored_part(Range cols) const {
   return std::clamp<Index>(plan_.stored.cols - cols.first, 0, cols.size);
 }
 
-float Operand::scale_at(Index block) const {
+float OperandReader::scale_at(Index block) const {
   const auto& scales = unswizzled_scales_.empty() ? tensor_->scales : unswizzled_scales_;
   if (plan_.storage.scale_bits == 8) return byte_scales_[scales[block]];
   return read_unaligned<float>(&scales[4 * block]);
 }
 
-float Operand::block_scale(Index row, Index col) const {
+float OperandReader::block_scale(Index row, Index col) const {
   return plan_.storage.scale_bytes == 0 ? 1 : scale_at(plan_.block_index(row, col));
 }
 
-void Operand::read_elements(Index row, Range cols, float* elements) const {
+void OperandReader::read_elements(Index row, Range cols, float* elements) const {
   const Index count = stored_part(cols);
   std::fill(elements + count, elements + cols.size, 0.0F);
   if (count == 0) return;
@@ -88,7 +88,7 @@ void Operand::read_elements(Index row, Range cols, float* elements) const {
   }
 }
 
-void Operand::read_packed(Index row, Range cols, std::uint8_t* codes) const {
+void OperandReader::read_packed(Index row, Range cols, std::uint8_t* codes) const {
   const Index count = stored_part(cols);
   const Index bytes = ceil_div(count, 2);
   if (count > 0) std::copy_n(row_codes(row) + cols.first / 2, bytes, codes);
@@ -97,7 +97,7 @@ void Operand::read_packed(Index row, Range cols, std::uint8_t* codes) const {
   if (count % 2 != 0) codes[bytes - 1] &= 0xFU;
 }
 
-void Operand::read_scales(Index row, Range cols, Index stride, float* scales) const {
+void OperandReader::read_scales(Index row, Range cols, Index stride, float* scales) const {
   const Index stored = has_inner_scales(spec()) ? ceil_div(stored_part(cols), stride) : 0;
   std::fill(scales + stored, scales + ceil_div(cols.size, stride), 1.0F);
   if (stored == 0) return;
@@ -113,7 +113,7 @@ void Operand::read_scales(Index row, Range cols, Index stride, float* scales) co
   }
 }
 
-void Operand::read_values(Index row, Range cols, float* values) const {
+void OperandReader::read_values(Index row, Range cols, float* values) const {
   read_elements(row, cols, values);
   const Index count = stored_part(cols);
   if (!has_inner_scales(spec()) || count == 0) return;

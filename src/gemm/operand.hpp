@@ -21,10 +21,10 @@ struct Range {
 
 /// Columns are those of K. Beyond the last, every element is 0 and every scale is 1.
 /// Build and use it in the default floating-point mode.
-class Operand {
+class OperandReader {
  public:
   /// Throws InputError if the parts do not fit the shape. `tensor` must outlive the operand.
-  explicit Operand(const QuantizedTensor& tensor);
+  explicit OperandReader(const QuantizedTensor& tensor);
 
   [[nodiscard]] const QuantizedTensor& tensor() const { return *tensor_; }
   [[nodiscard]] const Plan& plan() const { return plan_; }

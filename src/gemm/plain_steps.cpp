@@ -17,7 +17,7 @@ struct PackedStep {
   std::array<std::uint8_t, kGroupsPerStep * kGroupSize / 2> codes{};
   std::array<float, kGroupsPerStep> scales{};
 
-  PackedStep(const Operand& operand, Index row, Range ks) {
+  PackedStep(const OperandReader& operand, Index row, Range ks) {
     operand.read_packed(row, ks, codes.data());
     operand.read_scales(row, ks, kGroupSize, scales.data());
   }
@@ -42,7 +42,7 @@ struct ElementStep {
   numeric::Format format;
   Term scale;
 
-  ElementStep(const Instruction& instruction, const Operand& operand, Index row, Range ks)
+  ElementStep(const Instruction& instruction, const OperandReader& operand, Index row, Range ks)
       : format(element_format(instruction, operand)) {
     operand.read_elements(row, ks, elements.data());
     float value = 1;
@@ -85,7 +85,7 @@ float fp32_steps(const Problem& problem, Index row, Index col, Range ks, float s
 
 }  // namespace
 
-numeric::Format element_format(const Instruction& instruction, const Operand& operand) {
+numeric::Format element_format(const Instruction& instruction, const OperandReader& operand) {
   return instruction.datapath == Datapath::lowered_products ? numeric::kFP16
                                                             : operand.spec().element;
 }

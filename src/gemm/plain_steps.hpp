@@ -7,7 +7,7 @@
 namespace fp4lab::detail {
 
 /// The format in which a tensor core reads an operand's elements.
-numeric::Format element_format(const Instruction& instruction, const Operand& operand);
+numeric::Format element_format(const Instruction& instruction, const OperandReader& operand);
 
 /// Output (row, col) after the steps of `ks`, starting from `sum`. `ks` starts at a step.
 float plain_steps(const Problem& problem, Index row, Index col, Range ks, float sum);

@@ -18,9 +18,9 @@ namespace {
                                b.plan.scheme.name(), cause));
 }
 
-Operand make_operand(std::string_view name, const QuantizedTensor& tensor) {
+OperandReader make_operand(std::string_view name, const QuantizedTensor& tensor) {
   try {
-    return Operand(tensor);
+    return OperandReader(tensor);
   } catch (const InputError& error) {
     throw InputError(fmt::format("operand {}: {}", name, error.what()));
   }
@@ -85,7 +85,7 @@ void check_settings(const GemmSettings& settings) {
 }
 
 // FP32 scales that the hardware is to read as E8M0 come from a file, which may hold anything.
-bool scales_fit_e8m0(const Operand& operand) {
+bool scales_fit_e8m0(const OperandReader& operand) {
   if (!has_inner_scales(operand.spec()) || operand.spec().scale != numeric::kFP32) return true;
   const Buffer<std::uint8_t>& bytes = operand.tensor().scales;
   for (std::size_t at = 0; at < bytes.size(); at += sizeof(float)) {
@@ -153,8 +153,8 @@ Method choose_method(const Outline& a, const Outline& b, const GemmSettings& set
 Problem make_problem(const QuantizedTensor& a, const QuantizedTensor& b,
                      const GemmSettings& settings, const Epilogue& epilogue) {
   const numeric::DefaultFloatMode float_mode;
-  Operand left = make_operand("a", a);
-  Operand right = make_operand("b", b);
+  OperandReader left = make_operand("a", a);
+  OperandReader right = make_operand("b", b);
   const Outline a_outline = {left.plan(), a.shape};
   const Outline b_outline = {right.plan(), b.shape};
   auto [accumulation, note, instruction, schedule] =

@@ -34,8 +34,8 @@ Method choose_method(const Outline& a, const Outline& b, const GemmSettings& set
                      const Epilogue& epilogue);
 
 struct Problem {
-  Operand a;
-  Operand b;
+  OperandReader a;
+  OperandReader b;
   Accumulation accumulation;
   std::string note;
   Instruction instruction;

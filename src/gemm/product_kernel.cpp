@@ -88,7 +88,7 @@ class ProductKernel final : public Kernel {
   }
 
  private:
-  void read_line(const Operand& operand, Range rows, Index row, Range ks, float* values,
+  void read_line(const OperandReader& operand, Range rows, Index row, Range ks, float* values,
                  std::int16_t* exponents) const {
     if (row >= rows.size) {
       std::fill_n(values, ks.size, 0.0F);

@@ -26,7 +26,7 @@ void add_to(const float* addend, Index count, float* sums) {
   for (Index i = 0; i < count; ++i) sums[i] += addend[i];
 }
 
-float inner_scale(const Operand& operand, Index row, Index k) {
+float inner_scale(const OperandReader& operand, Index row, Index k) {
   return has_inner_scales(operand.spec()) ? operand.block_scale(row, k) : 1;
 }
 

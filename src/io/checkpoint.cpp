@@ -16,7 +16,7 @@
 namespace fp4lab {
 namespace {
 
-io::Listing list_path(const std::filesystem::path& path, const ReadOptions& options) {
+io::Listing list_path(const std::filesystem::path& path, const ReadSettings& options) {
   std::error_code ignored;
   return std::filesystem::is_directory(path, ignored) ? io::list_folder(path, options)
                                                       : io::list_file(path, options);
@@ -41,7 +41,7 @@ struct Checkpoint::Contents {
   std::optional<io::Overlay> overlay;                       // in place of the placements
 };
 
-Checkpoint::Checkpoint(const std::filesystem::path& path, const ReadOptions& options) {
+Checkpoint::Checkpoint(const std::filesystem::path& path, const ReadSettings& options) {
   io::Listing listing = list_path(path, options);
   auto contents = std::make_shared<Contents>();
   contents->path = path;

@@ -139,14 +139,14 @@ bool can_stand_for(const StoredType& stored, const StoredType& declared) {
   return is_integer && stored.bits <= 16 && stored.bits == std::max(declared.bits, 8);
 }
 
-bool fits_raw(std::int64_t bytes, const ReadOptions& options) {
+bool fits_raw(std::int64_t bytes, const ReadSettings& options) {
   if (!options.shape || options.dtype.empty()) return false;
   const StoredType& type = declared_type(options.dtype);
   const bool is_unpacked = type.bits < 8 && bytes == value_count(*options.shape);
   return is_unpacked || (type.bits != 6 && bytes == byte_count(type, *options.shape));
 }
 
-Listing list_raw(const FileContent& file, const ReadOptions& options) {
+Listing list_raw(const FileContent& file, const ReadSettings& options) {
   const StoredType& type = declared_type(options.dtype);
   const Shape& shape = *options.shape;
   const std::int64_t size = std::ssize(file.bytes);

@@ -1,4 +1,4 @@
-// What the user says of a file that does not say it itself: ReadOptions.
+// What the user says of a file that does not say it itself: ReadSettings.
 #pragma once
 
 #include <string_view>
@@ -19,9 +19,9 @@ std::string hint_at_declared_type(const StoredType& type);
 bool can_stand_for(const StoredType& stored, const StoredType& declared);
 
 /// Whether the options give a type and a shape, and these take exactly so many bytes.
-bool fits_raw(std::int64_t bytes, const ReadOptions& options);
+bool fits_raw(std::int64_t bytes, const ReadSettings& options);
 /// One tensor, named after the file. The options must give a type and a shape.
-Listing list_raw(const FileContent& file, const ReadOptions& options);
+Listing list_raw(const FileContent& file, const ReadSettings& options);
 
 /// Gives the type to the entries that can stand for it, and widens small floats of that type to
 /// BF16. Notes the entries whose type is still in doubt. `dtype` may be empty.

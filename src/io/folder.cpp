@@ -116,7 +116,7 @@ std::optional<fs::path> cached_snapshots(const fs::path& folder) {
 
 class Scanner {
  public:
-  explicit Scanner(const ReadOptions& options) : options_(options) {}
+  explicit Scanner(const ReadSettings& options) : options_(options) {}
 
   FolderScan run(const fs::path& root) && {
     enter(root, 0);
@@ -196,7 +196,7 @@ class Scanner {
   static constexpr std::string_view kNotOfModel =
       "it is no part of the model beside it; name it to have it read";
 
-  const ReadOptions& options_;
+  const ReadSettings& options_;
   FolderScan scan_;
   std::unordered_set<std::string> visited_;
   std::vector<std::pair<fs::path, std::size_t>> links_;
@@ -226,7 +226,7 @@ bool names_clash(const std::vector<Listing>& listings) {
 }
 
 /// The files of one folder. Where each holds, say, `x` and `w`, they become FILE.x and FILE.w.
-Listing list_siblings(std::span<const fs::path> files, const ReadOptions& options) {
+Listing list_siblings(std::span<const fs::path> files, const ReadSettings& options) {
   std::vector<Listing> listings;
   for (const fs::path& file : files) listings.push_back(list_file(file, options));
   // Among shards, a name that repeats is damage.
@@ -247,7 +247,7 @@ Listing list_siblings(std::span<const fs::path> files, const ReadOptions& option
 
 }  // namespace
 
-FolderScan scan_folder(const fs::path& folder, const ReadOptions& options) {
+FolderScan scan_folder(const fs::path& folder, const ReadSettings& options) {
   FolderScan scan = Scanner(options).run(folder);
   if (!scan.inputs.empty() || !scan.errors.empty()) return scan;
   throw InputError(fmt::format(
@@ -257,7 +257,7 @@ FolderScan scan_folder(const fs::path& folder, const ReadOptions& options) {
           : fmt::format("; of {}, {}", scan.others[0].path.string(), scan.others[0].reason)));
 }
 
-Listing list_folder(const fs::path& folder, const ReadOptions& options) {
+Listing list_folder(const fs::path& folder, const ReadSettings& options) {
   const FolderScan scan = scan_folder(folder, options);
   if (!scan.errors.empty()) throw InputError(scan.errors.front());
   const bool is_one_folder = scan.inputs.front().parent_path() == scan.inputs.back().parent_path();

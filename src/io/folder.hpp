@@ -25,10 +25,10 @@ struct FolderScan {
 };
 
 /// Hidden files and folders are left out. Throws InputError if there is nothing to read.
-FolderScan scan_folder(const std::filesystem::path& folder, const ReadOptions& options = {});
+FolderScan scan_folder(const std::filesystem::path& folder, const ReadSettings& options = {});
 
 /// Every input as one listing. Where they lie in several folders, names begin with the way there,
 /// as in "step1/x". Throws InputError if any cannot be read.
-Listing list_folder(const std::filesystem::path& folder, const ReadOptions& options);
+Listing list_folder(const std::filesystem::path& folder, const ReadSettings& options);
 
 }  // namespace fp4lab::io

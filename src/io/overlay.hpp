@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "fp4lab/buffer.hpp"
@@ -15,6 +16,8 @@ struct Overlay {
   std::vector<Entry> entries{};
   /// Null for an entry that is the base's.
   std::function<std::shared_ptr<const Buffer<float>>(const Entry&)> compute{};
+
+  [[nodiscard]] Checkpoint checkpoint() && { return Checkpoint(std::move(*this)); }
 };
 
 }  // namespace fp4lab::io

@@ -25,14 +25,14 @@ Shape shape_of_codes(const Entry& codes, const Scheme& scheme) {
   return {shape.back(), value_count(Shape(shape.begin(), shape.end() - 1))};
 }
 
-QuantizedTensor describe_dump(const Entry& codes, const DumpFormat& dump) {
+QuantizedTensor describe_dump(const Entry& codes, const LoadSettings& dump) {
   if (!dump.scheme) throw InputError("the file does not say its scheme; give one (-s SCHEME)");
   return {.scheme = *dump.scheme,
           .shape = dump.shape ? *dump.shape : shape_of_codes(codes, *dump.scheme),
           .scale_layout = dump.scale_layout.value_or(ScaleLayout::linear)};
 }
 
-void check_agreement(const QuantizedTensor& record, const DumpFormat& dump) {
+void check_agreement(const QuantizedTensor& record, const LoadSettings& dump) {
   const auto check = [](const char* what, std::string_view stored, std::string_view given) {
     if (stored == given) return;
     throw InputError(fmt::format("the file says that its {} is {}, not {}", what, stored, given));
@@ -175,7 +175,7 @@ void check_code_width(const QuantizedTensor& tensor) {
 }  // namespace
 
 QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,
-                                   const DumpFormat& dump) {
+                                   const LoadSettings& dump) {
   check_format_version(checkpoint);
   const Entry& codes = checkpoint.entry(name + kCodesSuffix);
   const std::optional<QuantizedTensor> record = read_record(checkpoint, name);
@@ -190,7 +190,7 @@ QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::stri
 }  // namespace io
 
 QuantizedTensor load_quantized(const Checkpoint& checkpoint, std::string_view name,
-                               const DumpFormat& dump) {
+                               const LoadSettings& dump) {
   const std::string base(name);
   QuantizedTensor tensor = io::describe_quantized(checkpoint, base, dump);
   tensor.codes = io::read_bytes(checkpoint, base + io::kCodesSuffix);

@@ -9,6 +9,6 @@ namespace fp4lab::io {
 /// What `load_quantized` would give, without the values. It checks the sizes of all parts, so a
 /// file can be refused before any work.
 QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,
-                                   const DumpFormat& dump);
+                                   const LoadSettings& dump);
 
 }  // namespace fp4lab::io

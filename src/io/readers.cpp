@@ -136,7 +136,7 @@ std::string_view diagnose(std::string_view bytes) {
          "give --dtype and --shape";
 }
 
-Listing list_by_format(const FileContent& file, const ReadOptions& options) {
+Listing list_by_format(const FileContent& file, const ReadSettings& options) {
   const bool is_signed = has_signature(file.bytes);
   if (!is_signed) {
     if (const auto cause = failed_download(file.bytes); !cause.empty()) {
@@ -161,7 +161,7 @@ Listing list_by_format(const FileContent& file, const ReadOptions& options) {
   }
 }
 
-bool holds_tensors(const FileContent& file, const ReadOptions& options) {
+bool holds_tensors(const FileContent& file, const ReadSettings& options) {
   if (has_signature(file.bytes)) {
     const auto is_input = find_format(file.bytes)->is_input;
     return is_input == nullptr || is_input(file.bytes);
@@ -174,14 +174,14 @@ bool holds_tensors(const FileContent& file, const ReadOptions& options) {
 
 }  // namespace
 
-Listing list_content(const FileContent& file, const ReadOptions& options) {
+Listing list_content(const FileContent& file, const ReadSettings& options) {
   Listing listing = list_by_format(file, options);
   require_tensor_count(listing.entries.size());
   apply_declared_type(listing, options.dtype);
   return listing;
 }
 
-Listing list_file(const std::filesystem::path& path, const ReadOptions& options) {
+Listing list_file(const std::filesystem::path& path, const ReadSettings& options) {
   Listing listing = with_context(path.string(), [&] {
     const MappedFile file(path);
     return list_content({path, file.text()}, options);
@@ -190,7 +190,7 @@ Listing list_file(const std::filesystem::path& path, const ReadOptions& options)
   return listing;
 }
 
-Recognition recognise(const std::filesystem::path& path, const ReadOptions& options) {
+Recognition recognise(const std::filesystem::path& path, const ReadSettings& options) {
   if (is_named_as_tensors(path)) return Recognition::readable;
   const bool is_named_as_raw = has_extension(path, {".bin", ".raw"});
   try {

@@ -9,9 +9,9 @@
 namespace fp4lab::io {
 
 /// Lists a file of any format. Throws InputError with the cause.
-Listing list_content(const FileContent& file, const ReadOptions& options = {});
+Listing list_content(const FileContent& file, const ReadSettings& options = {});
 /// The same, with the path in front of errors and notes.
-Listing list_file(const std::filesystem::path& path, const ReadOptions& options = {});
+Listing list_file(const std::filesystem::path& path, const ReadSettings& options = {});
 
 enum class Recognition : std::uint8_t {
   readable,
@@ -20,7 +20,7 @@ enum class Recognition : std::uint8_t {
 };
 
 /// Whether a file that nobody named holds tensors, as far as its first bytes show.
-Recognition recognise(const std::filesystem::path& path, const ReadOptions& options = {});
+Recognition recognise(const std::filesystem::path& path, const ReadSettings& options = {});
 
 /// Whether a file that may be a kernel's bytes, of no stated size, is in no format of tensors.
 bool is_raw(const FileContent& file);

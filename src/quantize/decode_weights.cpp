@@ -70,7 +70,7 @@ Checkpoint decode_weights(const Checkpoint& checkpoint, const Options& options) 
     return std::make_shared<const Buffer<float>>(
         detail::decode_whole({checkpoint, found->second}, {threads}));
   };
-  return Checkpoint(std::move(overlay));
+  return std::move(overlay).checkpoint();
 }
 
 }  // namespace fp4lab

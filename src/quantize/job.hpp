@@ -30,6 +30,14 @@ inline Options without_progress(const Options& options) {
   return {.threads = options.threads, .device = options.device};
 }
 
+/// Options for the stretch of a piece of work between two shares of it. They refer to `whole`.
+inline Options stretch_of(const Options& whole, double from, double to) {
+  if (!whole.progress) return whole;
+  return {whole.threads,
+          [&whole, from, to](double share) { whole.progress(from + share * (to - from)); },
+          whole.device};
+}
+
 class Job {
  public:
   /// Throws InputError for a negative thread count. `options` must outlive the job.

@@ -42,13 +42,6 @@ void check_accumulation(const Recipe& recipe, const LayerProduct& product,
       operand_name(product.right), right.name()));
 }
 
-Options stretch_of(const Options& whole, double from, double to) {
-  if (!whole.progress) return whole;
-  return {whole.threads,
-          [&whole, from, to](double share) { whole.progress(from + share * (to - from)); },
-          whole.device};
-}
-
 }  // namespace detail
 
 namespace {
@@ -73,16 +66,16 @@ Product forward(const TensorView& x, const TensorView& w, const Recipe& recipe,
 }
 
 Gradients backward(const TensorView& x, const TensorView& w, const TensorView& dy,
-                   const Recipe& recipe, const PassSettings& settings, Wanted wanted,
+                   const Recipe& recipe, const PassSettings& settings, WantedGradients wanted,
                    const Options& options) {
   detail::check_layer_shapes(x.shape(), w.shape(), &dy.shape());
-  const bool both = wanted == Wanted::both;
+  const bool both = wanted == WantedGradients::both;
   Gradients gradients;
-  if (wanted != Wanted::dw) {
+  if (wanted != WantedGradients::dw) {
     gradients.dx = multiply(detail::kDgrad, dy, w, recipe, settings, {},
                             detail::stretch_of(options, 0, both ? 0.5 : 1));
   }
-  if (wanted != Wanted::dx) {
+  if (wanted != WantedGradients::dx) {
     gradients.dw = multiply(detail::kWgrad, dy, x, recipe, settings, {},
                             detail::stretch_of(options, both ? 0.5 : 0, 1));
   }

@@ -31,8 +31,4 @@ void check_layer_shapes(const Shape& x, const Shape& w, const Shape* dy);
 /// Throws InputError, naming both operands, if a chosen model cannot multiply them.
 void check_accumulation(const Recipe& recipe, const LayerProduct& product,
                         const GemmSettings& settings);
-
-/// Options for the stretch of a piece of work between two shares of it. They refer to `whole`.
-Options stretch_of(const Options& whole, double from, double to);
-
 }  // namespace fp4lab::detail

@@ -17,7 +17,7 @@ JsonObject sources_record(const ErrorSources& sources, const ProductNames& names
           {"interaction", sources.interaction}};
 }
 
-JsonObject interval_record(const Interval& interval) {
+JsonObject interval_record(const detail::Interval& interval) {
   return {{"mean", interval.mean}, {"low", interval.low}, {"high", interval.high}};
 }
 
@@ -29,15 +29,16 @@ JsonObject product_record(const ProductError* found, const ProductError* baselin
   const auto if_found = [found](const Json& value) { return found != nullptr ? value : Json(); };
   const std::vector<double>& draws = product.sqnr_db_by_draw;
   JsonObject record = output_error_record(product.stats);
-  record.insert(record.end(),
-                {{"systematic_share", product.systematic_share},
-                 {"sources", sources_record(product.sources, names)},
-                 {"gain_db", interval_record(found != nullptr
-                                                 ? paired_interval(draws, baseline->sqnr_db_by_draw)
-                                                 : Interval{})},
-                 {"sqnr_db_by_seed", io::JsonArray(draws.begin(), draws.end())},
-                 {"non_finite", if_found(product.stats.non_finite)},
-                 {"accumulate", if_found(accumulation_name(product.accumulation))}});
+  record.insert(
+      record.end(),
+      {{"systematic_share", product.systematic_share},
+       {"sources", sources_record(product.sources, names)},
+       {"gain_db",
+        interval_record(found != nullptr ? detail::paired_interval(draws, baseline->sqnr_db_by_draw)
+                                         : detail::Interval{})},
+       {"sqnr_db_by_seed", io::JsonArray(draws.begin(), draws.end())},
+       {"non_finite", if_found(product.stats.non_finite)},
+       {"accumulate", if_found(accumulation_name(product.accumulation))}});
   return record;
 }
 
@@ -56,7 +57,8 @@ JsonObject layer_record(const LayerAnalysis& analysis, std::size_t layer, std::s
       {"outputs", outline.outputs},
       {"weight_mismatch", error.weight_mismatch},
       {"gradient_to_noise", ratio},
-      {"below_threshold", std::isnan(ratio) ? Json() : Json(ratio < kCriticalGradientToNoise)},
+      {"below_threshold",
+       std::isnan(ratio) ? Json() : Json(ratio < detail::kCriticalGradientToNoise)},
       {"loss_variance", error.loss_variance}};
   for (std::size_t i = 0; i < kProductNames.size(); ++i) {
     record.emplace_back(
@@ -135,7 +137,7 @@ Records layer_records(const LayerAnalysis& analysis) {
            {"split_k", pass.gemm.split_k},
            {"promote_every", pass.gemm.promote_every},
            {"output_type", dtype_name(pass.gemm.output)},
-           {"threshold", kCriticalGradientToNoise},
+           {"threshold", detail::kCriticalGradientToNoise},
            {"sum_wgrad", list(analysis.summed)},
            {"orphans", orphan_records(analysis.orphans)},
            {"errors", list(analysis.failures)}}};

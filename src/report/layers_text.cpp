@@ -89,7 +89,7 @@ Table sources_table(const Lines& lines, Keys keys) {
                        {{"shrink"}, {"fixed"}, {"x"}, {"w"}, {"dy"}, {"both"}, {"accum."}}, cells);
 }
 
-std::string verdict(const Interval& gain) {
+std::string verdict(const detail::Interval& gain) {
   if (std::isnan(gain.low)) return "-";
   if (gain.low > 0) return "less error";
   if (gain.high < 0) return "more error";
@@ -101,7 +101,7 @@ Table gain_table(const Lines& lines, Keys keys) {
   std::vector<Column> columns = {{"gain dB"}, {"95% interval"}, {"verdict", Align::left}};
   if (counts) columns.push_back({"less:more"});
   const auto cells = [counts](const ProductSummary& product, const ProductNames& /*names*/) {
-    const Interval& gain = product.gain_db;
+    const detail::Interval& gain = product.gain_db;
     const std::string range = std::isnan(gain.low) ? "-"
                               : gain.low == gain.high
                                   ? "no spread"

@@ -141,7 +141,7 @@ PlanWording plan_wording(const PrecisionPlan& plan, const PlanContext& context) 
                         text::with_commas(context.sequence))
       : !context.measure ? "It counts the linear layers and the head (--sequence adds attention)"
                          : "It counts the recorded layers alone";
-  const auto ceiling_on = [&plan](const Gpu& gpu) {
+  const auto ceiling_on = [&plan](const GpuRates& gpu) {
     const double ceiling = speedup_ceiling(plan, gpu);
     return fmt::format("{}{} on {}", text::fixed(ceiling), std::isnan(ceiling) ? "" : "x",
                        gpu.name);
@@ -207,7 +207,7 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
     results.push_back(with_labels(std::move(record), pooled.labels, context.labelling.columns));
   }
   io::JsonObject ceilings;
-  for (const Gpu& gpu : kGpus) ceilings.emplace_back(gpu.name, speedup_ceiling(plan, gpu));
+  for (const GpuRates& gpu : kGpus) ceilings.emplace_back(gpu.name, speedup_ceiling(plan, gpu));
   const std::vector<std::string>& assumptions = context.model.assumptions;
   return records_of(
       std::move(results),

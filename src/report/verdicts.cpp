@@ -14,7 +14,7 @@ namespace {
 using Parts = std::array<std::pair<const char*, PartCount>, 4>;
 
 Parts parts_of(const CheckResult& result) {
-  const PartCounts& parts = result.parts;
+  const DumpCounts& parts = result.parts;
   return {{{"codes", parts.codes},
            {"scales", parts.scales},
            {"padding", parts.padding},

@@ -8,9 +8,9 @@
 
 namespace fp4lab {
 
-Sweep expand_sweep(std::span<const std::string> pieces) {
+SchemeSweep expand_sweep(std::span<const std::string> pieces) {
   const std::vector<std::string> texts = detail::expand_braces(pieces);
-  Sweep sweep;
+  SchemeSweep sweep;
   std::unordered_set<std::string> seen;
   for (const std::string& text : texts) {
     try {
@@ -28,7 +28,7 @@ Sweep expand_sweep(std::span<const std::string> pieces) {
   return sweep;
 }
 
-Sweep expand_sweep(std::string_view text) {
+SchemeSweep expand_sweep(std::string_view text) {
   const std::string piece(text);
   return expand_sweep(std::span(&piece, 1));
 }

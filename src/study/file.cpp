@@ -74,7 +74,7 @@ class Roster {
       const auto sweep = detail::recipe_sweep(detail::expand_braces({&node.text(), 1}));
       add_all(sweep.recipes, sweep.skipped);
     } else {
-      const Sweep sweep = expand_sweep(node.text());
+      const SchemeSweep sweep = expand_sweep(node.text());
       add_all(sweep.schemes, sweep.skipped);
     }
   }

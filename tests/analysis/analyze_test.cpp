@@ -97,7 +97,8 @@ TEST_CASE("The figures do not depend on the memory order, the type or the other 
   const std::vector<float> flipped = transposed(values, rows, cols);
   const TensorView column_major(as_bytes(std::span(flipped)), DType::f32, {rows, cols}, {1, rows});
 
-  const Sweep sweep = expand_sweep("{nvfp4:,fp8:,nvfp4:block=16x16,nvfp4:rht=16},axis={row,col}");
+  const SchemeSweep sweep =
+      expand_sweep("{nvfp4:,fp8:,nvfp4:block=16x16,nvfp4:rht=16},axis={row,col}");
   const std::vector<ErrorStats> together = analyze({values, {rows, cols}}, sweep.schemes);
   for (std::size_t i = 0; i < together.size(); ++i) {
     const Scheme& scheme = sweep.schemes[i];

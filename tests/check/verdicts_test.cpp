@@ -103,7 +103,7 @@ TEST_CASE("a fused kernel is judged from its gate and up halves") {
 }
 
 TEST_CASE("any scheme's own output is exact, and no damage to it goes unseen or ends badly") {
-  const Sweep sweep = expand_sweep(
+  const SchemeSweep sweep = expand_sweep(
       "{nvfp4,mxfp4,mxfp6-e2m3,mxint8,fp8,fp16}:{block=tensor,block=row,block=5,block=3x20,global="
       "row,rht=32,axis=col,"
       "round=stochastic,rule=best,rule=4over6-mae,prescale=3/"

@@ -152,7 +152,7 @@ TEST_CASE_METHOD(Audited, "fused layers must share their tensor scales") {
   use("compressed-tensors");
   multiply(layer("mlp.up_proj.input_global_scale"), 2);
   const AuditResult one =
-      alone({.selects = [](auto& name) { return name.ends_with("gate_proj.weight"); }});
+      alone({.filter = [](auto& name) { return name.ends_with("gate_proj.weight"); }});
   CHECK(findings_of(one) == Ids{"gate_proj fused-tensor-scale"});
   CHECK_THAT(one.tensors.at(0).findings.at(0).message, contains("gate_proj 500, up_proj 1000"));
 }

@@ -15,7 +15,7 @@ using Floats = std::vector<float>;
 using Names = std::vector<std::string>;
 
 inline Floats values_of(const std::filesystem::path& path, const std::string& name,
-                        const ReadOptions& options = {}) {
+                        const ReadSettings& options = {}) {
   const StoredTensor stored = Checkpoint(path, options).read(name);
   const TensorView view = stored.view();
   Floats values;
@@ -25,7 +25,7 @@ inline Floats values_of(const std::filesystem::path& path, const std::string& na
   return values;
 }
 
-inline Names names_of(const std::filesystem::path& path, const ReadOptions& options = {}) {
+inline Names names_of(const std::filesystem::path& path, const ReadSettings& options = {}) {
   const Checkpoint checkpoint(path, options);
   Names names;
   for (const Entry& entry : checkpoint.entries()) names.push_back(entry.name);

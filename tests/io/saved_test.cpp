@@ -12,7 +12,7 @@ namespace {
 using namespace std::string_literals;
 
 void check_holds_matrix(const std::string& sample, const Names& names,
-                        const ReadOptions& options = {}) {
+                        const ReadSettings& options = {}) {
   for (const std::string& name : names) {
     INFO(sample << ": " << name);
     CHECK(values_of(saved_sample(sample), name, options) == sample_matrix());

@@ -33,7 +33,7 @@ TEST_CASE("Quantizing and dequantizing give the oracle's bits in many more cases
 
 TEST_CASE("Bytes that no quantizer writes decode as in the oracle") {
   // NaN and signed scales, the lowest integer, and codes that a dialect avoids.
-  const Sweep sweep = expand_sweep(
+  const SchemeSweep sweep = expand_sweep(
       "{nvfp4,mxfp4,mxfp8,mxfp8-e5m2,mxint8,fp8}:block=8,rht={off,4},"
       "dialect={te,ocp,torchao,modelopt,compressed-tensors,vllm,ggml}");
   const std::vector<float> ones(1024, 1);

@@ -70,7 +70,7 @@ TEST_CASE("NaN and infinity are counted, show after decoding, and change no othe
 }
 
 TEST_CASE("Finite input of any size decodes to finite values in every dialect") {
-  const Sweep sweep = expand_sweep(
+  const SchemeSweep sweep = expand_sweep(
       "{nvfp4:,nvfp4:rule=best,mxfp4:,mxfp4:rule=ceil,fp8:},dialect={te,ocp,torchao,modelopt,"
       "compressed-tensors,vllm,ggml}");
   for (const float size : {0.0F, 1e-45F, 1e-38F, 1e-35F, 1e36F, 3.4e38F}) {
@@ -84,7 +84,8 @@ TEST_CASE("Finite input of any size decodes to finite values in every dialect") 
 }
 
 TEST_CASE("An empty tensor costs nothing, however long its other side") {
-  const Sweep sweep = expand_sweep("{nvfp4:,fp8:,nvfp4:global=row,nvfp4:rht=16},axis={row,col}");
+  const SchemeSweep sweep =
+      expand_sweep("{nvfp4:,fp8:,nvfp4:global=row,nvfp4:rht=16},axis={row,col}");
   for (const Shape& shape : {Shape{0}, Shape{1LL << 40, 0}, Shape{0, 1LL << 40}}) {
     for (const Scheme& scheme : sweep.schemes) {
       const TensorView empty(Floats{}, shape);

@@ -133,7 +133,7 @@ TEST_CASE("Every path converts every 16-bit input alike") {
   for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::uint16_t>(i);
   for (const DType dtype : {DType::bf16, DType::f16}) {
     const TensorView all(as_bytes(std::span(codes)), dtype, {256, 256});
-    const Sweep sweep = expand_sweep(
+    const SchemeSweep sweep = expand_sweep(
         std::vector<std::string>{"fp16:element={e2m1,e2m3,e3m2,e4m3,e5m2,e3m0,int4,int8,bf16,fp16}",
                                  "nvfp4:block=1,global=none,scale={e4m3,ue5m3,e8m0,bf16}"});
     for (const Scheme& scheme : sweep.schemes) check_paths_agree(all, scheme);

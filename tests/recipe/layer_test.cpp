@@ -130,7 +130,7 @@ TEST_CASE("a paired interval is Student's") {
   // Student's own sleep data (1908): a mean gain of 1.58 hours, from 0.7001 to 2.4599.
   const std::vector<double> second = {1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4};
   const std::vector<double> first = {0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0};
-  const Interval gain = paired_interval(second, first);
+  const detail::Interval gain = detail::paired_interval(second, first);
   CHECK_THAT(gain.mean, WithinAbs(1.58, 1e-12));
   CHECK_THAT(gain.low, WithinAbs(0.7001, 1e-4));
   CHECK_THAT(gain.high, WithinAbs(2.4599, 1e-4));
@@ -139,11 +139,12 @@ TEST_CASE("a paired interval is Student's") {
   for (const auto& [count, t] : {std::pair(2, 12.706), {3, 4.303}, {5, 2.776}, {121, 1.980}}) {
     std::vector<double> values(count);
     values[0] = 1;
-    CHECK_THAT(paired_interval(values, std::vector<double>(count)).high * count - 1,
+    CHECK_THAT(detail::paired_interval(values, std::vector<double>(count)).high * count - 1,
                WithinAbs(t, 1e-3));
   }
-  CHECK(std::isnan(paired_interval(std::span(first).first(1), std::span(second).first(1)).low));
-  CHECK_THROWS_AS(paired_interval(first, {}), InputError);
+  CHECK(std::isnan(
+      detail::paired_interval(std::span(first).first(1), std::span(second).first(1)).low));
+  CHECK_THROWS_AS(detail::paired_interval(first, {}), InputError);
 }
 
 TEST_CASE("a summary takes means in decibels, and leaves out layers without a figure") {

@@ -144,7 +144,8 @@ TEST_CASE_METHOD(SampleLayer, "the Hadamard transform cancels in Wgrad") {
   // FP16 elements leave an error near 2^-12, where a transform left over would give one near 1.
   const std::string size = GENERATE("2", "16", "32", "128");
   const Recipe recipe("all=fp16,wgrad.rht=" + size);
-  const Gradients gradients = backward(x.view(), w.view(), dy.view(), recipe, {}, Wanted::dw);
+  const Gradients gradients =
+      backward(x.view(), w.view(), dy.view(), recipe, {}, WantedGradients::dw);
   CHECK(relative_distance(gradients.dw->values, true_dw()) < 5e-4);
   CHECK(gradients.dw->values != backward(x.view(), w.view(), dy.view(), "all=fp16").dw->values);
 }
@@ -190,16 +191,16 @@ TEST_CASE("random streams differ by seed, operand, layer and step") {
 
 TEST_CASE("a pass depends on its draw, and not on threads or on the other gradient") {
   const SampleLayer layer(200, 136, 168);
-  const auto pass = [&](std::uint64_t step, Wanted wanted, int threads) {
+  const auto pass = [&](std::uint64_t step, WantedGradients wanted, int threads) {
     return backward(layer.x.view(), layer.w.view(), layer.dy.view(), "te_nvfp4", {{.step = step}},
                     wanted, {threads});
   };
-  const Gradients both = pass(0, Wanted::both, 1);
-  CHECK(pass(0, Wanted::dx, 3).dx->values == both.dx->values);
-  CHECK(pass(0, Wanted::dw, 3).dw->values == both.dw->values);
-  CHECK_FALSE(pass(0, Wanted::dw, 1).dx);
-  CHECK(pass(1, Wanted::both, 1).dx->values != both.dx->values);
-  CHECK(pass(1, Wanted::both, 1).dw->values != both.dw->values);
+  const Gradients both = pass(0, WantedGradients::both, 1);
+  CHECK(pass(0, WantedGradients::dx, 3).dx->values == both.dx->values);
+  CHECK(pass(0, WantedGradients::dw, 3).dw->values == both.dw->values);
+  CHECK_FALSE(pass(0, WantedGradients::dw, 1).dx);
+  CHECK(pass(1, WantedGradients::both, 1).dx->values != both.dx->values);
+  CHECK(pass(1, WantedGradients::both, 1).dw->values != both.dw->values);
 }
 
 TEST_CASE_METHOD(SampleLayer, "gradient descent through te_nvfp4 fits a linear map") {

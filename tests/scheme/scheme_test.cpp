@@ -16,7 +16,7 @@ std::string all_keys(const Scheme& scheme) {
   return text;
 }
 
-std::vector<std::string> names(const Sweep& sweep) {
+std::vector<std::string> names(const SchemeSweep& sweep) {
   std::vector<std::string> result;
   result.reserve(sweep.schemes.size());
   for (const Scheme& scheme : sweep.schemes) result.push_back(scheme.name());
@@ -156,7 +156,7 @@ TEST_CASE("A sweep expands as in the shell, without repeats") {
 }
 
 TEST_CASE("A sweep skips what has no meaning, but not what is misspelt") {
-  const Sweep sweep = expand_sweep("nvfp4:global=row,block={16x16,8}");
+  const SchemeSweep sweep = expand_sweep("nvfp4:global=row,block={16x16,8}");
   CHECK(names(sweep) == std::vector<std::string>{"nvfp4:block=8,global=row"});
   REQUIRE(sweep.skipped.size() == 1);
   CHECK_THAT(sweep.skipped[0], contains("block=16x16"));

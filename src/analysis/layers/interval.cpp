@@ -1,14 +1,14 @@
-// Student's interval for paired differences.
+#include "analysis/layers/interval.hpp"
+
 #include <fmt/format.h>
 
 #include <cmath>
 #include <numbers>
 
 #include "fp4lab/error.hpp"
-#include "fp4lab/layer.hpp"
 #include "numeric/float_mode.hpp"
 
-namespace fp4lab {
+namespace fp4lab::detail {
 namespace {
 
 constexpr double kConfidence = 0.95;
@@ -62,4 +62,4 @@ Interval paired_interval(std::span<const double> a, std::span<const double> b) {
   return {mean, mean - reach, mean + reach};
 }
 
-}  // namespace fp4lab
+}  // namespace fp4lab::detail

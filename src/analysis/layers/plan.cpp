@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/layers/names.hpp"
 #include "fp4lab/error.hpp"
 #include "numeric/float_mode.hpp"
 #include "recipe/products.hpp"
@@ -122,7 +123,7 @@ void add_costs(PrecisionPlan& plan) {
 
 }  // namespace
 
-bool is_mlp_layer(std::string_view name) {
+bool detail::is_mlp_layer(std::string_view name) {
   constexpr std::array<std::string_view, 7> kMarks = {
       "mlp", "ffn", "feed_forward", "feedforward", "expert", "fc1", "fc2"};
   const std::string plain = detail::normalized(name);
@@ -165,7 +166,7 @@ PrecisionPlan plan_precision(const ModelShape& model, const Recipe& recipe,
   return plan;
 }
 
-double speedup_ceiling(const PrecisionPlan& plan, const Gpu& gpu) {
+double speedup_ceiling(const PrecisionPlan& plan, const GpuRates& gpu) {
   const numeric::DefaultFloatMode float_mode;
   const double linear = plan.fp4_work + plan.fp8_work + plan.bf16_work - plan.fixed_work;
   const double baseline = linear / gpu.fp8 + plan.fixed_work / gpu.bf16;

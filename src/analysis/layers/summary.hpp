@@ -4,9 +4,13 @@
 #include <array>
 #include <span>
 
+#include "analysis/layers/interval.hpp"
 #include "fp4lab/layer.hpp"
 
 namespace fp4lab::detail {
+
+/// Training stalls once the gradient-to-noise ratio falls below this (arXiv 2505.19115).
+inline constexpr double kCriticalGradientToNoise = 1.7320508075688772;
 
 /// The product with this index in kProducts, or null if the layer has no dy for it.
 const ProductError* product_of(const LayerError& layer, std::size_t index);

@@ -122,7 +122,7 @@ class Auditor {
 
  private:
   [[nodiscard]] bool selects(const std::string& name) const {
-    return !settings_.selects || settings_.selects(name);
+    return !settings_.filter || settings_.filter(name);
   }
 
   static double work_of(const io::PackedWeight& weight) {

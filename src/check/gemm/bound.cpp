@@ -29,7 +29,7 @@ struct Rows {
   std::vector<float> sizes;
   Shape shape;
 
-  Rows(const detail::Operand& operand, Index first, Index count)
+  Rows(const detail::OperandReader& operand, Index first, Index count)
       : values(count * operand.cols()), sizes(values.size()), shape{count, operand.cols()} {
     for (Index row = 0; row < count; ++row) {
       operand.read_values(first + row, {0, operand.cols()}, values.data() + row * operand.cols());

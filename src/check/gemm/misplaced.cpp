@@ -12,7 +12,7 @@
 namespace fp4lab::checking {
 namespace {
 
-using detail::Operand;
+using detail::OperandReader;
 using Scales = std::vector<float>;
 using SideChange = std::function<void(Side&)>;
 
@@ -29,7 +29,7 @@ constexpr std::array kLayouts = {kLinear, kSwizzled,
                                  Layout{"8x4", ScaleOrder::swizzled_8x4, {8, 4}},
                                  Layout{"transposed", ScaleOrder::transposed, {1, 1}}, kPadded};
 
-ScaleGrid grid_of(const Operand& operand, const Layout& layout) {
+ScaleGrid grid_of(const OperandReader& operand, const Layout& layout) {
   const detail::Plan& plan = operand.plan();
   const Index rows_per_scale = plan.storage.scale_bits == 8 ? 1 : plan.block.rows;
   const Extent real = {ceil_div(operand.rows(), rows_per_scale), plan.blocks.cols};
@@ -39,7 +39,7 @@ ScaleGrid grid_of(const Operand& operand, const Layout& layout) {
           rows_per_scale};
 }
 
-void append_scales(const Operand& operand, const Layout& layout, Scales& buffer) {
+void append_scales(const OperandReader& operand, const Layout& layout, Scales& buffer) {
   const ScaleGrid grid = grid_of(operand, layout);
   const std::size_t start = buffer.size();
   // Padding holds the byte 0, which in E8M0 is not the value 0.
@@ -88,7 +88,7 @@ std::shared_ptr<const Scales> buffer_of(std::span<const QuantizedTensor> tensors
   Scales buffer;
   for (const QuantizedTensor& tensor : tensors) {
     if (detail::has_inner_scales(tensor.scheme.spec()))
-      append_scales(Operand(tensor), layout, buffer);
+      append_scales(OperandReader(tensor), layout, buffer);
   }
   return std::make_shared<const Scales>(std::move(buffer));
 }
@@ -99,7 +99,8 @@ void add_layouts(const detail::Problem& problem, Variants& variants) {
     const auto a = buffer_of({&problem.a.tensor(), 1}, stored);
     const auto b = buffer_of({&problem.b.tensor(), 1}, stored);
     const auto add = [&](const Diagnosis& diagnosis, const Layout& read, Index rows, Index slots) {
-      const auto change = [&](const Operand& operand, const std::shared_ptr<const Scales>& buffer) {
+      const auto change = [&](const OperandReader& operand,
+                              const std::shared_ptr<const Scales>& buffer) {
         const ScaleGrid grid = grid_of(operand, read);
         return buffer->empty() ? SideChange()
                                : read_from(buffer, rows * grid.padded.cols + slots, grid);
@@ -144,7 +145,7 @@ void add_groups(const Claim& claim, Variants& variants) {
     const auto a = buffer_of(claim.all_a, layout);
     const auto b = buffer_of(claim.all_b, layout);
     const auto add = [&](const std::string& clause, Index group, Index row_unit) {
-      const auto change = [&](std::span<const QuantizedTensor> all, const Operand& own,
+      const auto change = [&](std::span<const QuantizedTensor> all, const OperandReader& own,
                               const std::shared_ptr<const Scales>& buffer) {
         if (buffer->empty()) return SideChange();
         const ScaleGrid grid = grid_of(own, layout);
@@ -176,7 +177,7 @@ void add_groups(const Claim& claim, Variants& variants) {
   }
 }
 
-bool has_dirty_padding(const Operand& operand) {
+bool has_dirty_padding(const OperandReader& operand) {
   const QuantizedTensor& tensor = operand.tensor();
   if (tensor.scale_layout == ScaleLayout::linear || tensor.codes.empty()) return false;
   const Dump dump = dump_of(tensor);
@@ -194,7 +195,7 @@ Variants misplaced_scales(const Claim& claim, const Sample& /*sample*/) {
 }
 
 Variants swapped_nibbles(const Claim& claim, const Sample& /*sample*/) {
-  const auto swap = [](const Operand& operand) -> SideChange {
+  const auto swap = [](const OperandReader& operand) -> SideChange {
     if (operand.plan().storage.code_bits != 4 || operand.cols() % 2 != 0) return {};
     return [](Side& side) {
       for (std::size_t i = 0; i < side.elements.size(); i += 2)

@@ -11,7 +11,7 @@
 namespace fp4lab::checking {
 namespace {
 
-Side make_side(const detail::Operand& operand, const std::vector<Index>& rows) {
+Side make_side(const detail::OperandReader& operand, const std::vector<Index>& rows) {
   const Index depth = operand.cols();
   const Index width = detail::has_inner_scales(operand.spec()) ? operand.plan().block.cols
                                                                : std::max<Index>(depth, 1);

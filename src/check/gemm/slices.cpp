@@ -34,7 +34,7 @@ Selection select_outputs(Extent result, Index count, std::span<const Output> sus
           select_lines(result.cols, cols, suspects, &Output::col)};
 }
 
-QuantizedTensor slice_rows(const detail::Operand& operand, std::span<const Index> rows) {
+QuantizedTensor slice_rows(const detail::OperandReader& operand, std::span<const Index> rows) {
   const QuantizedTensor& whole = operand.tensor();
   const detail::Plan& plan = operand.plan();
   Theory plain = {whole.scheme};

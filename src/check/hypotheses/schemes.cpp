@@ -3,6 +3,7 @@
 
 #include "check/hypothesis.hpp"
 #include "recipe/scheme_draft.hpp"
+#include "scheme/catalog.hpp"
 
 namespace fp4lab::checking {
 namespace {
@@ -89,10 +90,11 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
   if (subject.settings().scheme) {
     hypotheses.insert(hypotheses.end(), {other_element("e4m3"), other_element("e5m2")});
   }
-  for (const std::string_view name :
-       {"nvfp4", "mxfp4", "mxfp8", "mxfp8-e5m2", "fp8", "fp8-e5m2", "fp8:block=row",
-        "fp8:block=128", "fp8:block=128x128", "mxfp6-e2m3", "mxfp6-e3m2", "mxint8",
-        "mxfp4:block=16", "nvfp4:global=none"}) {
+  for (const detail::Preset& preset : detail::presets()) {
+    if (preset.scale) hypotheses.push_back(other_format(preset.name, !subject.settings().scheme));
+  }
+  for (const std::string_view name : {"fp8:block=row", "fp8:block=128", "fp8:block=128x128",
+                                      "mxfp4:block=16", "nvfp4:global=none"}) {
     hypotheses.push_back(other_format(name, !subject.settings().scheme));
   }
   for (const std::string_view block :

@@ -18,7 +18,7 @@
 #include "cli/inputs/selection.hpp"
 #include "cli/outputs.hpp"
 #include "fp4lab/error.hpp"
-#include "recipe/products.hpp"
+#include "quantize/job.hpp"
 #include "report/analysis.hpp"
 #include "scheme/suggest.hpp"
 

@@ -36,7 +36,7 @@ void require_matches(const Checkpoint& checkpoint, NameFilter& filter) {
 int run(const Arguments& arguments) {
   NameFilter filter(arguments.all(kTensors));
   AuditSettings settings = {
-      .selects = [&](const std::string& name) { return filter.selects(name); }};
+      .filter = [&](const std::string& name) { return filter.selects(name); }};
   settings.max_saturated = share_value(arguments, kMaxSaturated).value_or(settings.max_saturated);
   const int threads = thread_count(arguments);
   Inputs inputs = open_model(arguments.operands.front());

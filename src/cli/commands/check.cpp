@@ -117,7 +117,7 @@ CheckResult check_group(const DumpPair& pair, const Dump& dump, const CheckSetti
 CheckResult check_pair(const DumpPair& pair, Parts& parts, CheckSettings settings,
                        const Arguments& arguments, const Checker& checker) {
   const TensorView& input = pair.input->view;
-  settings.uncertainty.type = dtype_value(arguments, kUlpsOf).value_or(input.dtype());
+  settings.uncertainty.dtype = dtype_value(arguments, kUlpsOf).value_or(input.dtype());
   const std::string stem = pair.has_values ? "" : pair.name;
   for (const auto& [name, flag] : kPartFlags) {
     if (!parts.is_bound(stem + name)) parts.bind(stem + name, arguments, flag);
@@ -146,7 +146,7 @@ int run(const Arguments& arguments) {
   const std::vector<std::string>& paths = arguments.operands;
   std::vector<std::filesystem::path> files(paths.begin(), paths.end());
   std::deque<Inputs> opened;
-  const auto open = [&](const std::string& path, const ReadOptions& options) -> const Checkpoint* {
+  const auto open = [&](const std::string& path, const ReadSettings& options) -> const Checkpoint* {
     const Inputs& inputs = opened.emplace_back(open_whole(path, options));
     files.insert(files.end(), inputs.files.begin(), inputs.files.end());
     return inputs.checkpoints.data();

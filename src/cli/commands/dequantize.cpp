@@ -28,8 +28,8 @@ constexpr Flag kShape = {
     "--shape", "SIZES",
     "The original shape, as in 128,256, if such a file's codes are flat or padded"};
 
-DumpFormat dump_format(const Arguments& arguments) {
-  DumpFormat dump = {.scale_layout = scale_layout(arguments)};
+LoadSettings dump_format(const Arguments& arguments) {
+  LoadSettings dump = {.scale_layout = scale_layout(arguments)};
   if (const auto scheme = arguments.one(kScheme)) dump.scheme = single_scheme(*scheme);
   dump.shape = shape_value(arguments, kShape);
   return dump;
@@ -72,7 +72,7 @@ Chosen choose(const Checkpoint& source, const Arguments& arguments) {
   return chosen;
 }
 
-Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const DumpFormat& dump) {
+Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const LoadSettings& dump) {
   Rewrite rewrite = {.conversion = {"dequantized", "", ""}};
   const auto add = [&](const report::ConvertedTensor& tensor,
                        const std::vector<std::string>& parts) {
@@ -123,7 +123,7 @@ std::int64_t write_packed(const io::PackedReader& reader, const Options& options
 
 /// Returns a note for each weight with values that are not finite.
 std::vector<std::string> write_values(const Checkpoint& source, const Chosen& chosen,
-                                      const DumpFormat& dump, Progress progress,
+                                      const LoadSettings& dump, Progress progress,
                                       io::SafetensorsWriter& writer) {
   for (const std::string& name : chosen.own) {
     const QuantizedTensor tensor = load_quantized(source, name, dump);
@@ -143,7 +143,7 @@ std::vector<std::string> write_values(const Checkpoint& source, const Chosen& ch
 }
 
 int run(const Arguments& arguments) {
-  const DumpFormat dump = dump_format(arguments);
+  const LoadSettings dump = dump_format(arguments);
   const Options options = run_options(arguments);
   const Inputs inputs = open_model(arguments.operands.front());
   Outputs outputs(arguments, inputs.files);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/layers/names.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/gemm_flags.hpp"
 #include "cli/flags/labels.hpp"
@@ -85,8 +86,8 @@ void select_layers(ModelShape& model, const Arguments& arguments) {
   for (const LinearLayer& layer : model.layers) names.emplace_back(layer.name);
   NameFilter filter(arguments.all(kLayers));
   for (LinearLayer& layer : model.layers) {
-    layer.selected =
-        filter.selects(layer.name) && (!arguments.has(kMlpOnly) || is_mlp_layer(layer.name));
+    layer.selected = filter.selects(layer.name) &&
+                     (!arguments.has(kMlpOnly) || detail::is_mlp_layer(layer.name));
   }
   filter.require_every_pattern_used(names);
   if (std::ranges::none_of(model.layers, &LinearLayer::selected)) {

@@ -11,15 +11,15 @@
 
 namespace fp4lab::cli {
 
-ReadOptions type_option(const Arguments& arguments) {
+ReadSettings type_option(const Arguments& arguments) {
   if (!arguments.has(kDtype)) return {};
   const std::string name = *arguments.one(kDtype);
   io::with_context(kDtype.name, [&name] { io::declared_type(name); });
   return {name};
 }
 
-ReadOptions read_options(const Arguments& arguments) {
-  ReadOptions options = type_option(arguments);
+ReadSettings read_options(const Arguments& arguments) {
+  ReadSettings options = type_option(arguments);
   options.shape = shape_value(arguments, kRawShape);
   if (options.shape) io::with_context(kRawShape.name, [&] { io::value_count(*options.shape); });
   return options;

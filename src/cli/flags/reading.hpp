@@ -23,9 +23,9 @@ inline constexpr Flag kWeightBlockAxis = {
     "The axis of the weights that is summed over: -2 for those of JAX and GPT-2"};
 
 /// These throw InputError, naming the flag.
-ReadOptions read_options(const Arguments& arguments);
+ReadSettings read_options(const Arguments& arguments);
 /// For a command whose --shape has another meaning.
-ReadOptions type_option(const Arguments& arguments);
+ReadSettings type_option(const Arguments& arguments);
 std::optional<int> block_axis(const Arguments& arguments);
 
 /// The same values with `axis` last, as np.moveaxis gives them; a negative one counts from the

@@ -98,7 +98,7 @@ std::vector<Scheme> expand_schemes(const std::vector<std::string>& values) {
   std::set<std::string> seen;
   std::vector<std::string> skipped;
   for (const std::string& value : values) {
-    const Sweep sweep = expand_sweep(sweep_pieces(value));
+    const SchemeSweep sweep = expand_sweep(sweep_pieces(value));
     for (const std::string& reason : sweep.skipped) skipped.push_back("skipped " + reason);
     for (const Scheme& scheme : sweep.schemes) {
       if (seen.insert(scheme.name()).second) schemes.push_back(scheme);

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-io::FolderScan scan_path(const fs::path& path, const ReadOptions& options, Inputs& inputs) {
+io::FolderScan scan_path(const fs::path& path, const ReadSettings& options, Inputs& inputs) {
   std::error_code ignored;
   io::FolderScan scan =
       fs::is_directory(path, ignored) ? io::scan_folder(path, options) : io::FolderScan{{path}};
@@ -30,7 +30,7 @@ io::FolderScan scan_path(const fs::path& path, const ReadOptions& options, Input
   return scan;
 }
 
-void add_checkpoint(const fs::path& path, const ReadOptions& options, Inputs& inputs,
+void add_checkpoint(const fs::path& path, const ReadSettings& options, Inputs& inputs,
                     std::set<std::string>& files_read) {
   for (const Entry& entry : inputs.checkpoints.emplace_back(path, options).entries()) {
     if (files_read.insert(entry.file).second && entry.file != path)
@@ -48,7 +48,7 @@ void note_unread(const io::FolderScan& scan, const std::set<std::string>& files_
 }
 
 /// A flag that fits no entry would leave the user believing that it had had its effect.
-void require_options_used(const Inputs& inputs, const ReadOptions& options) {
+void require_options_used(const Inputs& inputs, const ReadSettings& options) {
   if (!inputs.errors.empty() || inputs.checkpoints.empty()) return;
   const auto require = [&](const Flag& flag, const char* what, const auto& fits) {
     for (const Checkpoint& checkpoint : inputs.checkpoints) {
@@ -77,7 +77,7 @@ int Inputs::status() const {
   return errors.empty() ? kSuccess : kBadInput;
 }
 
-Inputs open_each(const std::vector<std::string>& paths, const ReadOptions& options) {
+Inputs open_each(const std::vector<std::string>& paths, const ReadSettings& options) {
   Inputs inputs;
   const auto attempt = [&inputs](const auto& work) {
     try {
@@ -107,7 +107,7 @@ Inputs open_each(const std::vector<std::string>& paths, const ReadOptions& optio
   return inputs;
 }
 
-Inputs open_whole(const std::string& path, const ReadOptions& options, OptionUse use) {
+Inputs open_whole(const std::string& path, const ReadSettings& options, OptionUse use) {
   Inputs inputs;
   const io::FolderScan scan = scan_path(path, options, inputs);
   std::set<std::string> files_read;

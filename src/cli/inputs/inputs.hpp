@@ -23,13 +23,13 @@ struct Inputs {
 
 /// Each file of a plain folder is a checkpoint of its own. What cannot be read is reported, and
 /// the rest is kept.
-Inputs open_each(const std::vector<std::string>& paths, const ReadOptions& options = {});
+Inputs open_each(const std::vector<std::string>& paths, const ReadSettings& options = {});
 
 /// Whether the options must fit some entry, or may be meant for a file that a flag names.
 enum class OptionUse : std::uint8_t { required, optional };
 
 /// One checkpoint, even for a folder. Throws InputError.
-Inputs open_whole(const std::string& path, const ReadOptions& options = {},
+Inputs open_whole(const std::string& path, const ReadSettings& options = {},
                   OptionUse use = OptionUse::required);
 
 /// Prints what the readers passed over or assumed.

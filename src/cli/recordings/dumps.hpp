@@ -25,7 +25,7 @@ struct Dumped {
 /// errors, once, why some cannot be used. Neither those nor the files' notes are printed.
 class DumpFiles {
  public:
-  DumpFiles(Inputs& inputs, ReadOptions options) : inputs_(inputs), options_(std::move(options)) {}
+  DumpFiles(Inputs& inputs, ReadSettings options) : inputs_(inputs), options_(std::move(options)) {}
 
   /// In the order of their labels. Throws InputError if there is none, or two have the same labels.
   std::vector<Dumped> find(const batch::PathPattern& pattern);
@@ -42,7 +42,7 @@ class DumpFiles {
                    std::vector<Dumped>& found);
 
   Inputs& inputs_;
-  ReadOptions options_;
+  ReadSettings options_;
   std::map<std::string, std::optional<Checkpoint>> opened_;
   std::set<std::string> failures_;
 };

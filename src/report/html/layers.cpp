@@ -126,7 +126,7 @@ Markup gains_chart(const LayerAnalysis& analysis, const Summaries& summaries,
   std::vector<Bar> bars;
   for (const std::size_t r : recipes) {
     for (std::size_t p = 0; r > 0 && p < kProductNames.size(); ++p) {
-      const Interval& gain = summaries[r].products[p].gain_db;
+      const detail::Interval& gain = summaries[r].products[p].gain_db;
       if (std::isnan(gain.mean)) continue;
       bars.push_back({fmt::format("{}, {}", analysis.recipes[r].name(), kProductNames[p].title),
                       {gain.mean},
