@@ -35,6 +35,35 @@ void saturate_overflows(const float* values, Index count, float* decoded) {
   }
 }
 
+void ErrorTally::add_sums(const simd::ErrorSums& sums) {
+  signal_.add(sums.signal);
+  squared_error_.add(sums.squared_error);
+  error_sum_.add(sums.error_sum);
+  error_dot_signal_.add(sums.error_dot_signal);
+  counts_.max_error = std::max<double>(counts_.max_error, sums.max_error);
+}
+
+void ErrorTally::add_counts(const simd::Losses& losses, const Tile& tile,
+                            const TileLoader& loader) {
+  counts_.flushed += losses.flushed;
+  counts_.clipped += losses.clipped;
+  counts_.non_finite += loader.non_finite_inputs(tile);
+  counts_.elements += static_cast<Index>(loader.non_finite().size());
+}
+
+bool ErrorTally::add_round_trip(const Plan& plan, const Tile& tile, Index strip_rows,
+                                TileQuantizer& quantizer) {
+  if (plan.transform.size > 0 || tile.rect.rows > strip_rows) return false;
+  const std::optional<simd::RoundTrip> trip = quantizer.round_trip();
+  if (!trip) return false;
+  const simd::Errors errors = simd::round_trip_errors(*trip, quantizer.loader().values(),
+                                                      tile.size(), quantizer.take_prefetcher());
+  if (!numeric::is_finite(errors.sums.max_error)) return false;
+  add_sums(errors.sums);
+  add_counts(errors.losses, tile, quantizer.loader());
+  return true;
+}
+
 void ErrorTally::add(const Plan& plan, const Tile& tile, Index strip_rows,
                      const TileQuantizer& quantizer, float* decoded) {
   const TileLoader& loader = quantizer.loader();
@@ -56,11 +85,7 @@ void ErrorTally::add(const Plan& plan, const Tile& tile, Index strip_rows,
       saturate_overflows(originals, count, decoded + start);
       sums = simd::error_sums(originals, decoded + start, count);
     }
-    signal_.add(sums.signal);
-    squared_error_.add(sums.squared_error);
-    error_sum_.add(sums.error_sum);
-    error_dot_signal_.add(sums.error_dot_signal);
-    counts_.max_error = std::max<double>(counts_.max_error, sums.max_error);
+    add_sums(sums);
   }
 }
 
@@ -101,6 +126,7 @@ ErrorStats measure(const TensorView& tensor, const Scheme& scheme, const Job& jo
     ErrorTally tally;
     for (Index index = items.take(); index >= 0; index = items.take()) {
       const Tile& tile = quantizer.start(index);
+      if (tally.add_round_trip(plan, tile, tiling.strip_rows(), quantizer)) continue;
       quantizer.round_elements();
       tally.add(plan, tile, tiling.strip_rows(), quantizer, quantizer.decode(quantizer.elements()));
     }

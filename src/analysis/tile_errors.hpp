@@ -13,16 +13,21 @@ class ErrorTally {
   /// `decoded` comes from `quantizer`, and is left with the transform undone.
   void add(const Plan& plan, const Tile& tile, Index strip_rows, const TileQuantizer& quantizer,
            float* decoded);
+  /// The same straight after `quantizer.start`, and sooner. False, with nothing added, unless the
+  /// scheme and the tile are plain ones.
+  bool add_round_trip(const Plan& plan, const Tile& tile, Index strip_rows,
+                      TileQuantizer& quantizer);
   ErrorTally& operator+=(const ErrorTally& other);
   [[nodiscard]] ErrorStats stats(const Plan& plan) const;
 
  private:
+  void add_sums(const simd::ErrorSums& sums);
+  void add_counts(const simd::Losses& losses, const Tile& tile, const TileLoader& loader);
   ExactSum signal_;
   ExactSum squared_error_;
   ExactSum error_sum_;
   ExactSum error_dot_signal_;
   ErrorStats counts_;
-  Index non_finite_elements_ = 0;  // after the transform, which spreads a non-finite input
 };
 
 /// Of the elements and all their scales, without padding.

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "numeric/elements.hpp"
+#include "quantize/thresholds.hpp"
 #include "quantize/tile_quantizer.hpp"
 #include "tensor/storage.hpp"
 
@@ -85,6 +86,7 @@ void quantize_tensor(const TensorView& tensor, const std::optional<numeric::Leve
   prepare_result(plan, tensor, result);
   if (!plan.has_row_levels()) store_level(plan, survey.level, 0, result);
 
+  const auto shortcut = ThresholdQuantizer::make(tensor, plan, survey.level);
   std::mutex mutex;
   std::vector<NonFiniteLog> logs;
   job.part(survey_share(plan), 1)
@@ -92,6 +94,7 @@ void quantize_tensor(const TensorView& tensor, const std::optional<numeric::Leve
         TileQuantizer quantizer(tensor, plan, survey, false);
         NonFiniteLog log;
         for (Index index = items.take(); index >= 0; index = items.take()) {
+          if (shortcut && shortcut->quantize(survey.tiling.rect(index), result)) continue;
           quantize_tile(plan, quantizer, index, result, log);
         }
         const std::lock_guard lock(mutex);

@@ -159,7 +159,7 @@ std::uint8_t* TileQuantizer::codes() {
     round_elements();
     values = elements_.data();
   } else if (with_.divides || with_.has_prescale || with_.zero_sign != ZeroSign::kept ||
-             (tile_.block.cols | tile_.pitch | tile_.rect.col) % simd::kMostLanes != 0) {
+             !has_blocks_of_vectors()) {
     scale_elements();
     values = scaled_.data();
   } else {
@@ -179,16 +179,30 @@ const std::uint8_t* TileQuantizer::stored_scales() {
   return codes;
 }
 
-float* TileQuantizer::decode(float* out) {
+simd::Spread TileQuantizer::find_decode_factors() {
   if (with_.has_prescale) {
     stored_row_levels_ = row_levels_;
     for (numeric::Level& level : stored_row_levels_) level = numeric::stored_level(with_, level);
     levels_ = level_arrays_.spread(tile_, stored_row_levels_);
   }
-  float* factors = factors_.data();
+  float* factors = decode_factors_.fit(tile_.block_count());
   simd::decode_factors(with_, numeric::stored_decoder(with_), scales_.data(), levels_,
                        tile_.block_count(), factors);
-  simd::multiply(elements_.data(), spread(factors), tile_.size(), out);
+  return spread_blocks(tile_, factors, decode_spread_);
+}
+
+std::optional<simd::RoundTrip> TileQuantizer::round_trip() {
+  const numeric::Format& element = with_.element.format;
+  if (with_.rounding != Rounding::nearest_even || with_.divides || with_.has_prescale ||
+      with_.searches_codes || survey_.given || element == numeric::kBF16 ||
+      element.mantissa_bits == 0 || !has_blocks_of_vectors()) {
+    return std::nullopt;
+  }
+  return simd::RoundTrip{with_.element, spread(factors_.data()), find_decode_factors()};
+}
+
+float* TileQuantizer::decode(float* out) {
+  simd::multiply(elements_.data(), find_decode_factors(), tile_.size(), out);
   return out;
 }
 

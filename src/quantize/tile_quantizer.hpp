@@ -26,6 +26,10 @@ class TileQuantizer {
   /// The stored form of each block's scale, with the pitch `tile.across`.
   const std::uint8_t* stored_scales();
 
+  /// The tile's factors, if a multiplication and a rounding to nearest even are all that it needs.
+  std::optional<simd::RoundTrip> round_trip();
+  simd::Prefetcher take_prefetcher() { return loader_.take_prefetcher(); }
+
   /// Makes `scaled` and `elements`.
   void round_elements();
   /// After round_elements: element * d, which may have overflowed. It may replace `elements`.
@@ -45,6 +49,10 @@ class TileQuantizer {
   void scale_elements();
   void take_given();
   const float* draw_random();
+  simd::Spread find_decode_factors();
+  [[nodiscard]] bool has_blocks_of_vectors() const {
+    return (tile_.block.cols | tile_.pitch | tile_.rect.col) % simd::kMostLanes == 0;
+  }
   simd::Spread spread(const float* per_block) { return spread_blocks(tile_, per_block, spread_); }
 
   const Plan& plan_;
@@ -65,9 +73,11 @@ class TileQuantizer {
   Scratch<float> amax_;
   Scratch<float> scales_;
   Scratch<float> factors_;
+  Scratch<float> decode_factors_;
   Scratch<std::uint8_t> scale_codes_;
   // One item a value, or nearly.
   Scratch<float> spread_;
+  Scratch<float> decode_spread_;
   Scratch<float> scaled_;
   Scratch<float> elements_;
   Scratch<float> random_;

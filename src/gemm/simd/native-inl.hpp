@@ -14,9 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
 
-inline constexpr hn::Repartition<std::int16_t, Floats> kI16;
-using Shorts = hn::Vec<hn::Repartition<std::int16_t, Floats>>;
-
 #undef FP4LAB_X86
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 #define FP4LAB_X86(name) _mm256_##name

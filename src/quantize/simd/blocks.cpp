@@ -20,19 +20,8 @@ HWY_INLINE Lane load_first(const float* from, Index count) {
   return floats(hn::IfThenElseZero(wanted, bits(load(from))));
 }
 
-/// Lane i of the result is the largest lane of vector i.
-HWY_INLINE Ints largest_of_each(Ints* vectors) {
-  for (Index i = 0; i < kLanes; i += 2) {
-    interleave(kI32, vectors[i], vectors[i + 1]);
-    vectors[i] = hn::Max(vectors[i], vectors[i + 1]);
-  }
-  for (Index i = 0; i < kLanes; i += 4) {
-    interleave(kU64, vectors[i], vectors[i + 2]);
-    vectors[i] = hn::Max(vectors[i], vectors[i + 2]);
-  }
-  if constexpr (kLanes == 4) return vectors[0];
-  interleave_halves(vectors[0], vectors[kLanes / 2]);
-  return hn::Max(vectors[0], vectors[kLanes / 2]);
+HWY_INLINE Ints larger_ints(Ints a, Ints b) {
+  return hn::Max(a, b);
 }
 
 HWY_INLINE Ints lane_maxima(const float* run, Index width) {
@@ -58,7 +47,7 @@ std::uint32_t maxima_of_width(const float* values, Index count, Index any_width,
       const bool readable = kWidth != 0 || first + i < count;
       runs[i] = readable ? lane_maxima(values + (first + i) * width, width) : hn::Zero(kI32);
     }
-    Ints maxima = largest_of_each(runs);
+    Ints maxima = reduce_each<larger_ints>(runs);
     if (first + kLanes > count)
       maxima = hn::IfThenElseZero(hn::FirstN(kI32, count - first), maxima);
     overall = hn::Max(overall, maxima);

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "quantize/simd/lanes-inl.hpp"
+#include "quantize/simd/rounding-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
@@ -52,17 +52,26 @@ struct Accumulators {
     error_dot_signal.sums[part] = hn::MulAdd(error, value, error_dot_signal.sums[part]);
   }
 
-  HWY_INLINE void add_eight(const float* values, const float* decoded) {
+  /// The vector at place `i` of eight values.
+  HWY_INLINE void add_vector(const float* values, Index i, Lane error) {
     const hn::Half<Floats> half;
+    max_error = hn::Max(max_error, magnitude_bits(error));
+    const Index part = 2 * i / kLanes;
+    add(part, hn::PromoteTo(kF64, hn::LoadU(half, values + i)),
+        hn::PromoteTo(kF64, hn::LowerHalf(half, error)));
+    add(part + 1, hn::PromoteTo(kF64, hn::LoadU(half, values + i + kLanes / 2)),
+        hn::PromoteTo(kF64, hn::UpperHalf(half, error)));
+  }
+
+  HWY_INLINE void add_eight(const float* values, const float* decoded) {
     for (Index i = 0; i < kMostLanes; i += kLanes) {
-      const Lane error = load(decoded + i) - load(values + i);
-      max_error = hn::Max(max_error, magnitude_bits(error));
-      const Index part = 2 * i / kLanes;
-      add(part, hn::PromoteTo(kF64, hn::LoadU(half, values + i)),
-          hn::PromoteTo(kF64, hn::LowerHalf(half, error)));
-      add(part + 1, hn::PromoteTo(kF64, hn::LoadU(half, values + i + kLanes / 2)),
-          hn::PromoteTo(kF64, hn::UpperHalf(half, error)));
+      add_vector(values, i, load(decoded + i) - load(values + i));
     }
+  }
+
+  [[nodiscard]] HWY_INLINE ErrorSums totals() const {
+    return {signal.total(), squared_error.total(), error_sum.total(), error_dot_signal.total(),
+            numeric::from_bits(largest_lane(max_error))};
   }
 };
 
@@ -77,25 +86,72 @@ ErrorSums error_sums(const float* values, const float* decoded, Index count) {
     std::copy(decoded + i, decoded + count, last_decoded);
     all.add_eight(last_values, last_decoded);
   }
-  return {all.signal.total(), all.squared_error.total(), all.error_sum.total(),
-          all.error_dot_signal.total(), numeric::from_bits(largest_lane(all.max_error))};
+  return all.totals();
 }
 
 HWY_INLINE Ints minus_one_if(Condition condition) {
   return bits(hn::VecFromMask(kF32, condition));
 }
 
+struct LossCounters {
+  Ints flushed;
+  Ints clipped;
+
+  HWY_INLINE LossCounters() : flushed(hn::Zero(kI32)), clipped(hn::Zero(kI32)) {}
+
+  HWY_INLINE void add(Lane value, Condition is_beyond, Lane decoded) {
+    const Condition gives_zero = decoded == splat(0);
+    flushed = flushed - minus_one_if(hn::AndNot(value == splat(0), gives_zero));
+    clipped = clipped - minus_one_if(hn::AndNot(gives_zero, is_beyond));
+  }
+
+  [[nodiscard]] HWY_INLINE Losses totals() const {
+    return {hn::GetLane(hn::SumOfLanes(kI32, flushed)), hn::GetLane(hn::SumOfLanes(kI32, clipped))};
+  }
+};
+
 Losses count_losses(const float* values, const float* scaled, const float* decoded, Index count,
                     float clipping_threshold) {
-  Ints flushed = hn::Zero(kI32);
-  Ints clipped = hn::Zero(kI32);
+  LossCounters losses;
   for (Index i = 0; i < count; i += kLanes) {
-    const Condition gives_zero = load(decoded + i) == splat(0);
-    const Condition beyond = hn::Abs(load(scaled + i)) > splat(clipping_threshold);
-    flushed = flushed - minus_one_if(hn::AndNot(load(values + i) == splat(0), gives_zero));
-    clipped = clipped - minus_one_if(hn::AndNot(gives_zero, beyond));
+    losses.add(load(values + i), hn::Abs(load(scaled + i)) > splat(clipping_threshold),
+               load(decoded + i));
   }
-  return {hn::GetLane(hn::SumOfLanes(kI32, flushed)), hn::GetLane(hn::SumOfLanes(kI32, clipped))};
+  return losses.totals();
+}
+
+Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next) {
+  constexpr Index kPiece = 512;
+  const Grid grid = trip.grid;
+  const BroadcastFactors encode{trip.encode};
+  const BroadcastFactors decode{trip.decode};
+  const Lane threshold = splat(numeric::clipping_threshold(grid));
+  // Times a binade's start, this is a number whose last place is the format's step there.
+  const Lane rounder = splat(numeric::power_of_two(dropped_bits(grid)));
+  Accumulators all;
+  LossCounters losses;
+  // Two loops in turn, since one would need more registers than AVX2 has.
+  for (Index start = 0; start < count; start += kPiece) {
+    const Index size = std::min(kPiece, count - start);
+    float errors[kPiece];
+    for (Index i = 0; i < size; i += kLanes) {
+      const Lane value = load(values + start + i);
+      const Lane scaled = hn::Abs(value) * encode.at(start + i);
+      const Lane magnitude = smaller(scaled, splat(grid.max));
+      const Lane binade = binade_start(grid, magnitude);
+      const Lane element = hn::NegMulAdd(binade, rounder, hn::MulAdd(binade, rounder, magnitude));
+      const Lane decoded = element * decode.at(start + i);
+      losses.add(value, scaled > threshold, decoded);
+      store(hn::CopySignToAbs(decoded, value) - value, errors + i);
+    }
+    for (Index done = 0; done < size; done += kMostLanes) {
+      if (done % 32 == 0) next.step();
+      for (Index i = 0; i < kMostLanes; i += kLanes) {
+        all.add_vector(values + start + done, i, load(errors + done + i));
+      }
+    }
+  }
+  return {all.totals(), losses.totals()};
 }
 
 void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded) {
@@ -121,6 +177,11 @@ HWY_EXPORT(count_losses);
 Losses count_losses(const float* values, const float* scaled, const float* decoded, Index count,
                     float clipping_threshold) {
   return HWY_DYNAMIC_DISPATCH(count_losses)(values, scaled, decoded, count, clipping_threshold);
+}
+
+HWY_EXPORT(round_trip_errors);
+Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next) {
+  return HWY_DYNAMIC_DISPATCH(round_trip_errors)(trip, values, count, next);
 }
 
 HWY_EXPORT(weigh_errors);

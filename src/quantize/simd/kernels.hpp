@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "fp4lab/tensor.hpp"
 #include "numeric/arithmetic.hpp"
@@ -63,6 +64,12 @@ class Prefetcher {
   Index pace_ = 0;
   Index done_ = 0;
 };
+
+/// A prefetch never faults, but a pointer must not leave its array; so this adds as integers.
+inline void prefetch_beyond(const std::byte* from, Index bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + bytes));
+}
 
 // load.cpp
 
@@ -154,6 +161,30 @@ bool decode(const numeric::Grid& grid, const std::uint8_t* codes, Spread spread,
 void stream_rows(const float* in, Index in_pitch, Extent extent, float* out, Index out_pitch);
 void finish_streaming();
 
+// thresholds.cpp
+
+/// Item i is the largest 16-bit magnitude whose code is at most i, in both halves of the word.
+struct Thresholds {
+  std::int32_t twice[8];
+};
+
+struct ThresholdTables {
+  std::span<const std::uint8_t> scale_of_maximum;  // for every finite magnitude
+  const Thresholds* thresholds;                    // for every stored scale
+};
+
+/// At least kMostLanes adjacent blocks of 16 or 32 values, and their results, all without slack.
+struct ShortBlocks {
+  const std::byte* values;
+  Index blocks;
+  Index width;
+  std::uint8_t* codes;
+  std::uint8_t* scales;
+};
+
+/// Returns false, with the results undefined, if any value is NaN or infinite.
+bool encode_by_thresholds(const ThresholdTables& tables, const ShortBlocks& work);
+
 // random.cpp
 
 struct RandomKey {
@@ -185,6 +216,20 @@ struct Losses {
 ErrorSums error_sums(const float* values, const float* decoded, Index count);
 Losses count_losses(const float* values, const float* scaled, const float* decoded, Index count,
                     float clipping_threshold);
+/// What a tile's values go through when they are multiplied and rounded to nearest even.
+struct RoundTrip {
+  numeric::Grid grid;  // not a wide one, and with a mantissa
+  Spread encode;       // neither shift is 0
+  Spread decode;
+};
+
+struct Errors {
+  ErrorSums sums;
+  Losses losses;
+};
+
+/// The two above, for a `count` that is a multiple of kMostLanes, without storing any stage.
+Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next);
 /// Replaces `decoded` by the square, or the magnitude, of (decoded - value) * weight.
 void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded);
 

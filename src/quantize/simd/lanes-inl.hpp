@@ -23,12 +23,14 @@ inline constexpr Floats kF32;
 inline constexpr hn::RebindToSigned<Floats> kI32;
 inline constexpr hn::RebindToUnsigned<Floats> kU32;
 inline constexpr hn::Repartition<std::uint64_t, Floats> kU64;
+inline constexpr hn::Repartition<std::int16_t, Floats> kI16;
 inline constexpr hn::Repartition<std::uint16_t, Floats> kU16;
 inline constexpr hn::Repartition<std::uint8_t, Floats> kU8;
 inline constexpr Index kLanes = hn::MaxLanes(kF32);
 
 using Lane = hn::Vec<Floats>;
 using Ints = hn::Vec<hn::RebindToSigned<Floats>>;
+using Shorts = hn::Vec<hn::Repartition<std::int16_t, Floats>>;
 using Bytes = hn::Vec<hn::Repartition<std::uint8_t, Floats>>;
 using Condition = hn::Mask<Floats>;
 
@@ -144,6 +146,22 @@ HWY_INLINE void interleave_halves(Ints& a, Ints& b) {
   const Ints lower = hn::ConcatLowerLower(kI32, b, a);
   b = hn::ConcatUpperUpper(kI32, b, a);
   a = lower;
+}
+
+/// Lane i of the result combines all the lanes of vector i.
+template <Ints kCombine(Ints, Ints)>
+HWY_INLINE Ints reduce_each(Ints* vectors) {
+  for (Index i = 0; i < kLanes; i += 2) {
+    interleave(kI32, vectors[i], vectors[i + 1]);
+    vectors[i] = kCombine(vectors[i], vectors[i + 1]);
+  }
+  for (Index i = 0; i < kLanes; i += 4) {
+    interleave(kU64, vectors[i], vectors[i + 2]);
+    vectors[i] = kCombine(vectors[i], vectors[i + 2]);
+  }
+  if constexpr (kLanes == 4) return vectors[0];
+  interleave_halves(vectors[0], vectors[kLanes / 2]);
+  return kCombine(vectors[0], vectors[kLanes / 2]);
 }
 
 /// Transposes kLanes vectors.

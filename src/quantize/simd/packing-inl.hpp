@@ -15,6 +15,7 @@ namespace fp4lab::detail::simd::HWY_NAMESPACE {
 // pack_low_bytes narrows four vectors of values from 0 to 255, and pack_signs four of any values
 // to bytes of the same signs. Both may scramble the bytes, in one way that in_order undoes.
 // store_nibbles undoes it too, as it joins the bytes in pairs, the first in the low nibble.
+// join_nibbles does the same with the two halves of each lane.
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
@@ -71,6 +72,11 @@ HWY_INLINE Bytes in_order(Bytes packed) {
 HWY_INLINE void store_nibbles(Bytes first, Bytes second, std::uint8_t* out) {
   const Bytes high = hn::ShiftLeft<4>(hn::ConcatOdd(kU8, second, first));
   hn::StoreU(hn::Or(hn::ConcatEven(kU8, second, first), high), kU8, out);
+}
+
+HWY_INLINE Ints join_nibbles(Shorts codes) {
+  const Ints both = hn::BitCast(kI32, codes);
+  return hn::And(hn::Or(both, hn::ShiftRight<12>(both)), splat_bits(0xFF));
 }
 
 #endif
