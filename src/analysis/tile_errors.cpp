@@ -48,7 +48,7 @@ void ErrorTally::add_counts(const simd::Losses& losses, const Tile& tile,
   counts_.flushed += losses.flushed;
   counts_.clipped += losses.clipped;
   counts_.non_finite += loader.non_finite_inputs(tile);
-  counts_.elements += static_cast<Index>(loader.non_finite().size());
+  non_finite_elements_ += static_cast<Index>(loader.non_finite().size());
 }
 
 bool ErrorTally::add_round_trip(const Plan& plan, const Tile& tile, Index strip_rows,
@@ -70,10 +70,7 @@ void ErrorTally::add(const Plan& plan, const Tile& tile, Index strip_rows,
   const simd::Losses losses =
       simd::count_losses(loader.values(), quantizer.scaled(), decoded, tile.size(),
                          numeric::clipping_threshold(plan.arithmetic.element));
-  counts_.flushed += losses.flushed;
-  counts_.clipped += losses.clipped;
-  counts_.non_finite += loader.non_finite_inputs(tile);
-  non_finite_elements_ += static_cast<Index>(loader.non_finite().size());
+  add_counts(losses, tile, loader);
   if (plan.transform.size > 0) undo_transform(plan, tile, decoded);
 
   // By strips, so that the sums do not depend on how the tensor lies in memory.

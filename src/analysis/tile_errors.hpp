@@ -23,11 +23,13 @@ class ErrorTally {
  private:
   void add_sums(const simd::ErrorSums& sums);
   void add_counts(const simd::Losses& losses, const Tile& tile, const TileLoader& loader);
+
   ExactSum signal_;
   ExactSum squared_error_;
   ExactSum error_sum_;
   ExactSum error_dot_signal_;
   ErrorStats counts_;
+  Index non_finite_elements_ = 0;  // after the transform, which spreads a non-finite input
 };
 
 /// Of the elements and all their scales, without padding.

@@ -197,7 +197,7 @@ void Judge::judge_values(const BlockScale& scale, const float* dumped) {
           : numeric::decode_factor(with_, numeric::stored_decoder(with_), scale.scale, level);
   const float factor = own_factor * trial_.theory.scale_gain * trial_.value_gain;
   const Uncertainty& declared = trial_.theory.uncertainty;
-  const double share = 2 * kSlack + ulp_of(type, 1) + declared.ulps * ulp_of(declared.type, 1);
+  const double share = 2 * kSlack + ulp_of(type, 1) + declared.ulps * ulp_of(declared.dtype, 1);
   double floor = ulp_of(type, 0);
   if (const int size = trial_.plan.transform.size; size > 0) {
     // Transforming the dump again spreads the rounding of each value over its run.

@@ -172,7 +172,7 @@ std::optional<Diagnosis> test_random_bits(const Trial& trial) {
   constexpr Index kNarrow = 128;
   // Eight random bits, as in Transformer Engine's software path, bias a value by up to 2^-8.
   const Uncertainty& declared = trial.theory.uncertainty;
-  const double allowance = 0x1p-8 + std::ldexp(declared.ulps * ulp_of(declared.type, 1),
+  const double allowance = 0x1p-8 + std::ldexp(declared.ulps * ulp_of(declared.dtype, 1),
                                                trial.with().element.format.mantissa_bits + 1);
   const std::string rate =
       fmt::format(" Sound bits fail these tests in under one dump in {:.0f}.", 1 / kFalseAlarmRate);

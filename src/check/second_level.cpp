@@ -87,7 +87,7 @@ Outcome judge_forms(Subject& subject, const Theory& theory, const Plan& plan, In
   const float ratio = stored_level(plan, forms).decode / right.decode;
   // The exact doubt takes a pass over the input, which a scale that is far off does not merit.
   const Uncertainty& declared = theory.uncertainty;
-  const double reach = 0x1p-6 + 32 * declared.ulps * ulp_of(declared.type, 1);
+  const double reach = 0x1p-6 + 32 * declared.ulps * ulp_of(declared.dtype, 1);
   if (!doubt.exists() || plan.spec().amax || !(std::abs(ratio - 1) <= reach)) return Outcome::wrong;
   const Rect rect = {row, 0, plan.has_row_levels() ? 1 : plan.stored.rows, plan.stored.cols};
   return is_within(plan, forms, doubt.peak(rect, right.amax)) ? Outcome::close : Outcome::wrong;

@@ -43,6 +43,10 @@ HWY_INLINE void store_nibbles(Bytes first, Bytes second, std::uint8_t* out) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 16), _mm_unpackhi_epi16(low, high));
 }
 
+HWY_INLINE Ints join_nibbles(Shorts codes) {
+  return Ints{_mm256_madd_epi16(codes.raw, _mm256_set1_epi32(0x00100001))};
+}
+
 #else
 
 template <class Byte>
