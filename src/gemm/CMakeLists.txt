@@ -6,7 +6,7 @@ fp4lab_add_sources(fp4lab
   plain_steps.cpp problem.cpp product_kernel.cpp tile.cpp)
 target_sources(fp4lab PRIVATE
   eigen_product.cpp exact.cpp reference_product.cpp
-  simd/fp32.cpp simd/groups.cpp simd/products.cpp)
+  simd/fp32.cpp simd/group_packing.cpp simd/groups.cpp simd/products.cpp)
 # Both are only headers, which users of the installed library then do not need.
 target_link_libraries(fp4lab PRIVATE
   $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:Eigen3::Eigen>)

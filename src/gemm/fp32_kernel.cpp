@@ -3,6 +3,7 @@
 #include <array>
 
 #include "gemm/kernel.hpp"
+#include "quantize/simd/kernels.hpp"
 
 namespace fp4lab::detail {
 namespace {
@@ -24,15 +25,16 @@ class Fp32Kernel final : public Kernel {
   }
 
   void load_b(Range rows, Range ks) override {
-    constexpr Index kWidth = simd::kColMultiple;
-    const Index padded = round_up(rows.size, kWidth);
-    b_.resize(padded * ks.size);
-    std::array<float, kFp32KernelDepth> line{};
-    for (Index row = 0; row < padded; ++row) {
-      if (row < rows.size) problem_.b.read_values(rows.first + row, ks, line.data());
-      if (row == rows.size) line.fill(0);
-      float* out = &b_[round_down(row, kWidth) * ks.size + row % kWidth];
-      for (Index k = 0; k < ks.size; ++k) out[k * kWidth] = line[k];
+    constexpr Index kWidth = simd::kPanelWidth;
+    b_.resize(round_up(rows.size, kWidth) * ks.size + simd::kSlack);
+    std::array<float, kWidth * kFp32KernelDepth> lines{};
+    for (Index first = 0; first < rows.size; first += kWidth) {
+      if (first + kWidth > rows.size) lines.fill(0);
+      for (Index row = first; row < std::min(first + kWidth, rows.size); ++row) {
+        problem_.b.read_values(rows.first + row, ks, &lines[(row - first) * kFp32KernelDepth]);
+      }
+      simd::transpose(lines.data(), kFp32KernelDepth, {kWidth, ks.size}, &b_[first * ks.size],
+                      kWidth);
     }
   }
 

@@ -35,7 +35,7 @@ Tiling choose_tiling(Extent result, Extent largest, Index threads) {
   const auto sides = [&] {
     return Extent{ceil_div(result.rows, tiles.rows), ceil_div(result.cols, tiles.cols)};
   };
-  while (tiles.size() < kTilesPerThread * threads &&
+  while (threads > 1 && tiles.size() < kTilesPerThread * threads &&
          std::max(sides().rows, sides().cols) > kLeastSide) {
     (sides().rows >= sides().cols ? tiles.rows : tiles.cols) *= 2;
   }

@@ -65,7 +65,7 @@ Index OperandReader::stored_part(Range cols) const {
 }
 
 float OperandReader::scale_at(Index block) const {
-  const auto& scales = unswizzled_scales_.empty() ? tensor_->scales : unswizzled_scales_;
+  const std::uint8_t* scales = linear_scales();
   if (plan_.storage.scale_bits == 8) return byte_scales_[scales[block]];
   return read_unaligned<float>(&scales[4 * block]);
 }
@@ -102,6 +102,11 @@ void OperandReader::read_scales(Index row, Range cols, Index stride, float* scal
   std::fill(scales + stored, scales + ceil_div(cols.size, stride), 1.0F);
   if (stored == 0) return;
   Index block = plan_.block_index(row, cols.first);
+  if (stride == plan_.block.cols && plan_.storage.scale_bits == 8) {
+    const std::uint8_t* codes = linear_scales() + block;
+    for (Index i = 0; i < stored; ++i) scales[i] = byte_scales_[codes[i]];
+    return;
+  }
   Index within = cols.first % plan_.block.cols;
   for (Index i = 0; i < stored; ++i) {
     scales[i] = scale_at(block);

@@ -48,6 +48,9 @@ class OperandReader {
   [[nodiscard]] const std::uint8_t* row_codes(Index row) const {
     return tensor_->codes.data() + row * plan_.storage.code_row_bytes;
   }
+  [[nodiscard]] const std::uint8_t* linear_scales() const {
+    return (unswizzled_scales_.empty() ? tensor_->scales : unswizzled_scales_).data();
+  }
   [[nodiscard]] Index stored_part(Range cols) const;
   [[nodiscard]] float scale_at(Index block) const;
 

@@ -51,14 +51,11 @@ HWY_INLINE Lane without_negative_zero(Lane value) {
 
 /// The groups of kRows rows and one vector of columns.
 struct Strip {
-  const RowGroup* a;
+  const PanelGroup* a;
   const PanelGroup* b;
   Index groups;
-  Index lane;
-
-  [[nodiscard]] HWY_INLINE const RowGroup& of_a(Index row, Index group) const {
-    return a[row * groups + group];
-  }
+  Index a_lane;
+  Index b_lane;
 };
 
 /// The sum of kGroups groups' products, before the scales.
@@ -66,20 +63,20 @@ template <Index kGroups>
 HWY_INLINE WideLane dot(const Strip& strip, Index row, Index first) {
   Shorts pairs = hn::Zero(kI16);
   FP4LAB_UNROLLED for (Index group = first; group < first + kGroups; ++group) {
-    const RowGroup& a = strip.of_a(row, group);
-    pairs = pairs + splat_word(a.correction);
+    const PanelGroup& a = strip.a[group];
+    pairs = pairs + splat_word(a.corrections[strip.a_lane + row]);
     FP4LAB_UNROLLED for (Index word = 0; word < numeric::kGroupSize / 4; ++word) {
-      const std::uint8_t* columns = &strip.b[group].elements[word][4 * strip.lane];
-      pairs =
-          pairs + multiply_byte_pairs(load_bytes(kI16, columns), splat_word(&a.elements[4 * word]));
+      const Shorts columns = load_bytes(kI16, &strip.b[group].elements[word][4 * strip.b_lane]);
+      const Shorts own = splat_word(&a.elements[word][4 * (strip.a_lane + row)]);
+      pairs = pairs + multiply_byte_pairs(columns, own);
     }
   }
   return widen(add_halves(pairs));
 }
 
 HWY_INLINE WideLane scales(const Strip& strip, Index row, Index group) {
-  const Wide a_scale = hn::Set(kWide, strip.of_a(row, group).scale);
-  return WideLane{a_scale, a_scale} * load_wide(strip.b[group].scales + strip.lane);
+  const Wide a_scale = hn::Set(kWide, strip.a[group].scales[strip.a_lane + row]);
+  return WideLane{a_scale, a_scale} * load_wide(strip.b[group].scales + strip.b_lane);
 }
 
 /// Every product and sum here is exact. kGroups groups in a row share their scales.
@@ -110,8 +107,8 @@ HWY_INLINE void advance_unaligned(const Strip& strip, const SumBlock& block, Pos
 HWY_INLINE Ints largest_exponent(const Strip& strip, Index row, Index first, Lane c) {
   Ints largest = hn::Zero(kI32);
   FP4LAB_UNROLLED for (Index group = first; group < first + kGroupsPerStep; ++group) {
-    const Shorts a = splat_word(&strip.of_a(row, group).alignment);
-    const Shorts b = load_bytes(kI16, &strip.b[group].alignments[strip.lane]);
+    const Shorts a = splat_word(&strip.a[group].alignments[strip.a_lane + row]);
+    const Shorts b = load_bytes(kI16, &strip.b[group].alignments[strip.b_lane]);
     const auto dead = hn::ShiftLeft<16>(hn::BitCast(kI32, hn::And(a, b))) == hn::Zero(kI32);
     // The exponents are the upper halves, so the lower ones cannot change which is the largest.
     largest = hn::Max(largest, hn::IfThenZeroElse(dead, hn::BitCast(kI32, a + b)));
@@ -138,7 +135,7 @@ HWY_INLINE WideLane whole_part(WideLane value) {
 HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Position at) {
   const Wide mask = fraction_mask(kAdder.result_bits);
   Lane sums[kRows];
-  std::uint8_t proven[kRows];
+  LaneBits proven[kRows];
   for (Index row = 0; row < kRows; ++row) {
     sums[row] = load(sums_at(block, {at.row + row, at.col}));
     proven[row] = kAllLanes;
@@ -155,9 +152,8 @@ HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Pos
       const WideLane result = cut(total, mask) * wide_two_to(unit);
       sums[row] = without_negative_zero(narrow(result));
       const WideLane held = widen(sums[row]);
-      proven[row] &=
-          static_cast<std::uint8_t>(mask_bits(kWide, held.lower == result.lower) |
-                                    mask_bits(kWide, held.upper == result.upper) << (kLanes / 2));
+      proven[row] &= mask_bits(kWide, held.lower == result.lower) |
+                     mask_bits(kWide, held.upper == result.upper) << (kLanes / 2);
     }
   }
   for (Index row = 0; row < kRows; ++row) {
@@ -168,8 +164,9 @@ HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Pos
 template <Index kGroups>
 HWY_INLINE void advance(const GroupOperands& operands, const SumBlock& block, Position at) {
   const Index groups = block.depth / numeric::kGroupSize;
-  const Strip strip{operands.a + at.row * groups, operands.b + at.col / kPanelWidth * groups,
-                    groups, kLanes == kPanelWidth ? 0 : at.col % kPanelWidth};
+  const Strip strip{operands.a + at.row / kPanelWidth * groups,
+                    operands.b + at.col / kPanelWidth * groups, groups, at.row % kPanelWidth,
+                    kLanes == kPanelWidth ? 0 : at.col % kPanelWidth};
   if (needs_no_alignment(operands, block, at)) {
     advance_unaligned<kGroups>(strip, block, at);
   } else {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "numeric/fused_add.hpp"
@@ -14,7 +15,7 @@ namespace fp4lab::detail::simd {
 inline constexpr Index kRowMultiple = 12;
 inline constexpr Index kColMultiple = 16;
 /// The rows of b lie side by side in panels, so that a vector holds one k of several outputs.
-inline constexpr Index kPanelWidth = 8;
+inline constexpr Index kPanelWidth = kColMultiple;
 
 struct Position {
   Index row = 0;
@@ -30,9 +31,12 @@ struct SumBlock {
   std::vector<Position>* unproven = nullptr;
 };
 
+/// A bit for each lane of a vector.
+using LaneBits = std::uint32_t;
+
 /// Adds the outputs of one vector whose bit in `proven` is clear.
 [[gnu::noinline]] inline void note_unproven(const SumBlock& block, Position first, Index lanes,
-                                            std::uint8_t proven) {
+                                            LaneBits proven) {
   for (Index lane = 0; lane < lanes; ++lane) {
     if (((proven >> lane) & 1) == 0) block.unproven->push_back({first.row, first.col + lane});
   }
@@ -40,7 +44,7 @@ struct SumBlock {
 
 // FP32
 
-/// `a` is row-major with the pitch `block.depth`; `b` is in panels of kColMultiple.
+/// `a` is row-major with the pitch `block.depth`; `b` is in panels.
 void add_fp32_products(const float* a, const float* b, const SumBlock& block);
 
 // Packed FP4, with elements doubled to whole numbers and scales halved to match
@@ -57,18 +61,31 @@ struct GroupAlignment {
   std::int16_t exponent;
 };
 
-struct RowGroup {
-  std::int8_t elements[numeric::kGroupSize];
-  double scale;
-  std::int16_t correction[2];  // adds up to what the offset in b puts too much into a sum
-  GroupAlignment alignment;
+/// One group of each row of a panel, as it is stored.
+struct StoredGroup {
+  std::uint32_t codes[2][kPanelWidth];
+  float scales[kPanelWidth];
 };
 
-struct PanelGroup {
+/// The same for the kernel. Elements and their bits are in an order that both operands share.
+struct alignas(64) PanelGroup {
   std::uint8_t elements[numeric::kGroupSize / 4][kPanelWidth * 4];  // four of each row in turn
   double scales[kPanelWidth];
   GroupAlignment alignments[kPanelWidth];
+  // In a, each pair adds up to what the offset in b puts too much into a sum.
+  std::int16_t corrections[kPanelWidth][2];
 };
+
+/// Of each row of a panel, over the groups that are not all zeros.
+struct PanelSizes {
+  /// The sum of the squares, with each group raised to a length of at least 2^e of its scale, which
+  /// small elements and a subnormal scale fall short of. NaN if any scale is.
+  double squares[kPanelWidth];
+  float least_scales[kPanelWidth];  // infinity if there is none
+};
+
+PanelSizes pack_groups(std::span<const StoredGroup> groups, const numeric::Format& scale_format,
+                       int element_offset, PanelGroup* out);
 
 /// For each row over this stretch of K: at least its length as a vector and at least 2^e of each
 /// scale in use, or NaN if a scale is; and a power of two that divides all its values.
@@ -78,8 +95,8 @@ struct RowBounds {
 };
 
 struct GroupOperands {
-  const RowGroup* a;    // row by row
-  const PanelGroup* b;  // panel by panel
+  const PanelGroup* a;  // panel by panel
+  const PanelGroup* b;
   RowBounds a_bounds;
   RowBounds b_bounds;
   bool pairs_share_scales;  // as in MXFP4

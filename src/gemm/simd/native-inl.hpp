@@ -9,13 +9,16 @@
 
 #include <cmath>
 
+#define FP4LAB_ALL_LANES
 #include "quantize/simd/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
 
 #undef FP4LAB_X86
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3
+#define FP4LAB_X86(name) _mm512_##name
+#elif HWY_TARGET == HWY_AVX2
 #define FP4LAB_X86(name) _mm256_##name
 #elif HWY_TARGET == HWY_SSE4
 #define FP4LAB_X86(name) _mm_##name

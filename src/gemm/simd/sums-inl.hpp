@@ -28,7 +28,7 @@ inline constexpr hn::Repartition<double, Floats> kWide;
 using Wide = hn::Vec<hn::Repartition<double, Floats>>;
 using WideCondition = hn::Mask<hn::Repartition<double, Floats>>;
 
-inline constexpr std::uint8_t kAllLanes = (1 << kLanes) - 1;
+inline constexpr LaneBits kAllLanes = (1 << kLanes) - 1;
 
 /// One double for each lane.
 struct WideLane {
@@ -84,10 +84,10 @@ HWY_INLINE Shorts splat_word(const void* from) {
 }
 
 template <class Tag>
-HWY_INLINE std::uint8_t mask_bits(Tag tag, hn::Mask<Tag> mask) {
+HWY_INLINE LaneBits mask_bits(Tag tag, hn::Mask<Tag> mask) {
   std::uint8_t bytes[8] = {};
   hn::StoreMaskBits(tag, mask, bytes);
-  return bytes[0];
+  return bytes[0] | LaneBits{bytes[1]} << 8;
 }
 
 HWY_INLINE float* sums_at(const SumBlock& block, Position at) {
@@ -95,9 +95,10 @@ HWY_INLINE float* sums_at(const SumBlock& block, Position at) {
 }
 
 /// Stores the sums whose bit in `proven` is set, and leaves the others to the plain model.
-HWY_INLINE void store_proven(Lane sums, std::uint8_t proven, const SumBlock& block, Position at) {
+HWY_INLINE void store_proven(Lane sums, LaneBits proven, const SumBlock& block, Position at) {
   if (HWY_UNLIKELY(proven != kAllLanes)) {
-    const std::uint8_t bytes[8] = {proven};
+    const std::uint8_t bytes[8] = {static_cast<std::uint8_t>(proven),
+                                   static_cast<std::uint8_t>(proven >> 8)};
     sums = pick(hn::LoadMaskBits(kF32, bytes), sums, load(sums_at(block, at)));
     note_unproven(block, at, kLanes, proven);
   }

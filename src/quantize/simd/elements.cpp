@@ -25,6 +25,13 @@ void multiply(const float* values, Spread spread, Index count, float* out) {
   apply_factors<false>(values, BroadcastFactors{spread}, count, out);
 }
 
+void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded) {
+  for (Index i = 0; i < count; i += kLanes) {
+    const Lane error = (load(decoded + i) - load(values + i)) * factors_at(weights, i);
+    store(square ? error * error : hn::Abs(error), decoded + i);
+  }
+}
+
 void divide(const float* values, Spread spread, Index count, float* out) {
   if (spread.shift == 0) return apply_factors<true>(values, SeparateFactors{spread}, count, out);
   apply_factors<true>(values, BroadcastFactors{spread}, count, out);
@@ -94,6 +101,11 @@ void multiply(const float* values, Spread spread, Index count, float* out) {
 HWY_EXPORT(divide);
 void divide(const float* values, Spread spread, Index count, float* out) {
   HWY_DYNAMIC_DISPATCH(divide)(values, spread, count, out);
+}
+
+HWY_EXPORT(weigh_errors);
+void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded) {
+  HWY_DYNAMIC_DISPATCH(weigh_errors)(values, weights, square, count, decoded);
 }
 
 HWY_EXPORT(round_values);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#define FP4LAB_ALL_LANES
 #include "quantize/simd/rounding-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,7 +17,10 @@ namespace {
 constexpr hn::Repartition<double, Floats> kF64;
 using Doubles = hn::Vec<hn::Repartition<double, Floats>>;
 
-/// Eight partial sums, in however many vectors that takes.
+/// The values that go into the sums at a time.
+constexpr Index kStep = std::max(kLanes, kMostLanes);
+
+/// Eight partial sums, in however many vectors that takes. Value i goes to sum i % 8.
 struct PartialSums {
   static constexpr Index kWidth = kLanes / 2;
   static constexpr Index kVectors = kMostLanes / kWidth;
@@ -45,14 +49,15 @@ struct Accumulators {
   HWY_INLINE Accumulators() : max_error(hn::Zero(kI32)) {}
 
   // A product of two FP32 values is exact in FP64, so fusing the addition changes nothing.
-  HWY_INLINE void add(Index part, Doubles value, Doubles error) {
+  HWY_INLINE void add(Index half, Doubles value, Doubles error) {
+    const Index part = half % PartialSums::kVectors;
     signal.sums[part] = hn::MulAdd(value, value, signal.sums[part]);
     squared_error.sums[part] = hn::MulAdd(error, error, squared_error.sums[part]);
     error_sum.sums[part] = error_sum.sums[part] + error;
     error_dot_signal.sums[part] = hn::MulAdd(error, value, error_dot_signal.sums[part]);
   }
 
-  /// The vector at place `i` of eight values.
+  /// The vector at place `i` of a step.
   HWY_INLINE void add_vector(const float* values, Index i, Lane error) {
     const hn::Half<Floats> half;
     max_error = hn::Max(max_error, magnitude_bits(error));
@@ -63,8 +68,8 @@ struct Accumulators {
         hn::PromoteTo(kF64, hn::UpperHalf(half, error)));
   }
 
-  HWY_INLINE void add_eight(const float* values, const float* decoded) {
-    for (Index i = 0; i < kMostLanes; i += kLanes) {
+  HWY_INLINE void add_step(const float* values, const float* decoded) {
+    for (Index i = 0; i < kStep; i += kLanes) {
       add_vector(values, i, load(decoded + i) - load(values + i));
     }
   }
@@ -78,19 +83,23 @@ struct Accumulators {
 ErrorSums error_sums(const float* values, const float* decoded, Index count) {
   Accumulators all;
   Index i = 0;
-  for (; i + kMostLanes <= count; i += kMostLanes) all.add_eight(values + i, decoded + i);
+  for (; i + kStep <= count; i += kStep) all.add_step(values + i, decoded + i);
   if (i < count) {
-    float last_values[kMostLanes] = {};
-    float last_decoded[kMostLanes] = {};
+    float last_values[kStep] = {};
+    float last_decoded[kStep] = {};
     std::copy(values + i, values + count, last_values);
     std::copy(decoded + i, decoded + count, last_decoded);
-    all.add_eight(last_values, last_decoded);
+    all.add_step(last_values, last_decoded);
   }
   return all.totals();
 }
 
-HWY_INLINE Ints minus_one_if(Condition condition) {
-  return bits(hn::VecFromMask(kF32, condition));
+HWY_INLINE Ints plus_one_if(Condition condition, Ints counts) {
+  // With mask registers, this is one instruction.
+  if constexpr (kLanes > kMostLanes) {
+    return hn::IfThenElse(hn::RebindMask(kI32, condition), counts + splat_bits(1), counts);
+  }
+  return counts - bits(hn::VecFromMask(kF32, condition));
 }
 
 struct LossCounters {
@@ -101,8 +110,8 @@ struct LossCounters {
 
   HWY_INLINE void add(Lane value, Condition is_beyond, Lane decoded) {
     const Condition gives_zero = decoded == splat(0);
-    flushed = flushed - minus_one_if(hn::AndNot(value == splat(0), gives_zero));
-    clipped = clipped - minus_one_if(hn::AndNot(gives_zero, is_beyond));
+    flushed = plus_one_if(hn::AndNot(value == splat(0), gives_zero), flushed);
+    clipped = plus_one_if(hn::AndNot(gives_zero, is_beyond), clipped);
   }
 
   [[nodiscard]] HWY_INLINE Losses totals() const {
@@ -114,23 +123,33 @@ Losses count_losses(const float* values, const float* scaled, const float* decod
                     float clipping_threshold) {
   LossCounters losses;
   for (Index i = 0; i < count; i += kLanes) {
-    losses.add(load(values + i), hn::Abs(load(scaled + i)) > splat(clipping_threshold),
-               load(decoded + i));
+    Condition is_beyond = hn::Abs(load(scaled + i)) > splat(clipping_threshold);
+    if (i + kLanes > count) is_beyond = hn::And(is_beyond, hn::FirstN(kF32, count - i));
+    losses.add(load(values + i), is_beyond, load(decoded + i));
   }
   return losses.totals();
 }
 
-Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next) {
+/// For vectors whose halves have factors of their own. The last vector may lack its upper half.
+struct HalvedFactors {
+  Spread spread;
+  Index count;
+  [[nodiscard]] HWY_INLINE Lane at(Index i) const {
+    const BroadcastFactors whole{spread};
+    return hn::ConcatUpperLower(kF32, whole.at(std::min(i + kLanes / 2, count - 1)), whole.at(i));
+  }
+};
+
+template <class Factors>
+HWY_INLINE Errors measure_round_trip(Grid grid, Factors encode, Factors decode, const float* values,
+                                     Index count, Prefetcher next) {
   constexpr Index kPiece = 512;
-  const Grid grid = trip.grid;
-  const BroadcastFactors encode{trip.encode};
-  const BroadcastFactors decode{trip.decode};
   const Lane threshold = splat(numeric::clipping_threshold(grid));
   // Times a binade's start, this is a number whose last place is the format's step there.
   const Lane rounder = splat(numeric::power_of_two(dropped_bits(grid)));
   Accumulators all;
   LossCounters losses;
-  // Two loops in turn, since one would need more registers than AVX2 has.
+  // Two loops in turn: one would need more registers than AVX2 has, and is no faster on AVX-512.
   for (Index start = 0; start < count; start += kPiece) {
     const Index size = std::min(kPiece, count - start);
     float errors[kPiece];
@@ -144,9 +163,9 @@ Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count
       losses.add(value, scaled > threshold, decoded);
       store(hn::CopySignToAbs(decoded, value) - value, errors + i);
     }
-    for (Index done = 0; done < size; done += kMostLanes) {
+    for (Index done = 0; done < size; done += kStep) {
       if (done % 32 == 0) next.step();
-      for (Index i = 0; i < kMostLanes; i += kLanes) {
+      for (Index i = 0; i < kStep; i += kLanes) {
         all.add_vector(values + start + done, i, load(errors + done + i));
       }
     }
@@ -154,11 +173,15 @@ Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count
   return {all.totals(), losses.totals()};
 }
 
-void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded) {
-  for (Index i = 0; i < count; i += kLanes) {
-    const Lane error = (load(decoded + i) - load(values + i)) * factors_at(weights, i);
-    store(square ? error * error : hn::Abs(error), decoded + i);
+Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next) {
+  if constexpr (kLanes > kMostLanes) {
+    if (Index{1} << std::min(trip.encode.shift, trip.decode.shift) < kLanes) {
+      return measure_round_trip(trip.grid, HalvedFactors{trip.encode, count},
+                                HalvedFactors{trip.decode, count}, values, count, next);
+    }
   }
+  return measure_round_trip(trip.grid, BroadcastFactors{trip.encode}, BroadcastFactors{trip.decode},
+                            values, count, next);
 }
 
 }  // namespace
@@ -182,11 +205,6 @@ Losses count_losses(const float* values, const float* scaled, const float* decod
 HWY_EXPORT(round_trip_errors);
 Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next) {
   return HWY_DYNAMIC_DISPATCH(round_trip_errors)(trip, values, count, next);
-}
-
-HWY_EXPORT(weigh_errors);
-void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded) {
-  HWY_DYNAMIC_DISPATCH(weigh_errors)(values, weights, square, count, decoded);
 }
 
 }  // namespace fp4lab::detail::simd

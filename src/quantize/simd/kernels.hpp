@@ -18,7 +18,7 @@ namespace fp4lab::detail::simd {
 
 inline constexpr Index kBatch = 64;
 inline constexpr Index kSlack = 256;
-/// No target uses more lanes, so a factor can be broadcast when it serves this many values.
+/// Few kernels use more lanes, so a factor can be broadcast when it serves this many values.
 inline constexpr Index kMostLanes = 8;
 
 /// A factor for each value: value i takes `factors[i >> shift]`. The shift is 0, or at least 3.
@@ -129,6 +129,8 @@ void error_weights(const numeric::Arithmetic& with, const float* amax, Index cou
 
 void multiply(const float* values, Spread spread, Index count, float* out);
 void divide(const float* values, Spread spread, Index count, float* out);
+/// Replaces `decoded` by the square, or the magnitude, of (decoded - value) * weight.
+void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded);
 /// `random` holds a share of [0, 1) for each value, and is read under stochastic rounding only.
 void round_values(const numeric::Grid& grid, numeric::Rounding rounding, const float* values,
                   const float* random, Index count, float* out, Prefetcher next);
@@ -230,7 +232,5 @@ struct Errors {
 
 /// The two above, for a `count` that is a multiple of kMostLanes, without storing any stage.
 Errors round_trip_errors(const RoundTrip& trip, const float* values, Index count, Prefetcher next);
-/// Replaces `decoded` by the square, or the magnitude, of (decoded - value) * weight.
-void weigh_errors(const float* values, Spread weights, bool square, Index count, float* decoded);
 
 }  // namespace fp4lab::detail::simd

@@ -17,8 +17,19 @@ namespace fp4lab::detail::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// AVX-512 too works on eight lanes, so blocks of 8 and 16 need no second form of any kernel.
-using Floats = hn::CappedTag<float, kMostLanes>;
+// A file keeps to eight lanes on AVX-512 too, so that blocks of 8 and 16 need no second form of its
+// kernels, unless it defines FP4LAB_ALL_LANES. The namespace keeps the widths apart for the linker.
+#ifdef FP4LAB_ALL_LANES
+#define FP4LAB_WIDTH all_lanes
+#define FP4LAB_FLOATS hn::ScalableTag<float>
+#else
+#define FP4LAB_WIDTH eight_lanes
+#define FP4LAB_FLOATS hn::CappedTag<float, kMostLanes>
+#endif
+inline namespace FP4LAB_WIDTH {
+
+using Floats = FP4LAB_FLOATS;
+
 inline constexpr Floats kF32;
 inline constexpr hn::RebindToSigned<Floats> kI32;
 inline constexpr hn::RebindToUnsigned<Floats> kU32;
@@ -113,13 +124,15 @@ HWY_INLINE std::uint32_t largest_lane(Ints value) {
   return static_cast<std::uint32_t>(hn::GetLane(hn::MaxOfLanes(kI32, value)));
 }
 
-/// The factors of a Spread whose shift is at least 3.
+/// The factors of a Spread in which each serves whole vectors.
 struct BroadcastFactors {
   Spread spread;
   [[nodiscard]] HWY_INLINE Lane at(Index i) const {
     return splat(spread.factors[i >> spread.shift]);
   }
 };
+
+#ifndef FP4LAB_ALL_LANES
 
 /// The factors of a Spread whose shift is 0.
 struct SeparateFactors {
@@ -178,6 +191,9 @@ HWY_INLINE void transpose_square(Ints* rows) {
   for (Index i = 0; i + 4 < kLanes; ++i) interleave_halves(rows[i], rows[i + 4]);
 }
 
+#endif
+
+}  // namespace FP4LAB_WIDTH
 }  // namespace fp4lab::detail::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -81,6 +81,7 @@ void widen(const Lines& lines, DType dtype, float* out, Index pitch) {
 template <class Code>
 Code largest_code(const Lines& lines) {
   constexpr Index kVector = kLanes * 4;
+  constexpr Index kBytesAhead = 4096;
   constexpr Code kMask = hwy::LimitsMax<Code>();
   const hn::Repartition<Code, Floats> tag;
   const auto mask = hn::Set(tag, kMask);
@@ -91,6 +92,7 @@ Code largest_code(const Lines& lines) {
     const std::byte* from = lines.start + line * lines.stride;
     Index i = 0;
     for (; i + 2 * kVector <= lines.bytes; i += 2 * kVector) {
+      prefetch_beyond(from, i + kBytesAhead);
       even = hn::Max(even, hn::And(load_bytes(tag, from + i), mask));
       odd = hn::Max(odd, hn::And(load_bytes(tag, from + i + kVector), mask));
     }

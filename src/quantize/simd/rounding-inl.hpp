@@ -11,6 +11,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
+inline namespace FP4LAB_WIDTH {
 
 using numeric::Grid;
 using numeric::Rounding;
@@ -107,6 +108,7 @@ HWY_INLINE Lane decode_magnitude(const Grid& grid, Ints code) {
   return smaller(as_normal, (as_normal + as_normal) - splat(grid.min_normal));
 }
 
+}  // namespace FP4LAB_WIDTH
 }  // namespace fp4lab::detail::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
