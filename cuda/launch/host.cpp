@@ -9,15 +9,10 @@ namespace fp4lab::gpu {
 namespace {
 
 Buffer<std::byte> gathered(const TensorView& tensor) {
-  const Index bytes = dtype_bytes(tensor.dtype());
-  const Index step = detail::col_stride(tensor);
-  Buffer<std::byte> values(tensor.size() * bytes);
-  std::byte* to = values.data();
+  const Index row_bytes = tensor.cols() * dtype_bytes(tensor.dtype());
+  Buffer<std::byte> values(tensor.rows() * row_bytes);
   for (Index row = 0; row < tensor.rows(); ++row) {
-    const std::byte* line = tensor.memory().data() + detail::row_offset(tensor, row) * bytes;
-    for (Index col = 0; col < tensor.cols(); ++col, to += bytes) {
-      std::memcpy(to, line + col * step * bytes, bytes);
-    }
+    detail::copy_row(tensor, row, &values[row * row_bytes]);
   }
   return values;
 }

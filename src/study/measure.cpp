@@ -16,16 +16,15 @@ using detail::Index;
 std::uint32_t checksum(const TensorView& tensor, std::uint32_t crc = 0) {
   if (tensor.size() == 0) return crc;
   const Index width = dtype_bytes(tensor.dtype());
-  const Index step = detail::col_stride(tensor) * width;
-  std::vector<Bytef> gathered(step == width ? 0 : tensor.cols() * width);
+  std::vector<std::byte> gathered(detail::col_stride(tensor) == 1 ? 0 : tensor.cols() * width);
   for (Index row = 0; row < tensor.rows(); ++row) {
-    const auto* start = reinterpret_cast<const Bytef*>(tensor.memory().data()) +
-                        detail::row_offset(tensor, row) * width;
-    for (Index col = 0; !gathered.empty() && col < tensor.cols(); ++col) {
-      std::memcpy(&gathered[col * width], start + col * step, width);
+    const std::byte* start = tensor.memory().data() + detail::row_offset(tensor, row) * width;
+    if (!gathered.empty()) {
+      detail::copy_row(tensor, row, gathered.data());
+      start = gathered.data();
     }
     crc = static_cast<std::uint32_t>(
-        crc32_z(crc, gathered.empty() ? start : gathered.data(), tensor.cols() * width));
+        crc32_z(crc, reinterpret_cast<const Bytef*>(start), tensor.cols() * width));
   }
   return crc;
 }

@@ -54,4 +54,14 @@ inline float read_value(const TensorView& view, Index row, Index col) {
   return read_value(view.memory().data() + item * dtype_bytes(view.dtype()), view.dtype());
 }
 
+/// One row's values as they are stored, without gaps.
+inline void copy_row(const TensorView& view, Index row, std::byte* out) {
+  const Index bytes = dtype_bytes(view.dtype());
+  const Index step = col_stride(view) * bytes;
+  const std::byte* from = view.memory().data() + row_offset(view, row) * bytes;
+  for (Index col = 0; col < view.cols(); ++col) {
+    std::memcpy(out + col * bytes, from + col * step, bytes);
+  }
+}
+
 }  // namespace fp4lab::detail

@@ -22,16 +22,11 @@ std::vector<Index> sample_runs(Index rows, Index wanted, const Draw& draw) {
 
 RowSample::RowSample(const TensorView& tensor, const std::vector<Index>& runs)
     : dtype_(tensor.dtype()), shape_{std::ssize(runs) * kRowRun, tensor.cols()} {
-  const Index size = dtype_bytes(dtype_);
-  const Index stride = col_stride(tensor);
-  bytes_.resize(shape_[0] * shape_[1] * size);
+  const Index row_bytes = shape_[1] * dtype_bytes(dtype_);
+  bytes_.resize(shape_[0] * row_bytes);
   if (bytes_.empty()) return;
-  std::byte* out = bytes_.data();
   for (Index row = 0; row < shape_[0]; ++row) {
-    const Index start = row_offset(tensor, runs[row / kRowRun] * kRowRun + row % kRowRun);
-    for (Index col = 0; col < shape_[1]; ++col, out += size) {
-      std::memcpy(out, tensor.memory().data() + (start + col * stride) * size, size);
-    }
+    copy_row(tensor, runs[row / kRowRun] * kRowRun + row % kRowRun, &bytes_[row * row_bytes]);
   }
 }
 
