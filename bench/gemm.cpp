@@ -41,12 +41,19 @@ const Operands& operands_of(const std::string& data) {
   return all.at(data);
 }
 
+/// Neither operand has over kEntries values.
+struct Sizes {
+  int m = kSize;
+  int n = kSize;
+  int k = kSize;
+};
+
 // OpenBLAS writes into memory that it is given, while our time includes allocating the result.
-Work sgemm_work(int threads) {
+Work sgemm_work(int threads, Sizes size = {}) {
   openblas_set_num_threads(threads);
-  return [&x = operands_of("gaussian"), d = Buffer<float>(kEntries, 0)]() mutable {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, kSize, kSize, kSize, 1, x[0].data(), kSize,
-                x[1].data(), kSize, 0, d.data(), kSize);
+  return [&x = operands_of("gaussian"), d = Buffer<float>(kEntries, 0), size]() mutable {
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, size.m, size.n, size.k, 1, x[0].data(),
+                size.k, x[1].data(), size.k, 0, d.data(), size.n);
   };
 }
 
@@ -56,11 +63,12 @@ struct Subject {
   std::optional<double> target{};
 };
 
-Work gemm_work(const Subject& subject, const std::string& data, int threads) {
-  const auto operand = [&](int side) {
-    return quantize(TensorView(operands_of(data)[side], {kSize, kSize}), Scheme(subject.scheme));
+Work gemm_work(const Subject& subject, const std::string& data, int threads, Sizes size = {}) {
+  const auto operand = [&](int side, std::int64_t rows) {
+    const auto values = std::span(operands_of(data)[side]).first(rows * size.k);
+    return quantize(TensorView(values, {rows, size.k}), Scheme(subject.scheme));
   };
-  return [a = operand(0), b = operand(1), model = subject.model, threads] {
+  return [a = operand(0, size.m), b = operand(1, size.n), model = subject.model, threads] {
     (void)gemm(a, b, {.accumulation = model}, {}, {.threads = threads});
   };
 }
@@ -72,13 +80,27 @@ void add_case(Suite& suite, const Subject& subject, const std::string& data, int
   suite.tables.back().rows.push_back({name, fmt::format("sgemm/x{}", threads), subject.target});
 }
 
+void add_skinny_cases(Suite& suite) {
+  suite.tables.push_back({"Skinny products, as M x N x K"});
+  for (const Sizes size : {Sizes{.m = 1}, Sizes{.m = 16}, Sizes{.n = 16}, Sizes{.k = 64},
+                           Sizes{.m = 1024, .n = 128, .k = 128}}) {
+    const std::string shape = fmt::format("{}x{}x{}", size.m, size.n, size.k);
+    const double work = 1e-9 * size.m * size.n * size.k;
+    const Subject subject = {Accumulation::blackwell, "nvfp4"};
+    suite.cases.push_back({"sgemm/" + shape, [=] { return sgemm_work(1, size); }, work});
+    suite.cases.push_back(
+        {"nvfp4/" + shape, [=] { return gemm_work(subject, "gaussian", 1, size); }, work});
+    suite.tables.back().rows.push_back({"nvfp4/" + shape, "sgemm/" + shape});
+  }
+}
+
 }  // namespace
 
 Suite make_suite() {
   using enum Accumulation;
-  const std::vector<Subject> main_subjects = {{blackwell, "nvfp4", 0.5}, {blackwell, "mxfp4", 0.5},
-                                              {fp32, "nvfp4", 0.5},      {blackwell, "fp8", 0.1},
-                                              {blackwell, "mxfp8", 0.1}, {blackwell, "bf16", 0.1}};
+  const std::vector<Subject> main_subjects = {
+      {blackwell, "nvfp4", 0.75}, {blackwell, "mxfp4", 0.75}, {fp32, "nvfp4", 0.5},
+      {blackwell, "fp8", 0.1},    {blackwell, "mxfp8", 0.1},  {blackwell, "bf16", 0.1}};
   const std::vector<Subject> other_subjects = {
       {blackwell_mma_sync, "fp8"}, {hopper, "fp8"}, {hopper, "fp8:block=128"}, {exact, "nvfp4"}};
 
@@ -95,6 +117,7 @@ Suite make_suite() {
   }
   suite.tables.push_back({"The other models"});
   for (const Subject& subject : other_subjects) add_case(suite, subject, "gaussian", 1);
+  add_skinny_cases(suite);
   return suite;
 }
 

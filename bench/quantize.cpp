@@ -2,6 +2,8 @@
 
 #include "fp4lab/quantize.hpp"
 
+#include <fmt/format.h>
+
 #include <cstring>
 #include <string>
 #include <vector>
@@ -68,7 +70,7 @@ std::vector<Case> cases_of(const std::string& name) {
 Table peers_table() {
   return {"Against other libraries",
           {
-              {"quantize_into/nvfp4", "ggml/nvfp4", 15},
+              {"quantize_into/nvfp4", "ggml/nvfp4", 25},
               {"quantize_into/mxfp4", "ggml/mxfp4", 10},
               {"quantize/nvfp4", "torchao/nvfp4", 25},
               {"quantize/mxfp4", "torchao/mxfp4", 25},
@@ -76,6 +78,25 @@ Table peers_table() {
               {"quantize_into_f32/nvfp4", "ggml/nvfp4"},
               {"quantize_into_f32/mxfp4", "ggml/mxfp4"},
           }};
+}
+
+/// Many calls on one tensor that stays in the cache, each of which allocates its result.
+Table small_tensors(std::vector<Case>& cases) {
+  constexpr std::int64_t kTotal = 1 << 22;
+  Table table{"Small tensors"};
+  for (const std::int64_t side : {16, 64, 256}) {
+    const auto prepare = [side]() -> Work {
+      const TensorView x(gaussian_bf16().memory(), DType::bf16, {side, side});
+      return [x, scheme = Scheme("nvfp4")] {
+        for (std::int64_t done = 0; done < kTotal; done += x.size()) {
+          (void)quantize(x, scheme, {.threads = 1});
+        }
+      };
+    };
+    cases.push_back({fmt::format("quantize_{0}x{0}/nvfp4", side), prepare, kTotal / 1e6});
+    table.rows.push_back({cases.back().name, "ggml/nvfp4"});
+  }
+  return table;
 }
 
 }  // namespace
@@ -94,20 +115,24 @@ Suite make_suite() {
   for (const std::string name : {"nvfp4", "mxfp4", "mxfp8", "fp8"}) {
     for (const Case& timed : cases_of(name)) cases.push_back(timed);
     const std::string quantizing = "quantize_into/" + name;
-    copy.rows.push_back({quantizing, "memcpy"});
+    const auto for_nvfp4 = [&](double target) {
+      return name == "nvfp4" ? std::optional(target) : std::nullopt;
+    };
+    copy.rows.push_back({quantizing, "memcpy", for_nvfp4(0.55)});
     copy.rows.push_back({"quantize/" + name, "memcpy"});
     copy.rows.push_back({"quantize_into_f32/" + name, "memcpy"});
-    jobs.rows.push_back({"dequantize_into/" + name, quantizing, 1});
-    jobs.rows.push_back({"analyze/" + name, quantizing, 1.0 / 3});
+    jobs.rows.push_back({"dequantize_into/" + name, quantizing});
+    jobs.rows.push_back({"analyze/" + name, quantizing, for_nvfp4(0.5)});
     jobs.rows.push_back({"analyze_detail/" + name, quantizing});
     threads.rows.push_back({"quantize_into_x2/" + name, quantizing, 1.7});
     threads.rows.push_back({"analyze_x2/" + name, "analyze/" + name, 1.7});
   }
+  const Table small = small_tensors(cases);
   return {.title = "Quantizing 8192x8192 Gaussian values",
           .unit = "million values a second",
           .work_per_case = kValues / 1e6,
           .cases = cases,
-          .tables = {peers_table(), copy, jobs, threads}};
+          .tables = {peers_table(), copy, jobs, threads, small}};
 }
 
 }  // namespace fp4lab::bench

@@ -20,10 +20,12 @@ BASES = (
 SCHEMES = [f"{base},block={block}" for base in BASES for block in BLOCKS]
 
 
-def fetch(model: Path) -> None:
+def fetch_gpt2() -> Path:
+    model = Path(".cache/gpt2.safetensors")
     if not model.exists():
         model.parent.mkdir(exist_ok=True)
         Path(urllib.request.urlretrieve(URL, model.with_suffix(".part"))[0]).rename(model)
+    return model
 
 
 def drop_from_memory(path: Path) -> None:
@@ -45,8 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="the fp4lab command")
     binary = parser.parse_args().binary.resolve()
-    model, study = Path(".cache/gpt2.safetensors"), Path(".cache/sweep.toml")
-    fetch(model)
+    model, study = fetch_gpt2(), Path(".cache/sweep.toml")
     study.write_text(f'schemes = {json.dumps(SCHEMES)}\n[[input]]\npath = "{model.name}"\n')
     ways: dict[str, list[list[str | Path]]] = {
         "`study`": [[binary, "study", study]],

@@ -31,25 +31,35 @@ std::string target_cells(const Comparison& row, std::optional<double> ratio) {
   return fmt::format("{:.3g} | {}", *row.target, result);
 }
 
-std::string format_row(const Comparison& row, const Timings& timings, double work) {
+double rate_of(const std::string& name, const Timings& timings, const Suite& suite) {
+  const auto found = std::ranges::find(suite.cases, name, &Case::name);
+  const std::optional<double> own = found == suite.cases.end() ? std::nullopt : found->work;
+  return own.value_or(suite.work_per_case) / median(timings.at(name));
+}
+
+std::string rate_text(double rate) {
+  return fmt::format("{:.{}f}", rate, rate < 100 ? 1 : 0);
+}
+
+std::string format_row(const Comparison& row, const Timings& timings, const Suite& suite) {
   const std::vector<double>& seconds = timings.at(row.subject);
-  const double rate = work / median(seconds);
+  const double rate = rate_of(row.subject, timings, suite);
 
   std::optional<double> ratio;
   std::string baseline_cells = "missing |";
-  if (const auto baseline = timings.find(row.baseline); baseline != timings.end()) {
-    const double baseline_rate = work / median(baseline->second);
+  if (timings.contains(row.baseline)) {
+    const double baseline_rate = rate_of(row.baseline, timings, suite);
     ratio = rate / baseline_rate;
-    baseline_cells = fmt::format("{:.0f} | {:.2f}", baseline_rate, *ratio);
+    baseline_cells = fmt::format("{} | {:.2f}", rate_text(baseline_rate), *ratio);
   }
-  return fmt::format("| `{}` | {:.0f} | {:.0f}% | `{}` | {} | {} |\n", row.subject, rate,
+  return fmt::format("| `{}` | {} | {:.0f}% | `{}` | {} | {} |\n", row.subject, rate_text(rate),
                      100 * spread(seconds), row.baseline, baseline_cells, target_cells(row, ratio));
 }
 
-void print_table(const Table& table, const Timings& timings, double work) {
+void print_table(const Table& table, const Timings& timings, const Suite& suite) {
   std::string rows;
   for (const Comparison& row : table.rows) {
-    if (timings.contains(row.subject)) rows += format_row(row, timings, work);
+    if (timings.contains(row.subject)) rows += format_row(row, timings, suite);
   }
   if (rows.empty()) return;
   fmt::print(
@@ -71,7 +81,7 @@ void print_report(const Suite& suite, const Timings& timings) {
       "## {}\n\nRates are medians, in {}. The spread is the interquartile range over the median. "
       "Best vector target: {}.\n\n",
       suite.title, suite.unit, best_vector_target());
-  for (const Table& table : suite.tables) print_table(table, timings, suite.work_per_case);
+  for (const Table& table : suite.tables) print_table(table, timings, suite);
 }
 
 }  // namespace fp4lab::bench

@@ -14,6 +14,7 @@ struct Case {
   std::string name;
   /// Allocates and warms what the work needs, and returns the work. Only the work is timed.
   std::function<Work()> prepare;
+  std::optional<double> work{};  ///< In place of the suite's `work_per_case`.
 };
 
 /// The subject's rate over the baseline's. A baseline that nothing timed is reported as missing.
