@@ -82,6 +82,8 @@ def check(
     `pre` is 'silu-mul' or 'silu-mul-interleaved' if the kernel computed that first. After any other
     fusion, `ulps` says how uncertain `x` is, in steps of `ulps_of` or of its own type.
     """
+    if isinstance(output, tuple):
+        raise TypeError("output: give the codes, scales and tensor scale as separate arguments")
     if isinstance(output, Quantized):
         if any(part is not None for part in (scales, tensor_scale, amax, global_scale)):
             raise ValueError("a Quantized has its own scales, so no others may be given")

@@ -6,7 +6,8 @@ fp4lab_add_sources(fp4lab LIGHT
   second_level.cpp sizes.cpp symptom.cpp theory.cpp trial.cpp vectors.cpp
   hypotheses/arithmetic.cpp hypotheses/conventions.cpp hypotheses/inputs.cpp hypotheses/levels.cpp
   hypotheses/placement.cpp hypotheses/schemes.cpp
-  symptoms/extremes.cpp symptoms/pitch.cpp symptoms/regions.cpp symptoms/rounding.cpp)
+  symptoms/extremes.cpp symptoms/pitch.cpp symptoms/regions.cpp symptoms/rounding.cpp
+  symptoms/scales.cpp)
 fp4lab_add_sources(fp4lab gemm/bound.cpp gemm/models.cpp gemm/sample.cpp gemm/slices.cpp)
 fp4lab_add_sources(fp4lab LIGHT
   gemm/check_gemm.cpp gemm/diagnose.cpp gemm/dialects.cpp gemm/misplaced.cpp gemm/missing.cpp

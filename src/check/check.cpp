@@ -25,7 +25,9 @@ void require_sound(const Dump& dump, const CheckSettings& settings) {
     throw InputError(fmt::format("the index limit cannot be {}", settings.index_limit));
   }
   if (dump.values && !(dump.codes.bytes.empty() && dump.scales.bytes.empty())) {
-    throw InputError("a dump holds either codes and scales or dequantized values, and not both");
+    throw InputError(
+        "a dump holds either codes and scales or dequantized values, and not both; elements that "
+        "are held as floats must be cast to their own format, such as float4_e2m1fn");
   }
   if (settings.supplied_scale && !has_stored_level(dump) &&
       dump.scales.bytes.size() != sizeof(float)) {
@@ -55,11 +57,11 @@ Diagnosis last_bits(const Account& account) {
                                  text::counted(trial.runs(), "run")));
   }
   if (trial.level.outcome == Outcome::close) places.emplace_back("the tensor scale");
-  return {
-      "last-bit", fmt::format("there are differences in {}", listed(places)), "",
-      fmt::format("Each is the sign of a zero, or lies where a change in the last bits{} crosses "
-                  "a boundary.",
-                  trial.theory.uncertainty.ulps > 0 ? ", or the input's uncertainty," : "")};
+  return {"last-bit", fmt::format("there are differences in {}", listed(places)), "",
+          fmt::format(
+              "Each decodes to zero either way, or lies where a change in the last bits{} crosses "
+              "a boundary.",
+              trial.theory.uncertainty.ulps > 0 ? ", or the input's uncertainty," : "")};
 }
 
 /// What the dump is once the faults are undone, as the end of a sentence.
@@ -86,7 +88,10 @@ CheckResult conclude(const Account& account, const CheckSettings& settings,
   const Trial& trial = account.trial;
   const bool stochastic = numeric::is_stochastic(trial.with().rounding);
   std::vector<Diagnosis> faults = account.undone;
-  std::ranges::copy(wrong_padding(trial), std::back_inserter(faults));
+  // In a layout that is not known, neither is the place of the padding.
+  if (std::ranges::count(account.symptoms, "scale-layout", &Diagnosis::id) == 0) {
+    std::ranges::copy(wrong_padding(trial), std::back_inserter(faults));
+  }
   const std::size_t undone = faults.size();
   if (stochastic && account.matches.empty() && 2 * account.survey.wrong < trial.runs()) {
     if (const std::optional<Diagnosis> bits = test_random_bits(trial)) faults.push_back(*bits);
@@ -118,7 +123,7 @@ CheckResult conclude(const Account& account, const CheckSettings& settings,
                              (!account.matches.empty() || !can_be_exact);
   result.verdict = is_convention ? Verdict::convention : Verdict::fault;
   result.summary = joined_clauses(faults);
-  if (undone == faults.size() && is_convention && trial.theory.bends.empty()) {
+  if (account.only_scheme && faults.size() == account.undone.size()) {
     result.summary += fmt::format("; the dump {}", remainder(account));
   } else if (undone == faults.size()) {
     result.summary += fmt::format(
@@ -150,6 +155,10 @@ CheckResult check_subject(Subject& subject) {
         first->trial.level.outcome == Outcome::exact) {
       first->matches = {given.scheme};
       return conclude(*first, settings, parts);
+    }
+    if (first->trial.level.outcome == Outcome::wrong) {
+      if (const auto spoilt = spoilt_level(first->trial))
+        return plain_fault(given.scheme, *spoilt, parts);
     }
     if (const std::optional<Diagnosis> blank = blank_dump(first->trial, first->survey)) {
       return plain_fault(given.scheme, *blank, parts);

@@ -34,6 +34,8 @@ std::vector<Finding> findings_of(std::span<const Diagnosis> diagnoses) {
       findings.push_back({diagnosis.id, message, diagnosis.mend});
     } else {
       same->message += " " + message;
+      if (same->mend.find(diagnosis.mend) != std::string::npos) continue;
+      same->mend += (same->mend.empty() ? "" : " ") + diagnosis.mend;
     }
   }
   return findings;

@@ -116,6 +116,7 @@ class Inquiry {
       }
       ++account_->faults_undone;
       account_->only_conventions &= hypothesis->is_convention;
+      account_->only_scheme &= hypothesis->names_scheme;
     }
   }
 

@@ -11,6 +11,7 @@ struct Account {
   std::vector<Diagnosis> undone{};
   std::size_t faults_undone = 0;      // one may have several diagnoses
   bool only_conventions = true;       // among `undone`
+  bool only_scheme = true;            // they change nothing else
   std::vector<Diagnosis> symptoms{};  // of what is still wrong, ending with any "unexplained"
   std::vector<DifferingBlock> blocks{};
   std::vector<Scheme> matches{};

@@ -168,6 +168,10 @@ void Judge::judge_codes(const BlockScale& scale) {
 
     // Nothing can be read from a block whose scale is rightly NaN.
     bool close = piece_.holds_non_finite && std::isnan(piece_.found_scale);
+    // Under a scale that is rightly zero, a code of zero decodes as any other does.
+    close |= piece_.expected_scale == 0 && piece_.found_scale == 0 && code != kOffGrid &&
+             numeric::is_finite(piece_.inputs[i]) &&
+             numeric::decode(with_.element.format, code) == 0;
     if (!numeric::is_finite(piece_.inputs[i])) {
       close |= code != kOffGrid && std::isnan(numeric::decode(with_.element.format, code));
     } else if (!close) {

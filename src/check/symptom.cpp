@@ -13,7 +13,8 @@ namespace {
 
 Symptoms all_symptoms() {
   Symptoms all;
-  for (const auto list : {region_symptoms, pitch_symptoms, extreme_symptoms, rounding_symptoms}) {
+  for (const auto list :
+       {region_symptoms, pitch_symptoms, extreme_symptoms, rounding_symptoms, scale_symptoms}) {
     std::ranges::copy(list(), std::back_inserter(all));
   }
   std::ranges::stable_sort(all, {}, &Symptom::spread);

@@ -54,11 +54,15 @@ Symptoms region_symptoms();
 Symptoms pitch_symptoms();
 Symptoms extreme_symptoms();
 Symptoms rounding_symptoms();
+Symptoms scale_symptoms();
 
 /// Tries every symptom, and leaves in the residual what none has claimed.
 std::vector<Diagnosis> find_symptoms(Residual& residual);
 
 /// For a dump in which every byte of the codes is the same, and every byte of the scales.
 std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey);
+
+/// For a dump whose tensor scale a NaN or an infinity has spoilt, and with it everything else.
+std::optional<Diagnosis> spoilt_level(Trial& trial);
 
 }  // namespace fp4lab::checking

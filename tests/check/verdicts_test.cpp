@@ -52,6 +52,60 @@ TEST_CASE("the sign of a zero is close, and any other sign is not") {
   CHECK(ids_of(judged(x, output, {"mxfp4"})) == Ids{"unexplained"});
 }
 
+TEST_CASE("a maximum over part of the block is named, and not blamed on the scale's rounding") {
+  const Scheme scheme(GENERATE("nvfp4:amax=8", "mxfp4"));
+  const auto [words, skips] = GENERATE(table<std::string, bool (*)(float, std::size_t)>({
+      {"absolute value", [](float value, std::size_t) { return value < 0; }},
+      {"odd columns", [](float, std::size_t i) { return i % 2 == 0; }},
+  }));
+  const std::vector<float> values = normal_values(64 * 128, 5);
+  std::vector<float> seen = values;
+  for (std::size_t i = 0; i < seen.size(); ++i) seen[i] = skips(values[i], i) ? 0 : values[i];
+  const TensorView x(values, {64, 128});
+  QuantizedTensor output = quantize(x, scheme);
+  output.scales = quantize({seen, {64, 128}}, scheme).scales;
+  const CheckResult result = judged(x, output, {scheme});
+  CHECK(ids_of(result) == Ids{"block-maximum"});
+  CHECK_THAT(result.summary, contains(words));
+}
+
+TEST_CASE("faults that spoil the whole dump get one finding") {
+  std::vector<float> values = normal_values(40 * 128, 6);
+  const TensorView x(values, {40, 128});
+  SECTION("exponents without their bias") {
+    QuantizedTensor output = quantize(x, "mxfp4");
+    for (std::uint8_t& scale : output.scales) scale = static_cast<std::uint8_t>(scale - 100);
+    CHECK_THAT(judged(x, output, {"mxfp4"}).summary, contains("byte is off by -100"));
+  }
+  SECTION("scales and their padding in an unknown order") {
+    QuantizedTensor output = quantize(x, "nvfp4");
+    set_scale_layout(output, ScaleLayout::swizzled_128x4);
+    std::ranges::reverse(output.scales);
+    CHECK(ids_of(judged(x, output, {"nvfp4"})) == Ids{"scale-layout"});
+  }
+  SECTION("a NaN in the tensor's maximum") {
+    values[7] = NAN;
+    QuantizedTensor output = quantize(x, "nvfp4");
+    std::ranges::fill(output.codes, 0);
+    std::ranges::fill(output.scales, 0x7F);
+    output.tensor_scale = output.amax = {NAN};
+    CHECK(ids_of(judged(x, output, {"nvfp4"})) == Ids{"non-finite"});
+  }
+  SECTION("the input in place of the output") {
+    CHECK_THAT(check(x, {.values = x}, {"nvfp4"}).summary, contains("the input itself"));
+  }
+}
+
+TEST_CASE("under a scale of zero, codes of zero are close") {
+  std::vector<float> values(32, 1e-7F);
+  values[0] = 6;
+  const TensorView x(values, {1, 32});
+  QuantizedTensor output = quantize(x, "nvfp4");
+  REQUIRE((output.scales[1] == 0 && output.codes[8] == 0x77));
+  std::fill(output.codes.begin() + 8, output.codes.end(), 0);
+  CHECK(judged(x, output, {"nvfp4"}).verdict == Verdict::close);
+}
+
 TEST_CASE("what is unexplained comes with its pattern and its first blocks") {
   const std::vector<float> values = normal_values(256 * 128, 2);
   const TensorView x(values, {256, 128});

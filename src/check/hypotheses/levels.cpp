@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "check/hypothesis.hpp"
+#include "check/symptom.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::checking {
@@ -36,10 +37,7 @@ Diagnosis wrong_level(Trial& trial, bool was_used) {
     return {"zero-block", "an all-zero tensor has no usable tensor scale",
             "Use 1 where the maximum is 0.", evidence};
   }
-  if (!std::isnormal(level.stored) && find_expected(trial).non_finite > 0) {
-    return {"non-finite", "a NaN or an infinity has reached the tensor scale",
-            "Leave what is not finite out of the maximum.", evidence};
-  }
+  if (const std::optional<Diagnosis> spoilt = spoilt_level(trial)) return *spoilt;
   if (std::abs(ratio - 1) <= 0x1p-7) {
     return {"last-bit", "the tensor scale is off by as much as a rounding to 16 bits",
             "Compute it in FP32.", evidence};

@@ -40,11 +40,10 @@ std::optional<std::string> claim_blocks(Residual& residual, const PieceTest& sho
 std::optional<Diagnosis> non_finite(Residual& residual) {
   Trial& trial = residual.trial;
   if (find_expected(trial).non_finite == 0) return {};
-  if (!std::isnormal(trial.level.stored) && trial.reader) {
+  if (std::optional<Diagnosis> diagnosis = spoilt_level(trial)) {
     residual.pieces.clear();
     residual.level_is_wrong = false;
-    return Diagnosis{"non-finite", "a NaN or an infinity has reached the tensor scale",
-                     "Leave what is not finite out of the maximum."};
+    return diagnosis;
   }
   const detail::Plan& plan = trial.plan;
   std::map<Index, bool> blocks;
@@ -148,6 +147,13 @@ std::optional<Diagnosis> scale_underflow(Residual& residual) {
 }
 
 }  // namespace
+
+std::optional<Diagnosis> spoilt_level(Trial& trial) {
+  if (!trial.reader || std::isnormal(trial.level.stored) || find_expected(trial).non_finite == 0)
+    return {};
+  return Diagnosis{"non-finite", "a NaN or an infinity has reached the tensor scale",
+                   "Leave what is not finite out of the maximum."};
+}
 
 Symptoms extreme_symptoms() {
   return {

@@ -92,6 +92,21 @@ std::optional<Diagnosis> index_overflow(Residual& residual) {
   return {};
 }
 
+std::optional<Diagnosis> unquantized_values(Residual& residual) {
+  const Trial& trial = residual.trial;
+  const std::optional<TensorView>& values = trial.dump().values;
+  if (!values) return {};
+  for (Index row = 0; row < values->rows(); ++row) {
+    for (Index col = 0; col < values->cols(); ++col) {
+      if (!same_value(values->at(row, col), trial.input->at(row, col))) return {};
+    }
+  }
+  residual.pieces.clear();
+  return Diagnosis{"unwritten", "the dump's values are the input itself",
+                   "If the dump holds the input beside the output, name the output with --codes "
+                   "and --scales, or with --values."};
+}
+
 std::optional<Diagnosis> blank_rows(Residual& residual) {
   const Trial& trial = residual.trial;
   if (!trial.reader) return {};
@@ -197,7 +212,7 @@ std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey) {
   const bool same_scales = trial.single_scale || is_uniform(dump.scales.bytes);
   if (!is_uniform(dump.codes.bytes) || !same_scales || !trial.is_plain()) return {};
   if (is_uniform(std::as_bytes(std::span(find_expected(trial).codes)))) return {};
-  if (find_expected(trial).non_finite > 0 && !std::isnormal(trial.level.stored)) return {};
+  if (spoilt_level(trial)) return {};
   return unwritten("nothing was written",
                    fmt::format("Every byte of the codes is {:#04x}{}.",
                                std::to_integer<int>(dump.codes.bytes[0]),
@@ -206,8 +221,12 @@ std::optional<Diagnosis> blank_dump(Trial& trial, const Survey& survey) {
 
 Symptoms region_symptoms() {
   return {
-      {Spread::whole_dump, index_overflow}, {Spread::rows, blank_rows}, {Spread::rows, stale_rows},
-      {Spread::runs, tail_block},           {Spread::runs, blank_runs},
+      {Spread::whole_dump, unquantized_values},
+      {Spread::whole_dump, index_overflow},
+      {Spread::rows, blank_rows},
+      {Spread::rows, stale_rows},
+      {Spread::runs, tail_block},
+      {Spread::runs, blank_runs},
   };
 }
 

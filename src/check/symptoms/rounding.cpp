@@ -1,4 +1,4 @@
-// Codes and scales that are nearly right, or right but elsewhere.
+// Codes that are nearly right.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -21,23 +21,6 @@ Index claim_under(Residual& residual, const Trial& lenient, Index least) {
   const std::span first(residual.pieces.data(), std::min<std::size_t>(residual.pieces.size(), 32));
   if (2 * std::ranges::count_if(first, accepts) < std::ssize(first)) return 0;
   return claim_most(residual, accepts, least);
-}
-
-std::optional<Diagnosis> permuted_scales(Residual& residual) {
-  Trial& trial = residual.trial;
-  if (!trial.reader || !trial.reader->has_scales() || !trial.is_plain()) return {};
-  const auto only_scale = [](const Piece& piece) { return piece.codes != Outcome::wrong; };
-  if (residual.pieces.size() < 4 || !std::ranges::all_of(residual.pieces, only_scale)) return {};
-  const Buffer<std::uint8_t>& expected = find_expected(trial).scales;
-  std::array<Index, 256> surplus{};
-  for (const std::byte byte : trial.dump().scales.bytes) ++surplus[std::to_integer<int>(byte)];
-  for (const std::uint8_t byte : expected) --surplus[byte];
-  // Padding adds zeros.
-  if (surplus[0] < 0 || std::count(surplus.begin() + 1, surplus.end(), 0) != 255) return {};
-  residual.pieces.clear();
-  return Diagnosis{"scale-layout", "the scales are in an order of no known layout",
-                   "Check the index of a scale against docs/files.md.",
-                   "The codes are right, and the scales are the right bytes in other places."};
 }
 
 std::optional<Diagnosis> narrow_rounding(Residual& residual) {
@@ -74,39 +57,12 @@ std::optional<Diagnosis> undeclared_stochastic(Residual& residual) {
                    "Each code is one of its value's two neighbours, with no bias."};
 }
 
-std::optional<Diagnosis> adjacent_scales(Residual& residual) {
-  const Trial& trial = residual.trial;
-  if (!trial.reader || trial.plan.storage.scale_bits != 8) return {};
-  const auto rank = [&](float scale) {
-    return static_cast<Index>(numeric::encode(trial.with().scale.format, scale));
-  };
-  Judge judge(trial, Judge::Manner::hasty);
-  Index higher = 0;
-  const Index count = claim_most(
-      residual,
-      [&](const Piece& piece) {
-        const Index step = rank(piece.found_scale) - rank(piece.expected_scale);
-        const bool shows = std::abs(step) == 1 && judge.fits_stored_scale(piece);
-        higher += shows && step > 0 ? 1 : 0;
-        return shows;
-      },
-      8);
-  if (count == 0) return {};
-  return Diagnosis{"scale-rule", "the scales are rounded by a rule that has no name here",
-                   "Compare the rounding of the scale with docs/arithmetic.md.",
-                   fmt::format("In {}, the scale is one step {}, and the codes are right for it.",
-                               residual.amount(count),
-                               higher == count ? "higher" : (higher == 0 ? "lower" : "off"))};
-}
-
 }  // namespace
 
 Symptoms rounding_symptoms() {
   return {
-      {Spread::whole_dump, permuted_scales},
       {Spread::values, narrow_rounding},
       {Spread::values, undeclared_stochastic},
-      {Spread::values, adjacent_scales},
   };
 }
 

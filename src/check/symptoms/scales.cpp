@@ -1,0 +1,166 @@
+// Block scales that are wrong, under codes that are right for them or for the true ones.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/symptom.hpp"
+
+namespace fp4lab::checking {
+namespace {
+
+constexpr Index kLeastPieces = 8;
+
+Index code_of_scale(const Trial& trial, float scale) {
+  return numeric::encode(trial.with().scale.format, scale);
+}
+
+/// How many codes the stored scale lies above the right one.
+Index steps_off(const Trial& trial, const Piece& piece) {
+  return code_of_scale(trial, piece.found_scale) - code_of_scale(trial, piece.expected_scale);
+}
+
+std::optional<Diagnosis> permuted_scales(Residual& residual) {
+  Trial& trial = residual.trial;
+  if (!trial.reader || !trial.reader->has_scales() || !trial.is_plain()) return {};
+  const auto only_scale = [](const Piece& piece) { return piece.codes != Outcome::wrong; };
+  // A misplaced scale can be close to the right one by chance, and then the codes are held to it.
+  const Index count = std::ssize(residual.pieces);
+  if (count < 4 || 4 * std::ranges::count_if(residual.pieces, only_scale) < 3 * count) return {};
+  const Buffer<std::uint8_t>& expected = find_expected(trial).scales;
+  std::array<Index, 256> surplus{};
+  for (const std::byte byte : trial.dump().scales.bytes) ++surplus[std::to_integer<int>(byte)];
+  for (const std::uint8_t byte : expected) --surplus[byte];
+  // Padding adds zeros.
+  if (surplus[0] < 0 || std::count(surplus.begin() + 1, surplus.end(), 0) != 255) return {};
+  residual.pieces.clear();
+  return Diagnosis{"scale-layout", "the scales are in an order of no known layout",
+                   "Check the index of a scale against the formula in docs/files.md.",
+                   "The codes are right, and the scales are the right bytes in other places."};
+}
+
+/// What value `i` of a block of `width` adds to a faulty maximum.
+struct Reduction {
+  std::string_view clause;
+  float (*term)(float value, Index i, Index width);
+};
+
+constexpr std::array<Reduction, 7> kReductions = {{
+    {"is taken without the absolute value", [](float x, Index, Index) { return x; }},
+    {"covers only its first half",
+     [](float x, Index i, Index width) { return i < width / 2 ? std::abs(x) : 0; }},
+    {"covers only its second half",
+     [](float x, Index i, Index width) { return i >= width / 2 ? std::abs(x) : 0; }},
+    {"covers only its first quarter",
+     [](float x, Index i, Index width) { return i < width / 4 ? std::abs(x) : 0; }},
+    {"covers only its even columns",
+     [](float x, Index i, Index) { return i % 2 == 0 ? std::abs(x) : 0; }},
+    {"covers only its odd columns",
+     [](float x, Index i, Index) { return i % 2 == 1 ? std::abs(x) : 0; }},
+    {"leaves out its last value",
+     [](float x, Index i, Index width) { return i + 1 < width ? std::abs(x) : 0; }},
+}};
+
+bool follows(const Trial& trial, const Piece& piece, const Reduction& reduction) {
+  if (piece.scale != Outcome::wrong) return false;
+  const detail::Plan& plan = trial.plan;
+  const std::vector<float> values =
+      detail::reference::Input(*trial.input, plan)
+          .values(plan.block_rect(piece.row, piece.col / plan.block.cols));
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return false;
+  float amax = 0;
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    amax = std::max(amax, reduction.term(values[i], i, plan.block.cols));
+  }
+  // A maximum of zero would also fit a scale that was never written.
+  return amax > 0 && possible_scales(trial.with(), {amax, amax}, trial.level.of_row(piece.row))
+                         .holds(piece.found_scale);
+}
+
+std::optional<Diagnosis> partial_maximum(Residual& residual) {
+  constexpr Index kWidestBlock = 256;
+  const Trial& trial = residual.trial;
+  const Extent block = trial.plan.block;
+  if (!trial.reader || !trial.reader->has_scales() || block.rows > 1 || block.cols > kWidestBlock ||
+      numeric::searches_scales(trial.with().rule)) {
+    return {};
+  }
+  for (const Reduction& reduction : kReductions) {
+    const auto shows = [&](const Piece& piece) { return follows(trial, piece, reduction); };
+    // A look at the first few spares most dumps the rest.
+    const auto first =
+        std::span(residual.pieces).first(std::min<Index>(std::ssize(residual.pieces), 32));
+    if (2 * std::ranges::count_if(first, shows) < std::ssize(first)) continue;
+    if (const Index count = claim_most(residual, shows, kLeastPieces); count > 0) {
+      return Diagnosis{
+          "block-maximum", fmt::format("a block's maximum {}", reduction.clause),
+          "Reduce the magnitudes of the whole block, across all threads that share it.",
+          fmt::format("That gives the stored scale in {}.", residual.amount(count))};
+    }
+  }
+  return {};
+}
+
+std::optional<Diagnosis> biased_scales(Residual& residual) {
+  const Trial& trial = residual.trial;
+  if (!trial.reader || trial.plan.storage.scale_bits != 8) return {};
+  if (2 * residual.survey.wrong < trial.runs()) return {};
+  const auto offset_of = [&](const Piece& piece) {
+    return static_cast<std::int8_t>(steps_off(trial, piece));
+  };
+  const int offset{offset_of(residual.pieces[residual.pieces.size() / 2])};
+  const auto shows = [&](const Piece& piece) {
+    return offset_of(piece) == offset && piece.codes != Outcome::wrong;
+  };
+  // One exponent, 0 less a bias of 127, becomes the code of NaN.
+  const auto is_hidden = [](const Piece& piece) {
+    return std::isnan(piece.found_scale) && piece.codes != Outcome::wrong;
+  };
+  if (std::abs(offset) < 2 ||
+      2 * std::ranges::count_if(residual.pieces, shows) < std::ssize(residual.pieces) ||
+      claim_most(
+          residual, [&](const Piece& piece) { return shows(piece) || is_hidden(piece); },
+          kLeastPieces) == 0) {
+    return {};
+  }
+  return Diagnosis{"wrong-format", fmt::format("every scale's byte is off by {}", offset),
+                   "Store the exponent with the format's bias: 127 for E8M0, and 7 for E4M3.",
+                   "The codes are right."};
+}
+
+std::optional<Diagnosis> adjacent_scales(Residual& residual) {
+  const Trial& trial = residual.trial;
+  if (!trial.reader || trial.plan.storage.scale_bits != 8) return {};
+  Judge judge(trial, Judge::Manner::hasty);
+  Index higher = 0;
+  const auto shows = [&](const Piece& piece) {
+    const Index step = steps_off(trial, piece);
+    const bool is_adjacent = std::abs(step) == 1 && judge.fits_stored_scale(piece);
+    higher += is_adjacent && step > 0 ? 1 : 0;
+    return is_adjacent;
+  };
+  const Index count = claim_most(residual, shows, kLeastPieces);
+  if (count == 0) return {};
+  return Diagnosis{"scale-rule",
+                   fmt::format("the scales are rounded {}by a rule that has no name here",
+                               higher == 0 ? "down, " : ""),
+                   higher == 0
+                       ? "Look for a cast that cuts toward zero; docs/arithmetic.md has the rules."
+                       : "Compare the rounding of the scale with docs/arithmetic.md.",
+                   fmt::format("In {}, the scale is one step {}, and the codes are right for it.",
+                               residual.amount(count),
+                               higher == count ? "higher" : (higher == 0 ? "lower" : "off"))};
+}
+
+}  // namespace
+
+Symptoms scale_symptoms() {
+  return {
+      {Spread::whole_dump, permuted_scales},
+      {Spread::whole_dump, partial_maximum},
+      {Spread::whole_dump, biased_scales},
+      {Spread::values, adjacent_scales},
+  };
+}
+
+}  // namespace fp4lab::checking
