@@ -16,6 +16,8 @@
 namespace fp4lab::batch {
 namespace {
 
+// A release that changes a result, or how it is encoded, changes its task's key too. So every
+// journal still opens, and what is outdated in it is worked out again.
 constexpr std::string_view kMagic = "fp4lab journal\n";
 // A kill loses nothing that was written. A machine that fails loses about this much.
 constexpr std::chrono::seconds kBetweenSyncs(10);

@@ -10,7 +10,6 @@
 #include "fp4lab/error.hpp"
 #include "report/text.hpp"
 #include "text/numbers.hpp"
-#include "version.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -19,7 +18,7 @@ namespace {
 std::string settings_line(const BatchNames& names, const Arguments& arguments) {
   std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kHtml, kThreads, kTensors};
   free.insert(free.end(), names.free_flags.begin(), names.free_flags.end());
-  std::string line = fmt::format("fp4lab {} {}", kVersion, names.command);
+  std::string line = fmt::format("fp4lab {}", names.command);
   for (const auto& [name, values] : arguments.values) {
     if (std::ranges::find(free, name, &Flag::name) != free.end()) continue;
     for (const std::string& value : values) line += fmt::format(" {}={}", name, value);
