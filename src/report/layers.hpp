@@ -53,6 +53,8 @@ inline constexpr std::array<ProductNames, 3> kProductNames = {
 
 /// They refer to `analysis`, which must outlive them.
 Records layer_records(const LayerAnalysis& analysis);
+/// "3 layers: a, b, c", the worst first, of those whose dW/noise is below √3 under a recipe.
+std::string noisy_layers(const LayerAnalysis& analysis, std::size_t recipe);
 std::string layer_text(const LayerAnalysis& analysis, bool detailed, const Page& page);
 
 }  // namespace fp4lab::report

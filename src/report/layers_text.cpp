@@ -153,10 +153,10 @@ bool is_random(const LayerAnalysis& analysis) {
 
 std::string findings(const LayerAnalysis& analysis, const Lines& lines, const Page& page) {
   std::string text;
-  for (const auto& [label, summary] : lines) {
-    if (summary.layers_below_critical == 0) continue;
-    text += paragraph(fmt::format("! Under {}, dW/noise is below √3 in {}.", label,
-                                  counted_results(analysis, summary.layers_below_critical)),
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i].summary.layers_below_critical == 0) continue;
+    text += paragraph(fmt::format("! Under {}, dW/noise is below √3 in {}.", lines[i].label,
+                                  noisy_layers(analysis, i)),
                       page);
   }
   const auto has_ratio = [](const Line& line) {
@@ -199,6 +199,27 @@ std::string legend(bool gradients, bool intervals, const Page& page) {
 }
 
 }  // namespace
+
+std::string noisy_layers(const LayerAnalysis& analysis, std::size_t recipe) {
+  constexpr std::size_t kMostNames = 4;
+  const std::vector<LayerError>& errors = analysis.errors[recipe];
+  const auto noise = [&](std::size_t i) {
+    const double ratio = errors[i].gradient_to_noise;
+    return ratio < detail::kCriticalGradientToNoise ? -ratio : -HUGE_VAL;
+  };
+  Order order = worst_first(errors.size(), noise);
+  std::erase_if(order, [&](std::size_t i) { return std::isinf(noise(i)); });
+  std::vector<std::string> names;
+  for (const std::size_t i : order) {
+    const std::string& name = analysis.layers[i].name;
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+    if (names.size() <= kMostNames) continue;
+    names.back() = "and others";
+    break;
+  }
+  return fmt::format("{}: {}", counted_results(analysis, std::ssize(order)),
+                     fmt::join(names, ", "));
+}
 
 std::string layer_text(const LayerAnalysis& analysis, bool detailed, const Page& page) {
   const std::size_t count = analysis.recipes.size();

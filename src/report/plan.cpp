@@ -102,6 +102,13 @@ Table kinds_table(const PrecisionPlan& plan, const PlanContext& context) {
   return table;
 }
 
+std::string_view purpose_text(DamageMeasure measure) {
+  if (measure == DamageMeasure::products)
+    return " That is for training; for inference, use --damage loss.";
+  const bool forward = measure == DamageMeasure::y || measure == DamageMeasure::loss;
+  return forward ? " That counts only the error of the forward pass." : "";
+}
+
 std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
   const std::int64_t kept = std::ranges::count_if(plan.layers, is_kept);
   const std::string budget = text::percent(context.settings.budget);
@@ -115,8 +122,10 @@ std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
   }
   const std::string share = fmt::format("{} of the linear layers' work, within a budget of {}",
                                         text::percent(plan.kept_share), budget);
-  if (context.measure)
-    return fmt::format("Keep {} in BF16: {}.", text::counted(kept, "layer"), share);
+  if (context.measure) {
+    return fmt::format("Keep {} in BF16: {}.{}", text::counted(kept, "layer"), share,
+                       purpose_text(*context.measure));
+  }
   return fmt::format(
       "Keep the last {} in BF16, from {} on: {}. A config shows no damage, so this follows "
       "NVIDIA's advice to keep the end of the model.",

@@ -73,13 +73,15 @@ io::JsonArray listed(const Records& records) {
 Records summary_records(const Results& results) {
   std::vector<JsonObject> records;
   for (const study::GroupSummary& group : results.groups) {
-    for (const detail::Standing& standing : group.standings) {
+    for (std::size_t i = 0; i < group.standings.size(); ++i) {
+      const detail::Standing& standing = group.standings[i];
       records.push_back({{"group", group.name},
                          {"count", group.items},
                          {std::string(results.study.kind()), standing.name},
                          {"bits_per_value", standing.bits},
                          {"sqnr_db", standing.sqnr_db},
-                         {"pareto", standing.on_front}});
+                         {"pareto", standing.on_front},
+                         {"blackwell", results.study.candidates[i].runs_on_blackwell()}});
     }
   }
   return records_of(std::move(records));

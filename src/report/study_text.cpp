@@ -31,11 +31,14 @@ Table summary_table(const study::Results& results) {
   for (const study::GroupSummary& group : results.groups) {
     table.columns.push_back({grouped ? group.name : "SQNR"});
   }
-  table.columns.insert(table.columns.begin() + 2, {"Pareto", Align::left});
+  table.columns.insert(table.columns.begin() + 2,
+                       {{"Blackwell", Align::left}, {"Pareto", Align::left}});
   for (std::size_t i = 0; i < results.study.listed; ++i) {
     const detail::Standing& all = results.groups.front().standings[i];
     Row& row =
-        table.rows.emplace_back(Row{all.name, text::fixed(all.bits), all.on_front ? "front" : ""});
+        table.rows.emplace_back(Row{all.name, text::fixed(all.bits),
+                                    results.study.candidates[i].runs_on_blackwell() ? "yes" : "no",
+                                    all.on_front ? "front" : ""});
     for (const study::GroupSummary& group : results.groups) {
       row.push_back(text::fixed(group.standings[i].sqnr_db));
     }

@@ -55,4 +55,5 @@ display(
 # ## Limits
 #
 # The recorded tensors are slices of six layers of one small model. A tensor's SQNR is not a
-# model's accuracy. Blackwell multiplies only NVFP4 in blocks of 16 and MXFP4 in blocks of 32.
+# model's accuracy. Blackwell multiplies FP4 in blocks of 16 or 32, or of a multiple if the kernel
+# repeats each scale, and with E4M3 or E8M0 scales only.

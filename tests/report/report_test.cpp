@@ -150,5 +150,16 @@ TEST_CASE("a top list shows the worst tensors only, and every measure can be sho
              contains("4.50  10.00  1.00e-1"));
 }
 
+TEST_CASE("a note tells when one large tensor reverses the order of two schemes") {
+  Analysis analysis = model(4, "{nvfp4,mxfp4}");
+  CHECK(analysis_notes(analysis).empty());
+  // The second scheme has 10 dB on three small tensors and 40 on the large one; the first 20 on
+  // all.
+  for (TensorResult& tensor : analysis.tensors) tensor.stats[1].squared_error = 10;
+  analysis.tensors[0].stats = {{.values = 100, .signal = 1e8, .squared_error = 1e6},
+                               {.values = 100, .signal = 1e8, .squared_error = 1e4}};
+  CHECK_THAT(analysis_notes(analysis).at(0), contains("nvfp4 has 20.00 dB and mxfp4 only 17.50"));
+}
+
 }  // namespace
 }  // namespace fp4lab::report

@@ -20,9 +20,10 @@ report::LabelNames chosen_labels(const Arguments& arguments, const Flag& flag,
       std::erase(name, ' ');
       if (!has_label(known, name)) {
         throw InputError(fmt::format(
-            "{}: '{}' is not a label that it can take{}", flag.name, name,
-            known.empty() ? "; a pattern such as 'rank{rank}/{layer}.pt' captures labels"
-                          : fmt::format("; those are {}", fmt::join(known, ", "))));
+            "{}: '{}' is not a label that it can take{}; a pattern such as "
+            "'rank{{rank}}/{{layer}}.pt' captures labels",
+            flag.name, name,
+            known.empty() ? "" : fmt::format("; those are {}", fmt::join(known, ", "))));
       }
       if (!has_label(chosen, name)) chosen.push_back(name);
     }

@@ -148,12 +148,16 @@ Places places_by_label(const Comparison& comparison, const std::string& name) {
   return places;
 }
 
-/// The first number that is a whole part of a dotted name, as in `h.3.mlp`.
-std::optional<double> block_number(const std::string& name) {
+/// The first number that is a whole part of a dotted name, and the stack before it: `h` and 3 in
+/// `h.3.mlp`.
+std::optional<std::pair<std::string, double>> block_of(const std::string& name) {
   for (std::size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
     const std::size_t end = name.find_first_not_of(kDigits, dot + 1);
-    if (end > dot + 1 && end != std::string::npos && name[end] == '.')
-      return label_number(name.substr(dot + 1, end - dot - 1));
+    if (end == dot + 1 || end == std::string::npos || name[end] != '.') continue;
+    const std::optional<double> number = label_number(name.substr(dot + 1, end - dot - 1));
+    if (!number) break;
+    const std::size_t start = name.rfind(':', dot) + 1;  // after any file's name
+    return std::pair(name.substr(start, dot - start), *number);
   }
   return std::nullopt;
 }
@@ -206,13 +210,23 @@ Section steps_section(const std::vector<Comparison>& comparisons) {
 
 Section depth_section(const std::vector<Comparison>& comparisons) {
   constexpr std::size_t kFewestBlocks = 4;
+  constexpr std::size_t kMostStacks = 4;
   Markup charts;
   for (const Comparison& comparison : comparisons) {
-    Places places;
+    std::map<std::string, Places> stacks;
     for (std::size_t i = 0; i < comparison.lines.size(); ++i) {
-      if (const auto block = block_number(comparison.lines[i].name)) places[*block].push_back(i);
+      const auto block = block_of(comparison.lines[i].name);
+      if (block) stacks[block->first][block->second].push_back(i);
     }
-    if (places.size() >= kFewestBlocks) charts += trend(comparison, places, "Block of the model");
+    std::erase_if(stacks, [](const std::pair<const std::string, Places>& stack) {
+      return stack.second.size() < kFewestBlocks;
+    });
+    while (stacks.size() > kMostStacks) stacks.erase(std::prev(stacks.end()));
+    for (const auto& [stack, places] : stacks) {
+      charts +=
+          trend(comparison, places,
+                "Block of " + (stacks.size() > 1 ? fitted(stack, kChartWidth / 2) : "the model"));
+    }
   }
   return {"Error by depth", "The block is the first number in a name.", charts};
 }

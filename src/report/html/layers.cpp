@@ -140,9 +140,9 @@ Markup gains_chart(const LayerAnalysis& analysis, const Summaries& summaries,
 std::string noise_sentence(const LayerAnalysis& analysis, const Summaries& summaries) {
   for (std::size_t r = 0; r < summaries.size(); ++r) {
     if (summaries[r].layers_below_critical == 0) continue;
-    return fmt::format(" Under {}, the gradient is too noisy to train on in {}.",
+    return fmt::format(" Under {}, on these rows, dW is noisy enough to stall training in {}.",
                        analysis.recipes[r].name(),
-                       text::counted(summaries[r].layers_below_critical, "result"));
+                       fitted(noisy_layers(analysis, r), 3 * kChartWidth));
   }
   return "";
 }

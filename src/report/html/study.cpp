@@ -99,8 +99,9 @@ std::string study_page(const Results& results) {
   page.add(pareto_section(standings, fmt::format("as a mean over the {}s", study.noun())));
   page.add(gaps_section(results));
   page.add({"Summary",
-            fmt::format("Mean {} in dB{}.", measure,
-                        results.groups.size() > 1 ? ", over all and in each group" : ""),
+            fmt::format("Mean {} in dB{}. 'Blackwell' tells whether its tensor cores can multiply "
+                        "the format, perhaps with repeated scales.",
+                        measure, results.groups.size() > 1 ? ", over all and in each group" : ""),
             table(summary_table(results))});
   page.add({fmt::format("{}s by {}s", study.noun() == "layer" ? "Layer" : "Tensor", study.kind()),
             heat_map_note(comparison), heat_map(comparison)});
