@@ -43,6 +43,8 @@ has_package() {
     libopenmpi-dev) mpicxx -E -x c++ - &>/dev/null <<<'#include <mpi.h>' ;;
     openmpi-bin) has_command mpiexec ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
+    g++-aarch64-linux-gnu) has_command aarch64-linux-gnu-g++ ;;
+    qemu-user) has_command qemu-aarch64 ;;
     lib* | ca-certificates) [[ $(dpkg-query -Wf '${Status}' "$1" 2>/dev/null) == *'ok installed' ]] ;;
     *) has_command "$1" ;;
   esac

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,18 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-BUILD = Path(os.environ.get("FP4LAB_BUILD", Path(__file__).parents[2] / "build-test"))
+BUILD = Path(os.environ.get("FP4LAB_BUILD", Path(__file__).parents[2] / "build-test")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 sys.path.insert(0, str(Path(__file__).parents[2] / "studies"))
 
-TYPE_NAMES = {
-    "float32": "F32",
-    "bfloat16": "BF16",
-    "uint8": "U8",
-    "int64": "I64",
-    "float8_e4m3fn": "F8_E4M3",
-}
+from workspace import fill_workspace, write_safetensors  # noqa: E402
 
 
 @pytest.fixture
@@ -36,24 +31,21 @@ def command():
 
 @pytest.fixture
 def save(tmp_path):
-    """Writes safetensors without the writer under test."""
+    return lambda **arrays: write_safetensors(tmp_path / "saved.safetensors", arrays)
 
-    def write(**arrays):
-        header, data = {}, bytearray()
-        for name, array in arrays.items():
-            offsets = [len(data), len(data) + array.nbytes]
-            header[name] = {
-                "dtype": TYPE_NAMES[array.dtype.name],
-                "shape": array.shape,
-                "data_offsets": offsets,
-            }
-            data += array.tobytes()
-        text = json.dumps(header).encode()
-        path = tmp_path / "saved.safetensors"
-        path.write_bytes(len(text).to_bytes(8, "little") + text + data)
-        return path
 
-    return write
+@pytest.fixture(scope="session")
+def example_files(tmp_path_factory):
+    return fill_workspace(tmp_path_factory.mktemp("examples"))
+
+
+@pytest.fixture
+def workspace(example_files, tmp_path, monkeypatch):
+    """A current folder with the files that the docs name, and the command on the path."""
+    folder = shutil.copytree(example_files, tmp_path / "workspace", symlinks=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("PATH", f"{BUILD}:{BUILD / 'tests/python'}", prepend=os.pathsep)
+    return folder
 
 
 @pytest.fixture

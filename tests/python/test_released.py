@@ -1,0 +1,110 @@
+"""What a release gave its users must go on working. docs/development.md has the rules."""
+
+import importlib
+import inspect
+import json
+import re
+import runpy
+import shutil
+import subprocess
+
+import fp4lab
+import pytest
+from workspace import ROOT
+
+RELEASE = ROOT / "tests/release"
+SURFACE = dict(
+    re.findall(r"^(\w.*)\n((?:  .*\n)*)", (RELEASE / "surface.txt").read_text(), re.MULTILINE)
+)
+
+
+def run(line):
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True, check=False)
+    assert done.returncode in (0, 1), done.stderr
+    return done
+
+
+def keys_of(value, prefix=""):
+    if isinstance(value, list):
+        return {key for item in value for key in keys_of(item, prefix)}
+    if not isinstance(value, dict):
+        return set()
+    return {prefix + key for key in value} | {
+        inner for key, item in value.items() for inner in keys_of(item, f"{prefix}{key}.")
+    }
+
+
+def arguments_of(name, function):
+    """With its position unless it needs its name, and with its default if that is plain."""
+    for place, argument in enumerate(inspect.signature(function).parameters.values()):
+        if argument.name == "self" or argument.kind is argument.VAR_KEYWORD:
+            continue
+        where = "" if argument.kind is argument.KEYWORD_ONLY else f"{place}:"
+        plain = isinstance(argument.default, str | int | float | None)
+        default = "" if argument.default is argument.empty else "=..."
+        yield f"{name}({where}{argument.name}{f'={argument.default}' if plain else default})"
+
+
+def members_of(name, thing):
+    yield name
+    if inspect.isfunction(thing) or inspect.ismethod(thing):
+        yield from arguments_of(name, thing)
+    elif inspect.isclass(thing) and thing.__module__.startswith(("fp4lab", "pretraining")):
+        for member in [*vars(thing), *inspect.get_annotations(thing)]:
+            if not member.startswith("_"):
+                yield from members_of(f"{name}.{member}", getattr(thing, member, None))
+        if thing.__module__.startswith(("fp4lab.torch", "pretraining")) and "__init__" in vars(thing):
+            yield from arguments_of(name, thing)
+
+
+def current(subject):
+    kind, _, rest = subject.partition(" ")
+    if kind == "python":
+        for library in {"torch", "jax"} & set(rest.replace("pretraining", "torch").split(".")):
+            pytest.importorskip(library)
+        module = importlib.import_module(rest)
+        return {item for name in module.__all__ for item in members_of(name, getattr(module, name))}
+    if kind == "flags":
+        lines = re.findall(r"^ +(-\S+(?: -\S+)*)", run(f"{rest} --help").stdout, re.MULTILINE)
+        return set(re.findall(r"-[\w-]+", " ".join(lines)))
+    report = json.loads(run(f"{rest} --json -").stdout)
+    if kind == "names":
+        return {f"{result['kind']}:{result['name']}" for result in report["results"]}
+    return keys_of(report)
+
+
+@pytest.mark.parametrize("subject", SURFACE)
+def test_the_surface_is_as_recorded(subject, workspace):
+    recorded, now = set(SURFACE[subject].split()), current(subject)
+    assert sorted(recorded - now) == [], "these were released, and must stay"
+    assert sorted(now - recorded) == [], "these are new: if they are to stay, add them to the file"
+
+
+def test_every_command_is_recorded(workspace):
+    commands = re.findall(r"^  ([a-z-]+)  ", run("fp4lab --help").stdout, re.MULTILINE)
+    assert len(commands) > 10
+    assert [name for name in commands if f"flags fp4lab {name}" not in SURFACE] == []
+
+
+def test_a_program_of_the_first_release(workspace):
+    assert runpy.run_path(RELEASE / "program.py")["FINISHED"]
+
+
+def test_a_file_of_format_1_opens_whole(workspace):
+    """`expected.NAME` holds the values that NAME must decode to."""
+    stored = RELEASE / "format_1.safetensors"
+    run(f"fp4lab dequantize {stored} -o values.safetensors")
+    values = fp4lab.load("values.safetensors")
+    names = [name for name in values if not name.startswith("expected.")]
+    assert len(names) == len(values) / 2 == 14
+    for name in names:
+        expected = values[f"expected.{name}"]
+        assert (values[name].shape, values[name].tobytes()) == (expected.shape, expected.tobytes())
+
+
+def test_a_journal_of_the_first_release_resumes(workspace):
+    for name in ("study.toml", "study.journal"):
+        shutil.copy(RELEASE / name, workspace)
+    resumed = run("fp4lab study study.toml --journal study.journal --resume --json -")
+    assert "the journal has 2 of 2" in resumed.stderr
+    assert resumed.stdout == run("fp4lab study study.toml --json -").stdout
