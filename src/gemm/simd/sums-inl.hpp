@@ -34,6 +34,10 @@ inline constexpr LaneBits kAllLanes = (1 << kLanes) - 1;
 struct WideLane {
   Wide lower;
   Wide upper;
+
+  // GCC would compile implicit constructors for the baseline, where NEON's vectors cannot be made.
+  HWY_INLINE WideLane() : lower(hn::Zero(kWide)), upper(hn::Zero(kWide)) {}
+  HWY_INLINE WideLane(Wide low, Wide high) : lower(low), upper(high) {}
 };
 
 HWY_INLINE WideLane operator+(WideLane a, WideLane b) {
