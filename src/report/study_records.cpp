@@ -54,7 +54,7 @@ io::JsonArray input_records(const Results& results) {
     }
     const std::int64_t count = std::ssize(sources);
     std::ranges::sort(sources);
-    sources.erase(std::ranges::unique(sources).begin(), sources.end());
+    sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
     records.emplace_back(JsonObject{{"name", input.name},
                                     {"count", count},
                                     {"sources", io::JsonArray(sources.begin(), sources.end())}});

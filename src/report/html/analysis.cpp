@@ -196,8 +196,8 @@ std::vector<CloseUp> choose_close_ups(const Analysis& analysis) {
   Order order = worst_first(analysis.tensors.size(), badness);
   std::erase_if(order, [&](std::size_t i) { return badness(i) == -HUGE_VAL; });
   // A bias or a norm makes a poor picture.
-  std::ranges::stable_partition(
-      order, [&](std::size_t i) { return analysis.tensors[i].shape.size() > 1; });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](std::size_t i) { return analysis.tensors[i].shape.size() > 1; });
   std::vector<CloseUp> close_ups;
   for (const std::size_t i : std::span(order).first(std::min(order.size(), kTensors))) {
     close_ups.push_back({i, schemes});

@@ -193,7 +193,7 @@ Section steps_section(const std::vector<Comparison>& comparisons) {
     return std::ranges::any_of(std::array{"step", "iter", "epoch", "token"},
                                [&](const char* word) { return name.find(word) != name.npos; });
   };
-  std::ranges::stable_partition(names, is_time);
+  std::stable_partition(names.begin(), names.end(), is_time);
   for (const std::string& name : names) {
     if (name.find("rank") != name.npos || name.find("seed") != name.npos) continue;
     Markup charts;

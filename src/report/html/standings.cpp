@@ -40,13 +40,13 @@ Section pareto_section(const Standings& standings, std::string_view basis) {
 }
 
 std::string standings_clause(const Standings& standings, std::string_view kind) {
-  constexpr std::size_t kMostListed = 3;
+  constexpr std::size_t kMostInSentence = 3;
   constexpr double kNvfp4Bits = 4.505;
   const Order order = best_first(standings);
   const Standing& best = standings[order.front()];
   std::string clause = fmt::format("{} gives {} per value", best.name, outcome(best));
   if (std::isnan(best.sqnr_db)) return "there is no SQNR: every value is zero or not finite";
-  if (standings.size() <= kMostListed) {
+  if (standings.size() <= kMostInSentence) {
     for (std::size_t rank = 1; rank < order.size(); ++rank) {
       const Standing& next = standings[order[rank]];
       clause += fmt::format("{} {} {}", rank + 1 == order.size() ? ", and" : ",", next.name,
@@ -65,10 +65,11 @@ std::string standings_clause(const Standings& standings, std::string_view kind) 
 
 Order featured(const Standings& standings, std::size_t most) {
   Order order = best_first(standings);
-  std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].on_front; });
-  const auto others =
-      std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].is_preset(); });
-  std::sort(order.begin(), others.begin());
+  std::stable_partition(order.begin(), order.end(),
+                        [&](std::size_t i) { return standings[i].on_front; });
+  const auto others = std::stable_partition(
+      order.begin(), order.end(), [&](std::size_t i) { return standings[i].is_preset(); });
+  std::sort(order.begin(), others);
   order.resize(std::min(order.size(), most));
   std::ranges::sort(order);
   return order;

@@ -50,9 +50,9 @@ Order plotted(const std::vector<Standing>& standings) {
     return standings[i].is_finite() ? standings[i].sqnr_db : -HUGE_VAL;
   });
   std::erase_if(order, [&](std::size_t i) { return !standings[i].is_finite(); });
-  const auto rest =
-      std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].on_front; });
-  std::reverse(order.begin(), rest.begin());
+  const auto rest = std::stable_partition(order.begin(), order.end(),
+                                          [&](std::size_t i) { return standings[i].on_front; });
+  std::reverse(order.begin(), rest);
   order.resize(std::min(order.size(), kMostPoints));
   return order;
 }
@@ -109,7 +109,8 @@ Markup pareto_chart(const std::vector<Standing>& standings) {
                marker(family_of(point.name, families), across, up, point.on_front));
     taken.push_back({across - 5, across + 5, up});
   }
-  std::ranges::stable_partition(order, [&](std::size_t i) { return standings[i].is_preset(); });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](std::size_t i) { return standings[i].is_preset(); });
   for (const std::size_t i : order) {
     if (!standings[i].on_front && !standings[i].is_preset() && order.size() > kMostNamed) break;
     points += place_name(standings[i].name, x(standings[i].bits), y(standings[i].sqnr_db), taken);
