@@ -1,7 +1,7 @@
 // The library's codecs against the oracle's, at every code and every place where rounding turns.
 #include "numeric/rounding.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>

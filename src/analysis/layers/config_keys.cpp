@@ -61,7 +61,8 @@ std::int64_t ConfigKeys::required(std::string_view what, Names names) const {
   const std::optional<std::int64_t> number = size(names);
   if (number > 0) return *number;
   throw InputError(fmt::format("cannot size the model: {} ({}) is {}", what,
-                               fmt::join(names, " or "), number ? "0" : "missing"));
+                               fmt::join(names.begin(), names.end(), " or "),
+                               number ? "0" : "missing"));
 }
 
 std::optional<bool> ConfigKeys::flag(std::string_view name) const {

@@ -64,7 +64,8 @@ std::optional<std::size_t> choice_value(const Arguments& arguments, const Flag& 
   const auto* found = std::ranges::find(choices, detail::normalized(*text));
   if (found != choices.end()) return found - choices.begin();
   throw InputError(fmt::format("{}: '{}' is not one of {}{}", flag.name, *text,
-                               fmt::join(choices, ", "), detail::suggestion(*text, choices)));
+                               fmt::join(choices.begin(), choices.end(), ", "),
+                               detail::suggestion(*text, choices)));
 }
 
 std::optional<ScaleLayout> scale_layout(const Arguments& arguments) {

@@ -85,7 +85,7 @@ QuantizedTensor PackedReader::read(RowRange rows) const {
   std::memcpy(tensor.scales.data(), start_of(*scales_) + rows.first * row_scales,
               tensor.scales.size());
   if (const std::optional<float> stored = level(rows.first)) {
-    (weight_.level.divides ? tensor.global_scale : tensor.tensor_scale) = {*stored};
+    (weight_.level.divides ? tensor.global_scale : tensor.tensor_scale).assign(1, *stored);
   }
   return tensor;
 }
