@@ -82,6 +82,14 @@ HWY_INLINE Lane splat(float value) {
   return hn::Set(kF32, value);
 }
 
+#if HWY_TARGET == HWY_EMU128
+/// In later versions of Highway, this target's own division by zero gives zero.
+HWY_INLINE Lane operator/(Lane a, Lane b) {
+  for (Index i = 0; i < kLanes; ++i) a.raw[i] /= b.raw[i];
+  return a;
+}
+#endif
+
 HWY_INLINE Lane smaller(Lane a, Lane b) {
   return hn::Min(a, b);
 }
