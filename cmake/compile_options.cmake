@@ -12,6 +12,9 @@ function(fp4lab_compile_options target)
     # warning or another.
     target_compile_options(${target} PRIVATE -Wno-restrict -Wno-stringop-overflow -Wno-array-bounds
       -Wno-stringop-overread)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Later versions pass over the precompiled header in the sources that are optimised less.
+    set_target_properties(${target} PROPERTIES PCH_WARN_INVALID OFF)
   endif()
   if(FP4LAB_WARNINGS_AS_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)
