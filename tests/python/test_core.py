@@ -193,6 +193,7 @@ def run_script(text):
 def test_ctrl_c_stops_work_that_would_take_days():
     # The timer can fire only if the GIL was released.
     done = run_script(
+        "signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it\n"
         "threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
         "fp4lab.analyze(np.broadcast_to(np.ones(4096, 'f'), (2**33, 4096)), 'mxfp4')"
     )
@@ -227,7 +228,7 @@ def test_bytes_may_be_held_in_wider_integers_and_in_rows_of_one_block(normal):
 
 def test_an_input_that_was_not_quantized_fits_no_scheme(normal):
     x = normal(32, 64).astype(ml_dtypes.bfloat16)
-    assert fp4lab.check(x, x).ids == fp4lab.check(x, x, scheme="nvfp4").ids == ["unexplained"]
+    assert fp4lab.check(x, x).ids == fp4lab.check(x, x, scheme="nvfp4").ids == ["unwritten"]
 
 
 def test_bits_that_every_row_shares_are_called_repeated(normal):
