@@ -33,6 +33,12 @@ function(fp4lab_compile_options target)
   endif()
 endfunction()
 
+# Unoptimised, fmt's headers switch GCC's optimiser on and off, which a precompiled header does not
+# undo. The intrinsics then fail to compile.
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_BUILD_TYPE STREQUAL "Debug" AND NOT FP4LAB_SANITIZE)
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
 # Most of a small file's compile time goes into the headers that nearly all of them include.
 function(fp4lab_precompile target)
   if(PROJECT_IS_TOP_LEVEL)
