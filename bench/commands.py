@@ -28,7 +28,13 @@ def main() -> None:
         peers: dict[str, list[str | Path]] = {
             "`true`": ["true"],
             "`cat` of the file": ["cat", model],
-            "`dd conv=fsync` of the file": ["dd", f"if={model}", f"of={out}", "bs=1M", "conv=fsync"],
+            "`dd conv=fsync` of the file": [
+                "dd",
+                f"if={model}",
+                f"of={out}",
+                "bs=1M",
+                "conv=fsync",
+            ],
         }
         nothing, reading, copying = peers
         jobs: dict[str, tuple[list[str | Path], str]] = {

@@ -53,7 +53,8 @@ def members_of(name, thing):
         for member in [*vars(thing), *inspect.get_annotations(thing)]:
             if not member.startswith("_"):
                 yield from members_of(f"{name}.{member}", getattr(thing, member, None))
-        if thing.__module__.startswith(("fp4lab.torch", "pretraining")) and "__init__" in vars(thing):
+        is_made_by_users = thing.__module__.startswith(("fp4lab.torch", "pretraining"))
+        if is_made_by_users and "__init__" in vars(thing):
             yield from arguments_of(name, thing)
 
 

@@ -1,0 +1,1 @@
+"""The sources of the notebooks, which studies/run executes."""
