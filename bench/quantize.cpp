@@ -121,8 +121,8 @@ Suite make_suite() {
     copy.rows.push_back({quantizing, "memcpy", for_nvfp4(0.55)});
     copy.rows.push_back({"quantize/" + name, "memcpy"});
     copy.rows.push_back({"quantize_into_f32/" + name, "memcpy"});
-    jobs.rows.push_back({"dequantize_into/" + name, quantizing});
-    jobs.rows.push_back({"analyze/" + name, quantizing, for_nvfp4(0.5)});
+    jobs.rows.push_back({"dequantize_into/" + name, quantizing, 1});
+    jobs.rows.push_back({"analyze/" + name, quantizing, for_nvfp4(0.5).value_or(1.0 / 3)});
     jobs.rows.push_back({"analyze_detail/" + name, quantizing});
     threads.rows.push_back({"quantize_into_x2/" + name, quantizing, 1.7});
     threads.rows.push_back({"analyze_x2/" + name, "analyze/" + name, 1.7});
