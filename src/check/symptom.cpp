@@ -62,6 +62,12 @@ Index claim_most(Residual& residual, const PieceTest& shows, Index least) {
   return claim(residual, shows, std::max(least, ceil_div(std::ssize(residual.pieces) * 9, 10)));
 }
 
+Index claim_most_if_likely(Residual& residual, const PieceTest& shows, Index least) {
+  const std::span first(residual.pieces.data(), std::min<std::size_t>(residual.pieces.size(), 32));
+  if (2 * std::ranges::count_if(first, shows) < std::ssize(first)) return 0;
+  return claim_most(residual, shows, least);
+}
+
 bool all_wrong(const Piece& piece, const std::function<bool(Index)>& test) {
   for (Index i = 0; i < piece.count; ++i) {
     if (piece.is_wrong(i) && !test(i)) return false;

@@ -33,6 +33,9 @@ Index claim(Residual& residual, const PieceTest& shows, Index least = 1);
 /// For a sign that could be chance: there must be several, and they must be most of what is left.
 Index claim_most(Residual& residual, const PieceTest& shows, Index least = 4);
 
+/// `claim_most` for a costly test: a look at the first few pieces spares most dumps the rest.
+Index claim_most_if_likely(Residual& residual, const PieceTest& shows, Index least);
+
 /// Whether `test(i)` holds for every wrong value of the piece, of which there is at least one.
 bool all_wrong(const Piece& piece, const std::function<bool(Index)>& test);
 

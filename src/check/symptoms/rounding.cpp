@@ -17,10 +17,7 @@ Index claim_under(Residual& residual, const Trial& lenient, Index least) {
     return reader.judge(piece.row * lenient.runs_across() + piece.col / kRun).worst() !=
            Outcome::wrong;
   };
-  // A look at the first few spares most dumps the rest.
-  const std::span first(residual.pieces.data(), std::min<std::size_t>(residual.pieces.size(), 32));
-  if (2 * std::ranges::count_if(first, accepts) < std::ssize(first)) return 0;
-  return claim_most(residual, accepts, least);
+  return claim_most_if_likely(residual, accepts, least);
 }
 
 std::optional<Diagnosis> narrow_rounding(Residual& residual) {

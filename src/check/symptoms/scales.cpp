@@ -87,11 +87,7 @@ std::optional<Diagnosis> partial_maximum(Residual& residual) {
   }
   for (const Reduction& reduction : kReductions) {
     const auto shows = [&](const Piece& piece) { return follows(trial, piece, reduction); };
-    // A look at the first few spares most dumps the rest.
-    const auto first =
-        std::span(residual.pieces).first(std::min<Index>(std::ssize(residual.pieces), 32));
-    if (2 * std::ranges::count_if(first, shows) < std::ssize(first)) continue;
-    if (const Index count = claim_most(residual, shows, kLeastPieces); count > 0) {
+    if (const Index count = claim_most_if_likely(residual, shows, kLeastPieces); count > 0) {
       return Diagnosis{
           "block-maximum", fmt::format("a block's maximum {}", reduction.clause),
           "Reduce the magnitudes of the whole block, across all threads that share it.",
