@@ -10,6 +10,7 @@ enum class Verdict {
   exact,       ///< The same bits.
   close,       ///< Every difference is one that correct arithmetic can make.
   convention,  ///< Another library's dialect or scale rule.
+  unchecked,   ///< Some of it could not be examined, and nothing is known against the rest.
   fault,       ///< Anything else.
 };
 

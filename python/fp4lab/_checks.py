@@ -25,7 +25,7 @@ class Finding:
 class CheckResult:
     """A verdict with its evidence. It is true if the verdict is 'exact' or 'close'."""
 
-    verdict: Literal["exact", "close", "convention", "fault"]
+    verdict: Literal["exact", "close", "convention", "unchecked", "fault"]
     summary: str
     findings: list[Finding]
     matches: list[Any]

@@ -9,7 +9,7 @@
 namespace fp4lab {
 
 std::string_view verdict_name(Verdict verdict) {
-  constexpr std::array<std::string_view, 4> kNames = {"exact", "close", "convention", "fault"};
+  constexpr std::array kNames = {"exact", "close", "convention", "unchecked", "fault"};
   return kNames.at(static_cast<std::size_t>(verdict));
 }
 

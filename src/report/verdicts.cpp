@@ -127,7 +127,7 @@ std::string verdict_line(const std::vector<Verdict>& verdicts) {
   std::vector<std::string> totals;
   Verdict worst = Verdict::exact;
   for (const Verdict verdict :
-       {Verdict::exact, Verdict::close, Verdict::convention, Verdict::fault}) {
+       {Verdict::exact, Verdict::close, Verdict::convention, Verdict::unchecked, Verdict::fault}) {
     const std::int64_t count = std::ranges::count(verdicts, verdict);
     if (count == 0) continue;
     totals.push_back(fmt::format("{} {}", text::with_commas(count), verdict_name(verdict)));
