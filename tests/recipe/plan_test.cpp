@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "analysis/layers/names.hpp"
 #include "fp4lab/error.hpp"
 #include "io/fixtures.hpp"
 #include "support/catch.hpp"
@@ -120,7 +119,8 @@ TEST_CASE("configs give the published numbers of parameters") {
 
 TEST_CASE("the ceiling of Llama 3 8B with its MLPs in FP4") {
   ModelShape model = sized(kLlama8B, 8192);
-  for (LinearLayer& layer : model.layers) layer.selected = detail::is_mlp_layer(layer.name);
+  for (LinearLayer& layer : model.layers)
+    layer.selected = layer.name.find("mlp") != layer.name.npos;
   // Times per token, with an FP8 multiply-add as the unit.
   const double mlp = 32.0 * 3 * 4096 * 14336;
   const double projections = 32.0 * 4096 * (4096 + 1024 + 1024 + 4096);

@@ -7,19 +7,17 @@ from typing import TypeAlias
 
 import torch
 
+from .. import _core
+
 Selection: TypeAlias = "str | Callable[[Sequence[str]], Iterable[str]] | Iterable[Selection]"
 """A glob that matches a layer's whole name, a function that picks from all names, or a list."""
 
-_MLP = re.compile(
-    r"(^|[._])(mlp|ffn|ff|feed_?forward|densereludense|experts?|fc[12]|linear[12]|dense_(h_to_4h|4h_to_h))(\.|$)|intermediate\.dense$|\d\.output\.dense$",
-    re.IGNORECASE,
-)
 _BLOCK = re.compile(r"((?:.*?\.)??)(\d+)(?:\.|$)")
 
 
 def mlp(names: Sequence[str]) -> list[str]:
     """A selection of the feed-forward layers, as Transformers and torch.nn name them."""
-    return [name for name in names if _MLP.search(name)]
+    return [layer.layer for layer in _core.layer_roles(list(names)) if layer.is_feed_forward]
 
 
 def outer_blocks(first: int = 0, last: int = 0) -> Callable[[Sequence[str]], list[str]]:

@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/layers/names.hpp"
 #include "fp4lab/error.hpp"
 #include "numeric/float_mode.hpp"
 #include "recipe/products.hpp"
 #include "scheme/spec.hpp"
-#include "scheme/words.hpp"
 
 namespace fp4lab {
 namespace {
@@ -122,13 +120,6 @@ void add_costs(PrecisionPlan& plan) {
 }
 
 }  // namespace
-
-bool detail::is_mlp_layer(std::string_view name) {
-  constexpr std::array<std::string_view, 7> kMarks = {
-      "mlp", "ffn", "feed_forward", "feedforward", "expert", "fc1", "fc2"};
-  const std::string plain = detail::normalized(name);
-  return std::ranges::any_of(kMarks, [&](auto mark) { return plain.find(mark) != plain.npos; });
-}
 
 double layer_damage(const LayerError& error, DamageMeasure measure) {
   const numeric::DefaultFloatMode float_mode;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/layers/names.hpp"
+#include "checkpoint/roles.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/gemm_flags.hpp"
 #include "cli/flags/labels.hpp"
@@ -85,9 +85,10 @@ void select_layers(ModelShape& model, const Arguments& arguments) {
   std::vector<std::string_view> names;
   for (const LinearLayer& layer : model.layers) names.emplace_back(layer.name);
   NameFilter filter(arguments.all(kLayers));
-  for (LinearLayer& layer : model.layers) {
-    layer.selected = filter.selects(layer.name) &&
-                     (!arguments.has(kMlpOnly) || detail::is_mlp_layer(layer.name));
+  const auto roles = checkpoint::layer_roles(std::vector<std::string>(names.begin(), names.end()));
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    model.layers[i].selected = filter.selects(model.layers[i].name) &&
+                               (!arguments.has(kMlpOnly) || is_feed_forward(roles[i].role));
   }
   filter.require_every_pattern_used(names);
   if (std::ranges::none_of(model.layers, &LinearLayer::selected)) {

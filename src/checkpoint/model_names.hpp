@@ -1,0 +1,68 @@
+// The words that models use in the names of their tensors.
+#pragma once
+
+#include <bitset>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace fp4lab::checkpoint {
+
+enum class Word {
+  // Modules.
+  attention,
+  mlp,
+  experts,
+  router,
+  head,
+  block,
+  // Layers, by their own names.
+  attention_layer,
+  mlp_layer,
+  gate,
+  outer_head,
+  embedding,
+  projection,
+  convolution,
+  norm,
+  conv1d,
+  widens,
+  narrows,
+  qkv,
+  gate_up,
+  latent_qkv,
+  delta_qkvz,
+  delta_ba,
+  // Tensors.
+  weight,
+  kernel,
+  joined_weight,
+  bias,
+  gain,
+  scale,
+  buffer,
+  optimizer,
+  dumped,
+  count,
+};
+
+/// What stands between two of a name's separators.
+struct NamePart {
+  std::string_view text{};
+  std::bitset<static_cast<std::size_t>(Word::count)> words{};
+
+  [[nodiscard]] bool is(Word word) const { return words[static_cast<std::size_t>(word)]; }
+};
+
+/// Remembers the parts that it has seen, since a large model repeats a few of them very often.
+class NameReader {
+ public:
+  /// At least one. They point into `name`, which must outlive the reader.
+  std::vector<NamePart> parts(std::string_view name);
+
+ private:
+  std::unordered_map<std::string_view, NamePart> seen_;
+};
+
+}  // namespace fp4lab::checkpoint
