@@ -24,14 +24,14 @@ struct AuditSettings {
 struct AuditedTensor {
   std::string name{};
   Shape shape{};         ///< Of the values.
-  std::string layout{};  ///< "modelopt", "compressed-tensors", "gpt-oss", "gguf" or "fp4lab".
-  std::string format{};  ///< "nvfp4" or "mxfp4". Both are empty for what is no FP4 weight.
+  std::string layout{};  ///< Such as "modelopt" or "gguf"; docs/checkpoints.md lists them.
+  std::string format{};  ///< Such as "nvfp4" or "int4". Both are empty for any other entry.
   Verdict verdict = Verdict::exact;
   std::vector<Finding> findings{};
   /// Of the block scales, at their format's largest value; unset if they cannot be read.
   std::optional<double> saturated_share{};
 
-  /// The stored weight against the original, if that has it.
+  /// The stored weight against the original, if that has it, and as it was smoothed or rotated.
   std::optional<ErrorStats> error{};
   /// The schemes that turn the original into the stored bits, given the stored tensor scale.
   /// Where the layout's own library does, no other is tried.
@@ -40,12 +40,12 @@ struct AuditedTensor {
 
 struct AuditResult {
   Verdict verdict = Verdict::exact;  ///< The worst of the tensors'.
-  /// Every FP4 weight, and any other entry that has a finding.
+  /// Every quantized weight, and any other entry that has a finding or could not be examined.
   std::vector<AuditedTensor> tensors{};
-  std::vector<std::string> notes{};  ///< What could not be checked.
+  std::vector<std::string> notes{};
 };
 
-/// Looks for faults in a checkpoint's FP4 weights and in the configuration beside it, one matrix
+/// Looks for faults in a checkpoint's entries and in the configuration beside it, one matrix
 /// at a time. docs/checkpoints.md lists the findings. Throws InputError if there is nothing to
 /// audit, or if the original has none of the weights.
 [[nodiscard]] AuditResult audit(const Checkpoint& checkpoint, const AuditSettings& settings = {},

@@ -5,7 +5,7 @@
 
 namespace fp4lab {
 
-/// The checkpoint with each FP4 weight of ModelOpt, compressed-tensors, gpt-oss or GGUF as one F32
+/// The checkpoint with each quantized weight in a layout of docs/checkpoints.md as one F32
 /// entry, in place of its codes and scales. `read` decodes it, to the bits that its library gives.
 /// A weight whose parts do not fit together is left as it is stored; `audit` says why.
 /// Only `options.threads` is used.

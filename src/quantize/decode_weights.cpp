@@ -13,26 +13,52 @@ namespace detail {
 
 void decode_rows(const io::PackedReader& reader, io::RowRange rows, std::span<float> values) {
   const numeric::DefaultFloatMode float_mode;
+  if (!reader.weight().format->is_fp4()) {
+    const io::UnpackedRows unpacked = reader.unpack(rows);
+    std::ranges::transform(unpacked.elements, unpacked.steps, values.begin(), std::multiplies());
+    return;
+  }
   dequantize_into(reader.read(rows), values, {.threads = 1});
   const std::optional<float> level = reader.level(rows.first);
-  if (!level || reader.weight().layout != io::PackedLayout::gguf) return;
+  if (!level || reader.weight().layout != &io::kGgufLayout) return;
   for (float& value : values) value *= *level;
+}
+
+std::vector<io::RowRange> model_pieces(const io::PackedReader& reader) {
+  if (reader.weight().layout->packing == io::Packing::transposed) return reader.matrices();
+  std::vector<io::RowRange> slabs;
+  for (const io::RowRange& matrix : reader.matrices()) {
+    std::ranges::copy(reader.slabs(matrix), std::back_inserter(slabs));
+  }
+  return slabs;
+}
+
+void decode_piece(const io::PackedReader& reader, io::RowRange piece, std::span<float> values) {
+  if (reader.weight().layout->packing != io::Packing::transposed) {
+    return decode_rows(reader, piece, values);
+  }
+  Buffer<float> rows;
+  for (const io::RowRange& slab : reader.slabs(piece)) {
+    rows.resize(slab.count * reader.cols());
+    decode_rows(reader, slab, rows);
+    for (Index col = 0; col < reader.cols(); ++col) {
+      float* to = &values[col * piece.count + slab.first - piece.first];
+      for (Index row = 0; row < slab.count; ++row) to[row] = rows[row * reader.cols() + col];
+    }
+  }
 }
 
 namespace {
 
 Buffer<float> decode_whole(const io::PackedReader& reader, const Options& options) {
-  std::vector<io::RowRange> slabs;
-  for (const io::RowRange& matrix : reader.matrices()) {
-    std::ranges::copy(reader.slabs(matrix), std::back_inserter(slabs));
-  }
+  const std::vector<io::RowRange> pieces = model_pieces(reader);
   Buffer<float> values(io::value_count(reader.weight().shape));
-  if (slabs.empty()) return values;
+  if (pieces.empty()) return values;
   const Index cols = reader.cols();
-  Job(options).run(std::ssize(slabs), slabs[0].count * cols, [&](Items& items) {
+  Job(options).run(std::ssize(pieces), pieces[0].count * cols, [&](Items& items) {
     for (Index i = items.take(); i >= 0; i = items.take()) {
-      decode_rows(reader, slabs[i],
-                  std::span(values).subspan(slabs[i].first * cols, slabs[i].count * cols));
+      decode_piece(reader, pieces[i],
+                   std::span(values).subspan(pieces[i].first * cols, pieces[i].count * cols));
     }
   });
   return values;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "io/stored_type.hpp"
 #include "report/measures.hpp"
@@ -33,6 +34,12 @@ std::optional<ErrorStats> total_error(const Tensors& tensors) {
     if (tensor.error) total = total.value_or(ErrorStats{}) += *tensor.error;
   }
   return total;
+}
+
+std::set<std::string> formats_of(const Tensors& tensors) {
+  std::set<std::string> formats;
+  for (const AuditedTensor& tensor : tensors) formats.insert(tensor.format);
+  return formats;
 }
 
 /// The schemes that give the bits of the most weights, and how many those are.
@@ -80,7 +87,7 @@ std::string heading(const Audit& audit, const Page& page) {
   std::vector<std::string> items;
   for (const auto& [kind, count] : kinds)
     items.push_back(text::counted(count, "weight") + " " + kind);
-  if (items.empty()) items.emplace_back("no FP4 weight");
+  if (items.empty()) items.emplace_back("no weight in a layout that fp4lab knows");
   return paragraph(fmt::format("{}: {}", audit.source, fmt::join(items, ", ")), page);
 }
 
@@ -117,6 +124,7 @@ std::string evidence_text(const Tensors& tensors, const Order& order, const Page
 
 std::string audit_summary(const AuditedTensor& tensor) {
   if (!tensor.findings.empty()) return tensor.findings[0].message;
+  if (tensor.verdict == Verdict::close) return "It is the original rounded, but for near ties.";
   if (tensor.matches.empty()) return "Nothing was found.";
   return fmt::format("It equals the original under '{}' exactly.", tensor.matches[0].name());
 }
@@ -159,7 +167,7 @@ std::vector<std::string> original_sentences(const Audit& audit) {
   std::vector<std::string> sentences = {fmt::format("Against the original: SQNR {} dB, MSE {}.",
                                                     text::fixed(total->sqnr_db()),
                                                     text::scientific(total->mse()))};
-  for (const char* format : {"nvfp4", "mxfp4"}) {
+  for (const std::string& format : formats_of(tensors)) {
     const auto compared = std::ranges::count_if(tensors, [&](const AuditedTensor& tensor) {
       return tensor.error && tensor.format == format;
     });
@@ -179,7 +187,7 @@ std::vector<std::string> original_sentences(const Audit& audit) {
 Records audit_records(const Audit& audit) {
   const Tensors& tensors = audit.result.tensors;
   io::JsonArray matches;
-  for (const char* format : {"nvfp4", "mxfp4"}) {
+  for (const std::string& format : formats_of(tensors)) {
     std::ranges::copy(best_matches(tensors, format).first, std::back_inserter(matches));
   }
   io::JsonObject totals;

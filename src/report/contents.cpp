@@ -44,8 +44,8 @@ std::string packed_text(const Contents& file, const Page& page) {
   std::map<std::string, Table> by_kind;
   for (const std::size_t index : by_name(names)) {
     const io::PackedWeight& weight = file.packed[index];
-    const std::string kind = fmt::format("Quantized to {} in the {} layout",
-                                         io::name_of(weight.format), io::name_of(weight.layout));
+    const std::string kind =
+        fmt::format("Quantized to {} in the {} layout", weight.format->name, weight.layout->name);
     by_kind[kind].rows.push_back({weight.name,
                                   weight.misfit ? "unreadable" : io::shape_text(weight.shape),
                                   level_text(weight)});
@@ -66,8 +66,8 @@ io::JsonObject packed_record(const std::string& source, const io::PackedWeight& 
           {"shape", weight.shape},
           {"dtype", io::Json()},
           {"scheme", io::scheme_of(weight).name()},
-          {"scale_layout", "linear"},
-          {"layout", io::name_of(weight.layout)},
+          {"scale_layout", io::layout_name(weight.geometry.order)},
+          {"layout", weight.layout->name},
           {"entries", io::JsonArray(parts.begin(), parts.end())},
           {"error", weight.misfit ? io::Json(weight.misfit->message) : io::Json()}};
 }

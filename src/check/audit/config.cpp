@@ -21,9 +21,17 @@ constexpr std::string_view kLayers = "model.layers.";
 constexpr std::array kPlainModels = {"llama", "mistral", "mixtral",   "qwen2",
                                      "qwen3", "gemma2",  "qwen3_moe", "gpt_oss"};
 
-std::string_view method_of(io::PackedLayout layout) {
-  return layout == io::PackedLayout::gpt_oss ? "mxfp4" : io::name_of(layout);
-}
+/// The first of these words in a declared name says how the format's own name starts.
+constexpr auto kFormatWords = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"nvfp4", "nvfp4"},
+    {"mxfp4", "mxfp4"},
+    {"mxfp8", "mxfp8"},
+    {"fp8", "fp8"},
+    {"float-quantized", "fp8"},
+    {"int", "int"},
+    {"pack-quantized", "int"},
+    {"naive-quantized", ""},
+});
 
 /// Modules of one kind are quantized alike, unless the configuration says otherwise.
 std::string kind_of(const std::string& module) {
@@ -37,22 +45,45 @@ bool names_fp4(const io::DeclaredFormat& format) {
   return detail::normalized(format.name).find("fp4") != std::string::npos;
 }
 
+bool names_format(const io::DeclaredFormat& format, const io::PackedWeight& weight) {
+  const std::string name = detail::normalized(format.name);
+  if (format.is_for_experts && weight.name.find("experts") == std::string::npos) return false;
+  for (const auto& [word, start] : kFormatWords) {
+    if (name.find(word) == std::string::npos) continue;
+    // MXFP8 is FP8 in tiles of 1x32 too.
+    return weight.format->name.starts_with(start) ||
+           (weight.format->name == "mxfp8" && format.tile == Shape{1, 32});
+  }
+  return name.empty();
+}
+
 /// Empty if the weight is as declared.
 std::string contradiction(const io::DeclaredFormat& format, const io::PackedWeight& weight) {
-  const std::string_view real = io::name_of(weight.format);
-  const std::int64_t block = io::block_size(weight.format);
-  if (!format.name.empty() && detail::normalized(format.name).find(real) == std::string::npos) {
-    return fmt::format("the format {:.60}, but the weight is {}", format.name, real);
+  const io::PackedFormat& real = *weight.format;
+  const auto [block, values] = std::pair(weight.geometry.block, weight.geometry.values);
+  if (!names_format(format, weight)) {
+    return fmt::format("the format {:.60}, but the weight is {}", format.name, real.name);
   }
-  if (format.bits.value_or(4) != 4) return fmt::format("num_bits {}, not 4", *format.bits);
-  if (!format.type.empty() && format.type != "float") {
-    return fmt::format("the type {:.60}, not float", format.type);
+  if (format.bits.value_or(real.bits()) != real.bits()) {
+    return fmt::format("num_bits {}, not {}", *format.bits, real.bits());
   }
-  if (format.group_size.value_or(block) != block) {
-    return fmt::format("group_size {}, but the blocks have {} values", *format.group_size, block);
+  if (const char* type = real.is_integer() ? "int" : "float";
+      !format.type.empty() && format.type != type) {
+    return fmt::format("the type {:.60}, not {}", format.type, type);
+  }
+  const std::int64_t group = format.group_size.value_or(0);
+  if (group > 0 && (real.is_integer() ? std::min(group, values.cols) : group) != block.cols &&
+      (real.is_integer() || real.widths[0] > 0)) {
+    return fmt::format("group_size {}, but the blocks have {} values", group, block.cols);
+  }
+  if (format.tile.size() == 2 && block != detail::Extent{std::min(format.tile[0], values.rows),
+                                                         std::min(format.tile[1], values.cols)}) {
+    return fmt::format("tiles of {}, but the scales are for {}x{}", io::shape_text(format.tile),
+                       block.rows, block.cols);
   }
   const bool lacks_input_scale = format.has_input_scales && weight.input_level.name.empty() &&
-                                 weight.format == io::PackedFormat::nvfp4;
+                                 real.scale != io::ScaleKind::e8m0 &&
+                                 !weight.layout->suffixes.input_scale.empty();
   return lacks_input_scale ? "quantized activations, but there is no scale for the input" : "";
 }
 
@@ -61,22 +92,23 @@ void add_contradictions(const io::QuantizationConfig& config, const io::PackedWe
   const auto add = [&](const std::string& what) {
     clauses.push_back(config.file + " has " + what);
   };
-  // AMD's Quark stores MXFP4 under the same names as ModelOpt.
-  const bool is_quark = config.method == "quark" && weight.layout == io::PackedLayout::modelopt;
-  if (!config.method.empty() && config.method != method_of(weight.layout) && !is_quark) {
-    add(fmt::format("the method {:.60}, but the entries are named as {} names them", config.method,
-                    io::name_of(weight.layout)));
+  if (!config.method.empty() &&
+      fmt::format(" {} ", weight.layout->methods).find(" " + config.method + " ") ==
+          std::string::npos) {
+    add(fmt::format("the method {:.60}, but the entries are named as in the {} layout",
+                    config.method, weight.layout->name));
   }
-  if (!config.status.empty() && config.status != "compressed") {
+  // Loaders look at the status only where the codes have a name of their own.
+  if (!config.status.empty() && config.status != "compressed" && weight.format->is_fp4()) {
     add(fmt::format("quantization_status {:.60}, but the weight is compressed", config.status));
   }
-  std::string first;
+  std::string nearest;
   for (const io::DeclaredFormat& format : config.formats) {
     const std::string wrong = contradiction(format, weight);
     if (wrong.empty()) return;
-    if (first.empty() || names_fp4(format)) first = wrong;
+    if (nearest.empty() || names_format(format, weight)) nearest = wrong;
   }
-  if (!first.empty()) add(first);
+  if (!nearest.empty()) add(nearest);
 }
 
 /// Nothing where the configuration does not settle it.
@@ -119,7 +151,10 @@ ConfigAudit::ConfigAudit(const Checkpoint& checkpoint, const std::vector<io::Pac
   for (const io::QuantizationConfig& config : files_.quantization) {
     ignored_.emplace_back(config.ignored);
   }
-  for (const io::PackedWeight& weight : weights) kinds_.insert(kind_of(weight.module()));
+  for (const io::PackedWeight& weight : weights) {
+    kinds_.insert(kind_of(weight.module()));
+    has_nvfp4_ |= weight.format == &io::kNvfp4;
+  }
 }
 
 bool ConfigAudit::exists() const {
@@ -127,23 +162,30 @@ bool ConfigAudit::exists() const {
 }
 
 std::optional<Finding> ConfigAudit::of_packed(const io::PackedWeight& weight) const {
-  if (weight.layout == io::PackedLayout::gguf || weight.layout == io::PackedLayout::fp4lab)
-    return {};
+  if (weight.layout->methods.empty()) return std::nullopt;
   Clauses clauses = files_.unreadable;
   // OpenAI's own config.json is not Transformers', and has no model_type.
   const bool needs_section =
-      weight.layout != io::PackedLayout::gpt_oss || !files_.model_type.empty();
+      weight.layout->packing != io::Packing::blocks || !files_.model_type.empty();
   if (clauses.empty() && files_.has_config && files_.quantization.empty() && needs_section) {
     clauses.emplace_back("config.json has no quantization_config");
   }
   const std::string module = weight.module();
+  // When ModelOpt quantizes part of an FP8 model, what it lists as left alone is still quantized.
+  const bool is_from_fp8_model =
+      weight.format != &io::kNvfp4 &&
+      std::ranges::count(files_.quantization, "fp8", &io::QuantizationConfig::method) > 0 &&
+      has_nvfp4_;
   for (std::size_t i = 0; i < ignored_.size() && !weight.misfit; ++i) {
+    if (is_from_fp8_model && files_.quantization[i].method != "fp8") continue;
     add_contradictions(files_.quantization[i], weight, clauses);
-    if (!ignored_[i].names(module)) continue;
+    if (is_from_fp8_model || !ignored_[i].names(module)) continue;
     clauses.push_back(files_.quantization[i].file + " lists the module as not quantized");
   }
   const std::optional<Shape> shape = declared_shape(files_, module);
-  if (shape && !weight.misfit && shape->size() == weight.shape.size() && *shape != weight.shape) {
+  if (shape && !weight.misfit && shape->size() == weight.shape.size() &&
+      (shape->front() != weight.shape.front() ||
+       weight.geometry.values != detail::Extent{shape->rbegin()[1], shape->back()})) {
     clauses.push_back(fmt::format("config.json gives it the shape {}, not {}",
                                   io::shape_text(*shape), io::shape_text(weight.shape)));
   }
@@ -169,8 +211,10 @@ std::optional<Finding> ConfigAudit::of_plain(const Entry& entry) const {
   if (!entry.name.ends_with(kWeight) || entry.shape.size() != 2) return std::nullopt;
   const std::string module = entry.name.substr(0, entry.name.size() - kWeight.size());
   if (!should_be_packed(module)) return std::nullopt;
-  const auto covers = [](const io::DeclaredFormat& format) {
-    return format.covers_every_linear && names_fp4(format);
+  // Codes of any other format may be in a layout that we do not know.
+  const auto covers = [&](const io::DeclaredFormat& format) {
+    return format.covers_every_linear && !format.name.empty() &&
+           (names_fp4(format) || io::stored_type(entry.type).dtype);
   };
   for (std::size_t i = 0; i < ignored_.size(); ++i) {
     const io::QuantizationConfig& config = files_.quantization[i];
@@ -179,12 +223,31 @@ std::optional<Finding> ConfigAudit::of_plain(const Entry& entry) const {
     if (ignored_[i].may_name(module)) continue;
     return Finding{
         "config",
-        fmt::format("{} has every linear layer in {:.60}, but this one is {} without FP4 "
-                    "scales.",
+        fmt::format("{} has every linear layer in {:.60}, but this one is {} without such scales.",
                     config.file, config.formats[0].name, entry.type),
         "If it is meant to stay so, list the module among those not quantized."};
   }
   return std::nullopt;
+}
+
+std::vector<std::string> ConfigAudit::missing_layers(const Checkpoint& checkpoint) const {
+  const auto declared = files_.sizes.find("num_hidden_layers");
+  // One shard has only some of them.
+  if (declared == files_.sizes.end() ||
+      checkpoint.path().stem().string().find("-of-") != std::string::npos) {
+    return {};
+  }
+  std::unordered_set<std::int64_t> present;
+  for (const Entry& entry : checkpoint.entries()) {
+    if (entry.name.starts_with(kLayers))
+      present.insert(std::strtoll(&entry.name[kLayers.size()], nullptr, 10));
+  }
+  std::vector<std::string> missing;
+  constexpr std::int64_t kMostLayers = 10'000;
+  for (std::int64_t i = 0; i < std::min(declared->second, kMostLayers) && !present.empty(); ++i) {
+    if (!present.contains(i)) missing.push_back(fmt::format("{}{}", kLayers, i));
+  }
+  return missing;
 }
 
 }  // namespace fp4lab::auditing

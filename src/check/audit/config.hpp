@@ -23,8 +23,12 @@ class ConfigAudit {
 
   /// What the configuration says of the weight that is not so.
   [[nodiscard]] std::optional<Finding> of_packed(const io::PackedWeight& weight) const;
-  /// The same for an entry that is no part of an FP4 weight, and perhaps should be.
+  /// The same for an entry that is no part of a quantized weight, and perhaps should be.
   [[nodiscard]] std::optional<Finding> of_plain(const Entry& entry) const;
+  /// The blocks that config.json counts, and of which there is no entry.
+  [[nodiscard]] std::vector<std::string> missing_layers(const Checkpoint& checkpoint) const;
+
+  [[nodiscard]] const io::ModelFiles& files() const { return files_; }
 
  private:
   [[nodiscard]] bool should_be_packed(const std::string& module) const;
@@ -32,6 +36,7 @@ class ConfigAudit {
   io::ModelFiles files_;
   std::vector<IgnoreList> ignored_;        // one for each of `files_.quantization`
   std::unordered_set<std::string> kinds_;  // of the packed weights
+  bool has_nvfp4_ = false;
 };
 
 }  // namespace fp4lab::auditing

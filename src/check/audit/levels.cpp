@@ -117,12 +117,28 @@ std::optional<Finding> implausible_level(const io::LevelEntry& entry, std::optio
                  "It was probably lost in a conversion."};
 }
 
+std::optional<Finding> implausible_scales(const std::string& entry, float largest_scale,
+                                          float largest_value) {
+  if (largest_scale > 1 && largest_value > kRange) {
+    return Finding{"reciprocal-tensor-scale",
+                   fmt::format("'{}' reaches {:.3g}, so the weights would reach {:.3g}.", entry,
+                               largest_scale, largest_value),
+                   "These scales multiply, whatever their name; store their reciprocals."};
+  }
+  if (largest_scale != 1 || largest_value < 127) return std::nullopt;
+  return Finding{"tensor-scale",
+                 fmt::format("'{}' holds 1, but the codes reach {} as if they were scaled.", entry,
+                             largest_value),
+                 "It was probably lost in a conversion."};
+}
+
 std::optional<Finding> wrong_input_level(const Checkpoint& checkpoint,
-                                         const io::LevelEntry& entry) {
+                                         const io::PackedWeight& weight) {
+  const io::LevelEntry& entry = weight.input_level;
   for (const float stored : values_of(checkpoint, entry)) {
     if (auto finding = unusable_level(entry.name, stored, false)) return finding;
     const float multiplier = multiplier_of(entry, stored);
-    if (multiplier <= kLargestInputMultiplier) continue;
+    if (multiplier <= kLargestInputMultiplier || !weight.format->has_tensor_scale()) continue;
     return reciprocal_level(entry, stored,
                             fmt::format("the activations would reach {:.3g}", multiplier * kRange));
   }
@@ -133,9 +149,7 @@ std::unordered_map<std::string, Finding> unequal_fused_levels(
     const Checkpoint& checkpoint, const std::vector<io::PackedWeight>& weights) {
   std::map<std::string, std::vector<const io::PackedWeight*>> sets;
   for (const io::PackedWeight& weight : weights) {
-    // llama.cpp gives each weight its own scale, and our own files are not served.
-    const bool is_served = weight.layout == io::PackedLayout::modelopt ||
-                           weight.layout == io::PackedLayout::compressed_tensors;
+    const bool is_served = weight.layout->is_fused && weight.format->has_tensor_scale();
     const std::string leaf = leaf_of(weight);
     const std::string module = weight.module();
     for (const auto& [member, set] : kFused) {
@@ -154,6 +168,36 @@ std::unordered_map<std::string, Finding> unequal_fused_levels(
                     of_weights ? "" : " for the input", of_weights ? *of_weights : *of_inputs),
         "Quantize them with one tensor scale, from the largest of their maxima."};
     for (const io::PackedWeight* member : members) findings.emplace(member->name, finding);
+  }
+  return findings;
+}
+
+std::unordered_map<std::string, Finding> missing_input_levels(
+    const std::vector<io::PackedWeight>& weights, bool layers_may_differ) {
+  const auto kind = [layers_may_differ](const io::PackedWeight& weight) {
+    const std::size_t from = layers_may_differ ? weight.name.find("experts") : 0;
+    std::string key = weight.name.substr(0, from);
+    for (std::size_t i = from; i < weight.name.size(); ++i) {
+      const bool is_index = weight.name[i] >= '0' && weight.name[i] <= '9';
+      if (!is_index) key += weight.name[i];
+    }
+    return key.append(weight.format->name);
+  };
+  std::unordered_map<std::string, std::string> examples;
+  for (const io::PackedWeight& weight : weights) {
+    if (!weight.input_level.name.empty()) examples.emplace(kind(weight), weight.input_level.name);
+  }
+  std::unordered_map<std::string, Finding> findings;
+  for (const io::PackedWeight& weight : weights) {
+    const auto example = examples.find(kind(weight));
+    if (!weight.input_level.name.empty() || example == examples.end()) continue;
+    findings.emplace(
+        weight.name,
+        Finding{"input-scale",
+                fmt::format("There is no '{}{}', though its like have one, as '{}'.",
+                            weight.module(), weight.layout->suffixes.input_scale, example->second),
+                "Calibration may never have reached it, as happens to an expert. Servers then use "
+                "whatever is in memory."});
   }
   return findings;
 }

@@ -1,7 +1,6 @@
-// What a matrix's block scales show by themselves.
+// What a matrix's codes and block scales show by themselves.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -14,7 +13,7 @@ namespace fp4lab::auditing {
 
 using detail::Index;
 
-/// Blocks by the byte of their scale.
+/// A tile counts as a block in each of its rows.
 struct ScaleCensus {
   struct Tally {
     Index blocks = 0;
@@ -22,22 +21,31 @@ struct ScaleCensus {
     Index first = -1;       // the first block, counted through the whole weight
     Index first_with_values = -1;
   };
-  io::PackedFormat format = io::PackedFormat::nvfp4;
-  std::array<Tally, 256> by_byte{};
+  Tally all{};
+  Tally non_finite{};
+  Tally negative{};
+  Tally zero{};
+  Tally non_finite_codes{};
+  /// What is at the top of its format, and one below: block scales of a byte, or else the codes.
+  /// A scale counts as saturated only over the largest code, since otherwise nothing was clipped.
+  Index saturated = 0;
+  Index next_below = 0;
+  Index could_saturate = 0;
+  /// Finite ones, over codes that are not all zero.
+  float largest_scale = 0;
+  float largest_value = 0;
 
   ScaleCensus& operator+=(const ScaleCensus& other);
-  [[nodiscard]] Index blocks() const;
-  [[nodiscard]] Index saturated() const;
-  /// The largest finite scale over codes that are not all zero, or else 0.
-  [[nodiscard]] float largest_scale() const;
+  [[nodiscard]] double saturated_share() const;
 };
 
 ScaleCensus count_scales(const io::PackedReader& reader, io::RowRange matrix,
                          const detail::Job& job);
 
-/// NaN, negative and zero scales. `cols` is the width of the weight.
-std::vector<Finding> unusable_scales(const ScaleCensus& census, Index cols);
+/// NaN, negative and zero scales, and codes that are NaN.
+std::vector<Finding> unusable_scales(const ScaleCensus& census, const io::PackedWeight& weight);
 
-std::optional<Finding> saturation(const ScaleCensus& census, double max_share);
+std::optional<Finding> saturation(const ScaleCensus& census, const io::PackedWeight& weight,
+                                  double max_share);
 
 }  // namespace fp4lab::auditing

@@ -42,33 +42,31 @@ void add_pair(double original, double stored, double limit, TrueError& sums) {
 /// `first_row` is that of the slab in `original`.
 TrueError measure_slab(const io::PackedReader& reader, io::RowRange slab,
                        const TensorView& original, Index first_row) {
-  const io::PackedWeight& weight = reader.weight();
-  const Index block = io::block_size(weight.format);
-  const numeric::Format& format = io::scale_format(weight.format);
-  const double level = reader.level(slab.first).value_or(1);
-  const double largest = 6 * (weight.level.divides ? 1 / level : level);
-  const Buffer<std::uint8_t> scales = reader.read(slab).scales;
-  Buffer<float> stored(slab.count * reader.cols());
+  const float largest = numeric::max_value(reader.weight().format->element);
+  const Buffer<float> steps = reader.unpack(slab).steps;
+  Buffer<float> stored(steps.size());
   detail::decode_rows(reader, slab, stored);
-
-  const DType dtype = original.dtype();
-  const Index item = dtype_bytes(dtype);
-  const Index step = detail::col_stride(original) * item;
+  const Buffer<float> before = read_rows(original, {first_row, slab.count});
   TrueError sums;
-  Index at = 0;
-  for (Index row = 0; row < slab.count; ++row) {
-    const std::byte* line =
-        original.memory().data() + detail::row_offset(original, first_row + row) * item;
-    for (Index col = 0; col < reader.cols();) {
-      const double limit = largest * numeric::decode(format, scales[at / block]);
-      for (const Index end = col + block; col < end; ++col, ++at) {
-        add_pair(detail::read_value(line + col * step, dtype), stored[at], limit, sums);
-      }
-    }
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    add_pair(before[i], stored[i], double{largest} * std::abs(steps[i]), sums);
   }
-  sums.stats.elements = sums.stats.values;
-  sums.stats.stored_bits = 4 * at + 8 * std::ssize(scales);
   return sums;
+}
+
+Index stored_bits(const io::PackedWeight& weight, Index rows) {
+  const io::Geometry& geometry = weight.geometry;
+  const Index scales = detail::ceil_div(rows, geometry.block.rows) * geometry.row_blocks();
+  const int element_bits = weight.format->bits();
+  return rows * geometry.values.cols * element_bits +
+         scales * (geometry.scale_bits + (weight.zero_points.empty() ? 0 : element_bits)) +
+         (weight.level.name.empty() ? 0 : 32);
+}
+
+void finish(TrueError& total, Index bits) {
+  total.stats.elements = total.stats.values;
+  total.stats.stored_bits = bits;
+  if (total.broken > 0) total.stats.squared_error = total.stats.max_error = HUGE_VAL;
 }
 
 }  // namespace
@@ -95,9 +93,36 @@ TrueError measure_error(const io::PackedReader& reader, io::RowRange matrix,
     total.stored_signal += part.stored_signal;
     total.product += part.product;
   }
-  if (reader.level(matrix.first)) total.stats.stored_bits += 32;
-  if (total.broken > 0) total.stats.squared_error = total.stats.max_error = HUGE_VAL;
+  finish(total, stored_bits(reader.weight(), matrix.count));
   return total;
+}
+
+TrueError measure_error(std::span<const float> stored, Index bits, const TensorView& original) {
+  TrueError total;
+  for (Index row = 0; row < original.rows(); ++row) {
+    const Buffer<float> before = read_rows(original, {row, 1});
+    for (Index col = 0; col < original.cols(); ++col) {
+      add_pair(before[col], stored[row * original.cols() + col], HUGE_VAL, total);
+    }
+  }
+  finish(total, bits);
+  return total;
+}
+
+Buffer<float> read_rows(const TensorView& view, io::RowRange rows) {
+  const DType dtype = view.dtype();
+  const Index item = dtype_bytes(dtype);
+  const Index cols = view.cols();
+  Buffer<float> values(rows.count * cols);
+  for (Index row = 0; row < rows.count && cols > 0; ++row) {
+    const std::byte* line =
+        view.memory().data() + detail::row_offset(view, rows.first + row) * item;
+    const Index step = detail::col_stride(view) * item;
+    for (Index col = 0; col < cols; ++col) {
+      values[row * cols + col] = detail::read_value(line + col * step, dtype);
+    }
+  }
+  return values;
 }
 
 }  // namespace fp4lab::auditing

@@ -12,9 +12,7 @@
 namespace fp4lab::cli::audit_command {
 namespace {
 
-constexpr Flag kCheckpoint = {
-    "PATH", "", "A ModelOpt, compressed-tensors or gpt-oss model's folder or file, or a GGUF file",
-    Occurs::required};
+constexpr Flag kCheckpoint = {"PATH", "", "A quantized model's folder or file", Occurs::required};
 constexpr Flag kOriginal = {
     "--original", "PATH",
     "The model before it was quantized: gives each weight's error and dialect"};

@@ -57,8 +57,8 @@ Chosen choose(const Checkpoint& source, const Arguments& arguments) {
   for (const io::PackedWeight& weight : chosen.packed) names.push_back(weight.name);
   if (names.empty()) {
     throw InputError(source.path().string() +
-                     ": there is no quantized tensor: no entry is NAME.codes, and none is an NVFP4 "
-                     "or MXFP4 weight of ModelOpt, compressed-tensors, gpt-oss or GGUF");
+                     ": there is no quantized tensor: no entry is NAME.codes, and none is a weight "
+                     "in a layout that fp4lab knows");
   }
   for (const Flag& flag : {kScheme, kScaleLayout, kShape}) {
     if (!chosen.own.empty() || !arguments.has(flag)) continue;
@@ -107,16 +107,13 @@ std::int64_t write_packed(const io::PackedReader& reader, const Options& options
   const auto total = static_cast<double>(io::value_count(weight.shape));
   std::int64_t non_finite = 0;
   Buffer<float> values;
-  for (const io::RowRange& matrix : reader.matrices()) {
-    for (const io::RowRange& slab : reader.slabs(matrix)) {
-      if (options.progress)
-        options.progress(static_cast<double>(slab.first * reader.cols()) / total);
-      values.resize(slab.count * reader.cols());
-      detail::decode_rows(reader, slab, values);
-      non_finite +=
-          std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
-      writer.append(weight.name, std::as_bytes(std::span(values)));
-    }
+  for (const io::RowRange& piece : detail::model_pieces(reader)) {
+    if (options.progress)
+      options.progress(static_cast<double>(piece.first * reader.cols()) / total);
+    values.resize(piece.count * reader.cols());
+    detail::decode_piece(reader, piece, values);
+    non_finite += std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
+    writer.append(weight.name, std::as_bytes(std::span(values)));
   }
   return non_finite;
 }

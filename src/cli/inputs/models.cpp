@@ -60,13 +60,14 @@ void decode_models(Inputs& inputs, int threads) {
       }
     }
     if (count == 0) continue;
-    decoded.push_back(fmt::format(
-        "{}: decoded {} from FP4, so errors there are against quantized values; 'audit --original' "
-        "gives the checkpoint's own error",
-        checkpoint.path().string(), text::counted(count, "weight")));
+    decoded.push_back(
+        fmt::format("{}: decoded {} from codes and scales, so errors there are against quantized "
+                    "values; 'audit --original' "
+                    "gives the checkpoint's own error",
+                    checkpoint.path().string(), text::counted(count, "weight")));
     checkpoint = decode_weights(checkpoint, {threads});
   }
-  print_notes(decoded, "files hold FP4 weights");
+  print_notes(decoded, "files hold quantized weights");
   print_notes(misfits, "weights cannot be decoded");
 }
 

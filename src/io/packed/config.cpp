@@ -58,6 +58,35 @@ std::optional<std::int64_t> integer_at(const Json& object, std::string_view key)
   return number != nullptr ? std::optional(*number) : std::nullopt;
 }
 
+std::vector<std::int64_t> integers_at(const Json& object, std::string_view key) {
+  std::vector<std::int64_t> numbers;
+  for (const Json& item : or_empty<JsonArray>(at(object, key))) {
+    numbers.push_back(or_empty<std::int64_t>(item));
+  }
+  return numbers;
+}
+
+/// llm-compressor's recipe is YAML, in which the names of its modifiers are enough.
+void read_recipe(std::string_view text, DeclaredMethods& methods) {
+  const auto has = [text](std::string_view word) {
+    return text.find(word) != std::string_view::npos;
+  };
+  methods.error_feedback |= has("GPTQModifier");
+  methods.learned_rounding |= has("AutoRoundModifier");
+  methods.searched_scales |= has("AutoRoundModifier") || has("IMatrix");
+}
+
+void read_methods(const Json& section, DeclaredMethods& methods) {
+  for (const auto& [key, group] : or_empty<JsonObject>(at(section, "config_groups"))) {
+    const Json& weights = at(group, "weights");
+    methods.searched_scales |= text_at(weights, "observer").find("mse") != std::string::npos;
+    methods.error_feedback |= !text_at(weights, "actorder").empty();
+  }
+  methods.searched_scales |= text_at(section, "quant_algo").ends_with("AWQ");
+  methods.learned_rounding |= !text_at(section, "autoround_version").empty();
+  methods.rotation |= !or_empty<JsonObject>(at(section, "transform_config")).empty();
+}
+
 DeclaredFormat read_group(const Json& group, const std::string& usual_name) {
   const Json& weights = at(group, "weights");
   const Json& inputs = at(group, "input_activations");
@@ -69,9 +98,10 @@ DeclaredFormat read_group(const Json& group, const std::string& usual_name) {
           .type = text_at(weights, "type"),
           .bits = integer_at(weights, "num_bits"),
           .group_size = integer_at(weights, "group_size"),
+          .tile = integers_at(weights, "block_structure"),
           .covers_every_linear = std::ranges::any_of(targets, is_linear),
-          .has_input_scales =
-              integer_at(inputs, "num_bits") == 4 && !or_empty<bool>(at(inputs, "dynamic"))};
+          .has_input_scales = integer_at(inputs, "num_bits").value_or(16) <= 8 &&
+                              !or_empty<bool>(at(inputs, "dynamic"))};
 }
 
 std::vector<DeclaredFormat> read_formats(const Json& section, const std::string& method) {
@@ -92,6 +122,15 @@ std::vector<DeclaredFormat> read_formats(const Json& section, const std::string&
   }
   for (const auto& [algorithm, size] : by_layer) {
     formats.push_back({.name = algorithm, .group_size = size});
+  }
+  if (method == "fp8") {
+    formats.push_back({.name = method,
+                       .tile = integers_at(section, "weight_block_size"),
+                       .has_input_scales = text_at(section, "activation_scheme") == "static"});
+    // DeepSeek-V4's experts are MXFP4, unless ModelOpt has quantized them again.
+    const std::string& experts = text_at(section, "moe_quant_algo");
+    formats.push_back({.name = experts.empty() ? "mxfp4" : experts, .is_for_experts = true});
+    if (!experts.empty()) formats.push_back({.name = "mxfp4", .is_for_experts = true});
   }
   if (formats.empty() && !is_mixed) {
     formats.push_back({.name = name,
@@ -130,6 +169,7 @@ void read_model(const Json& root, const std::string& file, ModelFiles& files) {
                               &at(at(root, "text_config"), "quantization_config")}) {
     if (section->as<JsonObject>() == nullptr) continue;
     files.quantization.push_back(read_section(*section, file, text_at(*section, "quant_method")));
+    read_methods(*section, files.methods);
     return;
   }
 }
@@ -140,11 +180,13 @@ void add_config(const std::string& name, std::string_view text, ModelFiles& file
   if (text.size() > kMaxHeaderBytes) {
     throw InputError(fmt::format("it is larger than the limit of {} bytes", kMaxHeaderBytes));
   }
+  if (name == "recipe.yaml") return read_recipe(text, files.methods);
   const Json root = parse_object(as_strict_json(text));
   if (name == "config.json") return read_model(root, name, files);
   const Json& nested = at(root, "quantization");
-  files.quantization.push_back(
-      read_section(nested.as<JsonObject>() != nullptr ? nested : root, name, "modelopt"));
+  const Json& section = nested.as<JsonObject>() != nullptr ? nested : root;
+  files.quantization.push_back(read_section(section, name, "modelopt"));
+  read_methods(section, files.methods);
 }
 
 std::vector<fs::path> config_files(const fs::path& checkpoint) {
@@ -153,7 +195,7 @@ std::vector<fs::path> config_files(const fs::path& checkpoint) {
   const std::string name = checkpoint.filename().string();
   std::vector<fs::path> files;
   if (!is_folder && !name.starts_with("model") && !name.ends_with(".index.json")) return files;
-  for (const char* config : {"config.json", "hf_quant_config.json"}) {
+  for (const char* config : {"config.json", "hf_quant_config.json", "recipe.yaml"}) {
     const fs::path file = (is_folder ? checkpoint : checkpoint.parent_path()) / config;
     if (fs::exists(file, ignored)) files.push_back(file);
   }

@@ -17,7 +17,9 @@ struct DeclaredFormat {
   std::string type{};  // "float" or "int"
   std::optional<std::int64_t> bits{};
   std::optional<std::int64_t> group_size{};
+  std::vector<std::int64_t> tile{};  // its rows and columns
   bool covers_every_linear = false;
+  bool is_for_experts = false;  // and nothing else
   bool has_input_scales = false;
 };
 
@@ -29,10 +31,19 @@ struct QuantizationConfig {
   std::vector<std::string> ignored{};  // names, globs and "re:" patterns of modules
 };
 
+/// What the configuration or llm-compressor's recipe says was done beyond plain rounding.
+struct DeclaredMethods {
+  bool error_feedback = false;    // GPTQ
+  bool learned_rounding = false;  // AutoRound
+  bool searched_scales = false;
+  bool rotation = false;
+};
+
 struct ModelFiles {
   bool has_config = false;  // config.json
   std::vector<QuantizationConfig> quantization{};
   std::vector<std::string> unreadable{};  // the files, each with the cause
+  DeclaredMethods methods{};
   /// From the top level of config.json.
   std::string model_type{};
   std::string architecture{};

@@ -1,16 +1,24 @@
 #include "io/packed/reader.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "io/floats.hpp"
-#include "io/stored_type.hpp"
+#include "io/packed/numbers.hpp"
+#include "io/packed/scale_order.hpp"
+#include "tensor/access.hpp"
+#include "tensor/scale_layout.hpp"
 
 namespace fp4lab::io {
 namespace {
 
-constexpr std::int64_t kSlabValues = 1 << 18;
+using detail::Extent;
+using detail::Index;
+
+constexpr Index kSlabValues = 1 << 18;
 
 StoredTensor read_codes(const Checkpoint& checkpoint, const PackedWeight& weight) {
   require_fit(checkpoint, weight);
@@ -22,8 +30,8 @@ const std::uint8_t* start_of(const StoredTensor& stored) {
 }
 
 /// A GGUF block's bytes hold its first half in their low nibbles, and the rest in the high ones.
-void pair_neighbours(const std::uint8_t* halves, std::int64_t bytes, std::uint8_t* pairs) {
-  for (std::int64_t i = 0; i < bytes / 2; ++i) {
+void pair_neighbours(const std::uint8_t* halves, Index bytes, std::uint8_t* pairs) {
+  for (Index i = 0; i < bytes / 2; ++i) {
     const unsigned even = halves[2 * i];
     const unsigned odd = halves[2 * i + 1];
     pairs[i] = static_cast<std::uint8_t>((even & 0xF) | odd << 4);
@@ -31,78 +39,251 @@ void pair_neighbours(const std::uint8_t* halves, std::int64_t bytes, std::uint8_
   }
 }
 
+/// A record is the scales of one block, or of four for NVFP4, and then the codes of each.
+/// `visit` gets each block's number, its scale and its codes.
+template <class Visit>
+void for_each_gguf_block(const StoredTensor& stored, const PackedWeight& weight, RowRange rows,
+                         const Visit& visit) {
+  const Index block_bytes = weight.geometry.block.cols / 2;
+  const Index record_blocks = weight.format == &kNvfp4 ? 4 : 1;
+  const Index row_blocks = weight.geometry.row_blocks();
+  const std::uint8_t* in = start_of(stored) + rows.first * row_blocks * (1 + block_bytes);
+  for (Index block = 0; block < rows.count * row_blocks; block += record_blocks) {
+    for (Index i = 0; i < record_blocks; ++i) {
+      visit(block + i, in[i], in + record_blocks + i * block_bytes);
+    }
+    in += record_blocks * (1 + block_bytes);
+  }
+}
+
+std::array<float, 256> values_of_bytes(const numeric::Format& format) {
+  std::array<float, 256> values{};
+  for (std::uint32_t byte = 0; byte < values.size(); ++byte) {
+    values[byte] = numeric::decode(format, byte);
+  }
+  return values;
+}
+
+/// compressed-tensors packs them as it does the codes, but down the columns.
+std::vector<float> read_zero_points(const Checkpoint& checkpoint, const PackedWeight& weight) {
+  if (checkpoint.entry(weight.zero_points).type != "I32" ||
+      weight.layout->packing != Packing::words) {
+    return read_numbers(checkpoint, weight.zero_points);
+  }
+  const StoredTensor stored = checkpoint.read(weight.zero_points);
+  const Extent grid = weight.geometry.scales;
+  const int bits = weight.format->bits();
+  const Index word_rows = detail::ceil_div(grid.rows * bits, 32);
+  std::vector<float> values;
+  for (Index first = 0; first < std::ssize(stored.bytes()) / 4; first += word_rows * grid.cols) {
+    for (Index at = 0; at < grid.size(); ++at) {
+      const Index bit = at / grid.cols * bits;
+      const auto word = detail::read_unaligned<std::uint32_t>(
+          &stored.bytes()[4 * (first + bit / 32 * grid.cols + at % grid.cols)]);
+      values.push_back(
+          numeric::decode(weight.format->element, (word >> bit % 32) ^ 1U << (bits - 1)));
+    }
+  }
+  return values;
+}
+
+/// Where the scale of a row's block is, among those stored.
+Index scale_index(const PackedWeight& weight, Index row, Index block) {
+  const Geometry& geometry = weight.geometry;
+  const Index matrix = geometry.shares_scales ? 0 : row / geometry.values.rows;
+  const Index own = row % geometry.values.rows / geometry.block.rows;
+  return matrix * geometry.scales.size() +
+         (weight.layout->packing == Packing::transposed
+              ? block * geometry.scales.rows + own
+              : detail::scale_offset(geometry.order, geometry.scales.cols, own, block));
+}
+
+template <class Stored>
+Buffer<Stored> gather_scales(const Stored* stored, const PackedWeight& weight, RowRange rows) {
+  const Index blocks = weight.geometry.row_blocks();
+  const bool is_in_order =
+      weight.geometry.order == ScaleLayout::linear && weight.layout->packing != Packing::transposed;
+  Buffer<Stored> scales(rows.count * blocks);
+  for (Index row = 0; row < rows.count; ++row) {
+    if (is_in_order) {
+      std::copy_n(stored + scale_index(weight, rows.first + row, 0), blocks, &scales[row * blocks]);
+      continue;
+    }
+    for (Index block = 0; block < blocks; ++block) {
+      scales[row * blocks + block] = stored[scale_index(weight, rows.first + row, block)];
+    }
+  }
+  return scales;
+}
+
+std::string block_text(const Geometry& geometry) {
+  if (geometry.block == geometry.values) return "tensor";
+  if (geometry.block == Extent{1, geometry.values.cols}) return "row";
+  return fmt::format("{}x{}", geometry.block.rows, geometry.block.cols);
+}
+
 }  // namespace
 
-const Scheme& scheme_of(const PackedWeight& weight) {
-  // By layout, and then by format.
-  static const std::array<std::array<Scheme, 2>, 5> schemes = {{
-      {"nvfp4:dialect=modelopt", "mxfp4:dialect=modelopt"},
-      {"nvfp4:dialect=compressed-tensors", "mxfp4:dialect=compressed-tensors"},
-      {"nvfp4", "mxfp4"},
-      {"nvfp4:dialect=ggml", "mxfp4:dialect=ggml"},
-      {"nvfp4", "mxfp4"},
-  }};
-  return schemes.at(static_cast<std::size_t>(weight.layout))
-      .at(static_cast<std::size_t>(weight.format));
+Scheme scheme_of(const PackedWeight& weight, std::string_view dialect) {
+  const PackedFormat& format = *weight.format;
+  std::string text(format.scheme);
+  const auto add = [&text](std::string_view key, std::string_view value) {
+    text += fmt::format("{}{}={}", text.find(':') == std::string::npos ? ':' : ',', key, value);
+  };
+  if (!weight.misfit) {
+    add("block", format.widths[0] > 0 ? std::to_string(weight.geometry.block.cols)
+                                      : block_text(weight.geometry));
+  }
+  if (dialect.empty() && format.is_fp4()) {
+    dialect = weight.layout == &kGgufLayout ? "ggml" : weight.layout->dialect;
+  }
+  if (!dialect.empty()) add("dialect", dialect);
+  return Scheme(text);
 }
 
 PackedReader::PackedReader(const Checkpoint& checkpoint, PackedWeight weight)
-    : weight_(std::move(weight)), codes_(read_codes(checkpoint, weight_)) {
-  if (!weight_.scales.empty()) scales_ = checkpoint.read(weight_.scales);
+    : weight_(std::move(weight)),
+      codes_(read_codes(checkpoint, weight_)),
+      scheme_(scheme_of(weight_)) {
+  Geometry& geometry = weight_.geometry;
+  if (weight_.format->scale == ScaleKind::floats) {
+    float_scales_ = read_floats(checkpoint, weight_.scales);
+  } else if (!weight_.scales.empty()) {
+    byte_scales_ = checkpoint.read(weight_.scales);
+    if (geometry.order_is_open) {
+      geometry.order = order_shown_by(*byte_scales_, geometry).value_or(geometry.order);
+    }
+  }
   if (!weight_.level.name.empty()) levels_ = read_floats(checkpoint, weight_.level.name);
-  const std::int64_t values = value_count(weight_.shape);
-  if (values == 0) return;
-  const std::int64_t count = weight_.shape.size() >= 3 ? weight_.shape[0] : 1;
-  const std::int64_t rows = values / cols() / count;
-  for (std::int64_t i = 0; i < count; ++i) matrices_.push_back({i * rows, rows});
+  if (geometry.values.size() == 0) return;
+  if (!weight_.zero_points.empty()) zero_points_ = read_zero_points(checkpoint, weight_);
+  if (!weight_.column_groups.empty()) {
+    for (const float group : read_numbers(checkpoint, weight_.column_groups)) {
+      block_of_column_.push_back(static_cast<Index>(group));
+    }
+  }
+  for (Index i = 0; i < geometry.matrices; ++i) {
+    matrices_.push_back({i * geometry.values.rows, geometry.values.rows});
+  }
 }
 
 std::vector<RowRange> PackedReader::slabs(RowRange matrix) const {
-  const std::int64_t step = std::max<std::int64_t>(kSlabValues / cols(), 1);
+  const Index step = std::max<Index>(kSlabValues / cols(), 1);
   std::vector<RowRange> pieces;
-  for (std::int64_t done = 0; done < matrix.count; done += step) {
+  for (Index done = 0; done < matrix.count; done += step) {
     pieces.push_back({matrix.first + done, std::min(step, matrix.count - done)});
   }
   return pieces;
 }
 
-std::optional<float> PackedReader::level(std::int64_t row) const {
+std::optional<float> PackedReader::level(Index row) const {
   if (levels_.empty()) return std::nullopt;
   return levels_[levels_.size() == 1 ? 0 : row / matrices_[0].count];
 }
 
-QuantizedTensor PackedReader::read(RowRange rows) const {
-  QuantizedTensor tensor = {.scheme = scheme_of(weight_), .shape = {rows.count, cols()}};
-  const std::int64_t row_codes = cols() / 2;
-  const std::int64_t row_scales = cols() / block_size(weight_.format);
-  tensor.codes.resize(rows.count * row_codes);
-  tensor.scales.resize(rows.count * row_scales);
-  if (!scales_) {
-    unpack_gguf(rows, tensor);
-    return tensor;
+Buffer<std::uint8_t> PackedReader::codes(RowRange rows) const {
+  const Extent stored = weight_.geometry.code_bytes;
+  const int bits = weight_.format->bits();
+  const Index row_bytes = detail::ceil_div(cols() * bits, 8);
+  const Packing packing = weight_.layout->packing;
+  Buffer<std::uint8_t> codes(rows.count * row_bytes);
+  if (packing == Packing::gguf) {
+    const Index bytes = weight_.geometry.block.cols / 2;
+    for_each_gguf_block(codes_, weight_, rows, [&](Index block, auto /*scale*/, const auto* in) {
+      pair_neighbours(in, bytes, &codes[block * bytes]);
+    });
+  } else if (packing == Packing::transposed) {
+    const std::uint8_t* in =
+        start_of(codes_) + rows.first / stored.rows * stored.size() + rows.first % stored.rows;
+    for (Index byte = 0; byte < row_bytes; ++byte, in += stored.rows) {
+      for (Index row = 0; row < rows.count; ++row) codes[row * row_bytes + byte] = in[row];
+    }
+  } else {
+    for (Index row = 0; row < rows.count; ++row) {
+      std::memcpy(&codes[row * row_bytes], start_of(codes_) + (rows.first + row) * stored.cols,
+                  row_bytes);
+    }
   }
-  std::memcpy(tensor.codes.data(), start_of(codes_) + rows.first * row_codes, tensor.codes.size());
-  std::memcpy(tensor.scales.data(), start_of(*scales_) + rows.first * row_scales,
-              tensor.scales.size());
+  if (packing == Packing::high_first && bits == 4) {
+    for (std::uint8_t& byte : codes) byte = static_cast<std::uint8_t>(byte << 4 | byte >> 4);
+  } else if (packing == Packing::words) {
+    const std::uint8_t signs = bits == 4 ? 0x88 : 0x80;
+    for (std::uint8_t& byte : codes) byte ^= signs;
+  }
+  return codes;
+}
+
+Buffer<std::uint8_t> PackedReader::scale_bytes(RowRange rows) const {
+  if (byte_scales_) return gather_scales(start_of(*byte_scales_), weight_, rows);
+  Buffer<std::uint8_t> scales(rows.count * weight_.geometry.row_blocks());
+  for_each_gguf_block(
+      codes_, weight_, rows,
+      [&](Index block, std::uint8_t scale, const auto* /*in*/) { scales[block] = scale; });
+  return scales;
+}
+
+Buffer<float> PackedReader::scales(RowRange rows) const {
+  const ScaleKind kind = weight_.format->scale;
+  if (kind == ScaleKind::floats) return gather_scales(float_scales_.data(), weight_, rows);
+  const auto values = values_of_bytes(kind == ScaleKind::e4m3 ? numeric::kE4M3 : numeric::kE8M0);
+  const Buffer<std::uint8_t> bytes = scale_bytes(rows);
+  Buffer<float> scales(bytes.size());
+  std::ranges::transform(bytes, scales.begin(), [&](std::uint8_t byte) { return values[byte]; });
+  return scales;
+}
+
+Buffer<float> PackedReader::for_each_value(const Buffer<float>& of_blocks) const {
+  const Index blocks = weight_.geometry.row_blocks();
+  const Index width = weight_.geometry.block.cols;
+  const Index rows = std::ssize(of_blocks) / blocks;
+  Buffer<float> values(rows * cols());
+  for (Index row = 0; row < rows; ++row) {
+    const float* from = &of_blocks[row * blocks];
+    float* to = &values[row * cols()];
+    if (!block_of_column_.empty()) {
+      std::ranges::transform(block_of_column_, to, [&](Index block) { return from[block]; });
+      continue;
+    }
+    for (Index block = 0; block < blocks; ++block) {
+      std::fill_n(to + block * width, std::min(width, cols() - block * width), from[block]);
+    }
+  }
+  return values;
+}
+
+UnpackedRows PackedReader::unpack(RowRange rows) const {
+  Buffer<float> steps = scales(rows);
   if (const std::optional<float> stored = level(rows.first)) {
+    for (float& step : steps) step = weight_.level.divides ? step / *stored : step * *stored;
+  }
+  UnpackedRows unpacked = {Buffer<float>(rows.count * cols()), for_each_value(steps), {}};
+  const auto values = values_of_bytes(weight_.format->element);
+  const Buffer<std::uint8_t> bytes = codes(rows);
+  const Index row_bytes = std::ssize(bytes) / rows.count;
+  const bool has_nibbles = weight_.format->bits() == 4;
+  for (Index row = 0; row < rows.count; ++row) {
+    const std::uint8_t* from = &bytes[row * row_bytes];
+    for (Index col = 0; col < cols(); ++col) {
+      unpacked.elements[row * cols() + col] =
+          values[has_nibbles ? from[col / 2] >> col % 2 * 4 : from[col]];
+    }
+  }
+  if (zero_points_.empty()) return unpacked;
+  unpacked.zero_points = for_each_value(gather_scales(zero_points_.data(), weight_, rows));
+  std::ranges::transform(unpacked.elements, unpacked.zero_points, unpacked.elements.begin(),
+                         std::minus());
+  return unpacked;
+}
+
+QuantizedTensor PackedReader::read(RowRange rows) const {
+  QuantizedTensor tensor = {.scheme = scheme_,
+                            .shape = {rows.count, cols()},
+                            .codes = codes(rows),
+                            .scales = scale_bytes(rows)};
+  if (const std::optional<float> stored = level(rows.first); stored && byte_scales_) {
     (weight_.level.divides ? tensor.global_scale : tensor.tensor_scale).assign(1, *stored);
   }
   return tensor;
-}
-
-// A record is the scales of one block, or of four for NVFP4, and then the codes of each.
-void PackedReader::unpack_gguf(RowRange rows, QuantizedTensor& tensor) const {
-  const std::int64_t block_bytes = block_size(weight_.format) / 2;
-  const std::int64_t record_blocks = weight_.format == PackedFormat::nvfp4 ? 4 : 1;
-  const std::int64_t row_blocks = cols() / block_size(weight_.format);
-  const std::uint8_t* in = start_of(codes_) + rows.first * row_blocks * (1 + block_bytes);
-  for (std::int64_t block = 0; block < std::ssize(tensor.scales); block += record_blocks) {
-    std::copy_n(in, record_blocks, &tensor.scales[block]);
-    in += record_blocks;
-    for (std::int64_t i = 0; i < record_blocks; ++i, in += block_bytes) {
-      pair_neighbours(in, block_bytes, &tensor.codes[(block + i) * block_bytes]);
-    }
-  }
 }
 
 }  // namespace fp4lab::io

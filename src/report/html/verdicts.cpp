@@ -133,7 +133,7 @@ std::string audit_page(const Audit& audit) {
                    cases.empty() ? "Nothing was found." : finding_of(cases)};
   const bool is_sound = audit.result.verdict == Verdict::exact;
   if (is_sound && !original.empty()) page.finding += " " + original;
-  page.add({"Not checked", "", bullets(audit.result.notes)});
+  page.add({"Notes", "", bullets(audit.result.notes)});
   page.add(findings_section(cases));
   page.add({"Error against the original", (is_sound ? "" : original + " ") + heat_map_note(errors),
             heat_map(errors)});

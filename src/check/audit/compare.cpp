@@ -1,0 +1,355 @@
+#include "check/audit/compare.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/audit/levels.hpp"
+#include "check/audit/rounding.hpp"
+#include "fp4lab/quantize.hpp"
+#include "text/numbers.hpp"
+
+namespace fp4lab::auditing {
+namespace {
+
+using detail::Index;
+
+/// FP4 leaves a cosine above 0.98 and a gain within a few hundredths of 1.
+constexpr double kLeastCosine = 0.95;
+constexpr double kGainSlack = 0.1;
+/// Scale rules and dialects are within about 2 dB of each other.
+constexpr double kMostLossDb = 6;
+/// GPTQ gives up as much as 6 dB of a weight's SQNR, and keeps its gain.
+constexpr double kMostCalibrationLossDb = 10;
+constexpr double kMostGainShift = 0.025;
+/// A transform that we have fitted is a little off, and so are some codes near ties.
+constexpr double kMostOffAfterFit = 0.03;
+constexpr Index kSampleRows = 32;
+
+constexpr const char* kDamaged =
+    "The weight is damaged, or was made from another original, or was rescaled or rotated without "
+    "the rest of the model.";
+
+constexpr std::array kEightBitDialects = {"compressed-tensors", "modelopt", "torchao", "te"};
+
+std::vector<TensorView> matrices_of(const TensorView& view) {
+  return view.shape().size() >= 3 ? split_groups(view, {}) : std::vector{view};
+}
+
+/// A wrong tensor scale is one factor on values that are otherwise right.
+std::optional<Finding> wrong_gain(const io::LevelEntry& entry, float stored,
+                                  const TrueError& error) {
+  const double gain = error.gain();
+  if (!(error.cosine() > kLeastCosine) || std::abs(gain - 1) < kGainSlack) return std::nullopt;
+  const double multiplier = entry.divides ? 1 / stored : stored;
+  const std::string evidence = fmt::format("the weights are {:.3g} times the original's", gain);
+  if (std::abs(gain / multiplier / multiplier - 1) < kGainSlack) {
+    return reciprocal_level(entry, stored, evidence);
+  }
+  return Finding{"tensor-scale",
+                 fmt::format("The tensor scale is {}, and {}.",
+                             entry.name.empty() ? "absent" : text::exact(stored), evidence),
+                 fmt::format("The codes and block scales fit one of about {:.3g}.",
+                             entry.divides ? stored * gain : stored / gain)};
+}
+
+/// The values as a library has them that loads the model in another type.
+Buffer<std::byte> converted(const TensorView& view, DType dtype) {
+  const bool is_wide = dtype == DType::f32;
+  if (!is_wide) {
+    const QuantizedTensor narrow = quantize(view, dtype == DType::bf16 ? "bf16" : "fp16", {1});
+    const auto bytes = std::as_bytes(std::span(narrow.codes));
+    return {bytes.begin(), bytes.end()};
+  }
+  const Buffer<float> values = read_rows(view, {0, view.rows()});
+  const auto bytes = std::as_bytes(std::span(values));
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string both_sqnrs(const ErrorStats& error, double plain_db) {
+  return fmt::format("The SQNR is {} dB, where plain rounding gives {}.",
+                     text::fixed(error.sqnr_db()), text::fixed(plain_db));
+}
+
+/// One matrix of a weight, against one candidate for what it was rounded from.
+class MatrixComparison {
+ public:
+  MatrixComparison(const io::PackedReader& reader, io::RowRange matrix, const TensorView& original,
+                   const Reference& reference, const detail::Job& job)
+      : reader_(reader),
+        weight_(reader.weight()),
+        matrix_(matrix),
+        original_(original),
+        reference_(reference),
+        job_(job),
+        options_{job.threads()},
+        error_(measure_error(reader, matrix, original, job)) {}
+
+  [[nodiscard]] const TrueError& error() const { return error_; }
+
+  /// Nothing unless the codes are the nearest to the original's values.
+  std::optional<Comparison> as_rounded() {
+    if (!weight_.format->is_fp4()) {
+      if (rounding().off_share > 0 || is_poor()) return std::nullopt;
+      return Comparison{
+          rounding().is_exact ? Verdict::exact : Verdict::close, {}, matches(), error_.stats};
+    }
+    // `check` tries every fault that it knows, which takes long on calibrated codes.
+    const io::RowRange sample = {matrix_.first, std::min(matrix_.count, kSampleRows)};
+    if (measure_rounding(reader_, sample, original_, job_).is_widespread) return std::nullopt;
+    if (checked().verdict <= Verdict::convention) {
+      return is_poor() ? std::nullopt
+                       : std::optional(from_check(checked(), error_.stats, plain_db()));
+    }
+    const PartCount& scales = checked().parts.scales;
+    const double loss_db = plain_db() - error_.stats.sqnr_db();
+    if (rounding().off_share > 0 || scales.differing * 100 < scales.compared ||
+        loss_db > (reference_.methods.searched_scales ? kMostLossDb : 0)) {
+      return std::nullopt;
+    }
+    return accepted(
+        {"calibrated", "The codes are the nearest, under scales that were searched for."});
+  }
+
+  /// Nothing unless they were moved from the nearest on purpose.
+  std::optional<Comparison> as_calibrated() {
+    const RoundingCensus& census = rounding();
+    if (!census.is_widespread || !is_near()) return std::nullopt;
+    const bool is_fed_back = census.has_first_column &&
+                             (census.could_show_first_column || reference_.methods.error_feedback);
+    if (!is_fed_back && !reference_.methods.learned_rounding) return std::nullopt;
+    return accepted(
+        {"calibrated",
+         fmt::format("{} of the codes are not the nearest, {}.", text::percent(census.off_share),
+                     is_fed_back ? "in the pattern of error feedback (GPTQ)"
+                                 : "as the declared method (AutoRound) has them")});
+  }
+
+  /// The same two, where the original has been through a transform that `finding` describes.
+  std::optional<Comparison> as_transformed(const Finding& finding) {
+    if (rounding().off_share < kMostOffAfterFit && is_near()) return accepted(finding);
+    std::optional<Comparison> comparison = as_calibrated();
+    if (comparison) comparison->findings.insert(comparison->findings.begin(), finding);
+    return comparison;
+  }
+
+  /// What is wrong, when none of those holds.
+  Comparison diagnosis() {
+    Comparison found = weight_.format->is_fp4() ? from_check(checked(), error_.stats, plain_db())
+                                                : Comparison{Verdict::fault, {}, {}, error_.stats};
+    const bool is_nearest =
+        weight_.format->is_fp4() ? found.verdict <= Verdict::convention : rounding().off_share == 0;
+    const std::string sqnrs = both_sqnrs(error_.stats, plain_db());
+    if (is_nearest) {
+      const bool has_level =
+          !weight_.level.name.empty() || weight_.format->scale == io::ScaleKind::floats;
+      return fault({has_level ? "tensor-scale" : "unexplained", sqnrs,
+                    "The codes follow from the scales, but those do not suit the weight."});
+    }
+    if (const std::optional<Finding> finding = gain_finding()) return fault(*finding);
+    const auto is_named = [](const Finding& finding) { return finding.id != "unexplained"; };
+    if (std::ranges::any_of(found.findings, is_named)) return found;
+    const RoundingCensus& census = rounding();
+    const std::string share = text::percent(census.off_share) + " of the codes are not the nearest";
+    if (census.is_widespread && is_near()) {
+      return {Verdict::unchecked,
+              {{"adjusted",
+                fmt::format("{}, and not in the pattern of error feedback. {}", share, sqnrs),
+                "Training, learned or stochastic rounding, and slight damage all look like this. "
+                "Give the weights as they were just before rounding."}},
+              {},
+              error_.stats};
+    }
+    const bool is_local = !census.outlier.empty() && error_.cosine() > kLeastCosine;
+    if (!is_local && !found.findings.empty()) return found;
+    return fault({"unexplained",
+                  fmt::format("{}{}. {}", share, is_local ? ", and " + census.outlier : "", sqnrs),
+                  kDamaged});
+  }
+
+ private:
+  const RoundingCensus& rounding() {
+    if (!rounding_) rounding_ = measure_rounding(reader_, matrix_, original_, job_);
+    return *rounding_;
+  }
+
+  const CheckResult& checked() {
+    if (!checked_) checked_ = check_bits();
+    return *checked_;
+  }
+
+  double plain_db() {
+    // GGUF's dialect has no tensor scale, and its files may.
+    const bool adds_level = !weight_.level.name.empty() && weight_.layout == &io::kGgufLayout;
+    if (!plain_db_) {
+      plain_db_ =
+          analyze(original_, adds_level ? Scheme("nvfp4") : reader_.scheme(), options_).sqnr_db();
+    }
+    return *plain_db_;
+  }
+
+  /// Plain rounding is exact for a weight that was on the grid before, so that sets no standard.
+  bool is_poor(double most_loss_db = kMostLossDb) {
+    const double usual_db = weight_.format->bits() == 4 ? 20 : 31;
+    const double reached = error_.stats.sqnr_db();
+    return usual_db - reached > most_loss_db && plain_db() - reached > most_loss_db;
+  }
+
+  /// Whether the codes are as near to the original as calibration leaves them, everywhere.
+  bool is_near() {
+    const RoundingCensus& census = rounding();
+    return census.outlier.empty() && !(census.loss_db > kMostCalibrationLossDb) &&
+           std::abs(census.gain_shift) < kMostGainShift && !is_poor(kMostCalibrationLossDb);
+  }
+
+  Comparison accepted(Finding finding) {
+    finding.message += " " + both_sqnrs(error_.stats, plain_db());
+    return {Verdict::convention, {std::move(finding)}, {}, error_.stats};
+  }
+
+  [[nodiscard]] Comparison fault(Finding finding) const {
+    return {Verdict::fault, {std::move(finding)}, {}, error_.stats};
+  }
+
+  [[nodiscard]] std::optional<Finding> gain_finding() const {
+    if (weight_.format->has_tensor_scale()) {
+      return wrong_gain(weight_.level, reader_.level(matrix_.first).value_or(1), error_);
+    }
+    if (weight_.format->is_fp4() || !(error_.cosine() > kLeastCosine) ||
+        std::abs(error_.gain() - 1) < kMostGainShift) {
+      return std::nullopt;
+    }
+    if (weight_.geometry.block == weight_.geometry.values) {
+      const float stored = reader_.scales({matrix_.first, 1})[0];
+      if (auto finding = wrong_gain({weight_.scales}, stored, error_)) return finding;
+    }
+    return Finding{
+        "tensor-scale", fmt::format("The weights are {:.3g} times the original's.", error_.gain()),
+        fmt::format("The codes were made with other scales than those in '{}'.", weight_.scales)};
+  }
+
+  /// The libraries that give these codes of 8 bits.
+  [[nodiscard]] std::vector<Scheme> matches() const {
+    if (weight_.format->is_integer()) return {};
+    const Buffer<std::uint8_t> codes = reader_.codes(matrix_);
+    std::vector<Scheme> schemes;
+    for (const char* dialect : kEightBitDialects) {
+      Scheme scheme = io::scheme_of(weight_, dialect);
+      if (quantize(original_, scheme, options_).codes == codes)
+        schemes.push_back(std::move(scheme));
+    }
+    return schemes;
+  }
+
+  [[nodiscard]] CheckResult check_bits() const {
+    const QuantizedTensor stored = reader_.read(matrix_);
+    Dump dump = dump_of(stored);
+    const std::optional<float> level = reader_.level(matrix_.first);
+    if (level && !weight_.level.divides) dump.tensor_scale = {*level};
+    // Fused layers share a tensor scale, so it need not follow from this matrix.
+    CheckSettings settings = {.supplied_scale = level.has_value()};
+    // Where any tool may write the layout, the scheme is identified.
+    if (!weight_.layout->dialect.empty()) settings.scheme = stored.scheme;
+    const std::optional<DType> loaded_as = reference_.originals.loaded_as();
+    if (!loaded_as || *loaded_as == original_.dtype())
+      return check(original_, dump, settings, options_);
+
+    const Buffer<std::byte> bytes = converted(original_, *loaded_as);
+    CheckResult as_loaded = check({bytes, *loaded_as, original_.shape()}, dump, settings, options_);
+    if (as_loaded.verdict == Verdict::exact) return as_loaded;
+    const CheckResult as_stored = check(original_, dump, settings, options_);
+    return as_stored.verdict <= as_loaded.verdict ? as_stored : as_loaded;
+  }
+
+  const io::PackedReader& reader_;
+  const io::PackedWeight& weight_;
+  io::RowRange matrix_;
+  const TensorView& original_;
+  const Reference& reference_;
+  const detail::Job& job_;
+  Options options_;
+  TrueError error_;
+  std::optional<RoundingCensus> rounding_;
+  std::optional<CheckResult> checked_;
+  std::optional<double> plain_db_;
+};
+
+}  // namespace
+
+std::optional<std::vector<TensorView>> original_matrices(const io::PackedReader& reader,
+                                                         const TensorView& original,
+                                                         const detail::Job& job) {
+  Shape shape = reader.weight().shape;
+  if (reader.weight().layout->packing == io::Packing::transposed) {
+    std::swap(shape.rbegin()[0], shape.rbegin()[1]);
+  }
+  std::vector<std::vector<TensorView>> readings;
+  if (original.shape() == shape) readings.push_back(matrices_of(original));
+  // Transformers keeps gpt-oss's experts and GPT-2's layers as [K, N].
+  if (original.shape().size() >= 2 && transposed(original).shape() == shape) {
+    readings.push_back(matrices_of(transposed(original)));
+  }
+  if (readings.empty()) return std::nullopt;
+  if (readings.size() == 1 || reader.matrices().empty()) return readings[0];
+  if (reader.weight().layout->packing == io::Packing::transposed)
+    std::swap(readings[0], readings[1]);
+  const io::RowRange sample = reader.slabs(reader.matrices()[0])[0];
+  const auto cosine = [&](const std::vector<TensorView>& reading) {
+    return measure_error(reader, sample, reading[0], job).cosine();
+  };
+  const double as_stored = cosine(readings[0]);
+  return as_stored < kLeastCosine / 2 && cosine(readings[1]) > kLeastCosine ? readings[1]
+                                                                            : readings[0];
+}
+
+Comparison from_check(CheckResult checked, const ErrorStats& error, double plain_db) {
+  for (Finding& finding : checked.findings) {
+    finding.mend.clear();
+    if (checked.verdict != Verdict::fault) continue;
+    if (finding.id == "tensor-scale") {
+      finding.message = "The codes were made with another tensor scale than the stored one.";
+    }
+    finding.message += " " + both_sqnrs(error, plain_db);
+    finding.mend = finding.id == "unexplained"
+                       ? kDamaged
+                       : "Mend the tool that wrote or converted the checkpoint, and run it again.";
+  }
+  // Beside a fault, they are what the weight would be once that is undone.
+  if (checked.verdict == Verdict::fault) checked.matches.clear();
+  return {checked.verdict, std::move(checked.findings), std::move(checked.matches), error};
+}
+
+Comparison compare(const io::PackedReader& reader, io::RowRange matrix, const TensorView& original,
+                   Reference& reference, const detail::Job& job) {
+  MatrixComparison direct(reader, matrix, original, reference, job);
+  const float level = reader.level(matrix.first).value_or(1);
+  // The scales have a finding already, and nothing can be quantized with them.
+  if (!std::isfinite(level) || level <= 0) return {.error = direct.error().stats};
+
+  const std::optional<Comparison> rounded = direct.as_rounded();
+  if (rounded && rounded->verdict == Verdict::exact) return *rounded;
+  // An "original" that was itself decoded from these bits need not give them back.
+  if (direct.error().is_lossless) return {.error = direct.error().stats};
+  if (rounded) return *rounded;
+  if (const std::optional<Comparison> calibrated = direct.as_calibrated()) return *calibrated;
+
+  const std::string& name = reader.weight().name;
+  const std::optional<Transformed> transformed = reference.transforms.transformed(name);
+  if (transformed && std::ssize(transformed->values) == original.size()) {
+    const TensorView view(transformed->values, original.shape());
+    MatrixComparison after(reader, matrix, view, reference, job);
+    if (const auto comparison = after.as_transformed(transformed->finding)) return *comparison;
+    Comparison wrong = after.diagnosis();
+    for (Finding& finding : wrong.findings)
+      finding.message.insert(0, transformed->finding.message + " ");
+    return wrong;
+  }
+  if (const auto finding = reference.transforms.explanation(name))
+    return {Verdict::convention, {*finding}};
+  if (const auto finding = reference.transforms.unknown_rotation(name))
+    return {Verdict::unchecked, {*finding}};
+  return direct.diagnosis();
+}
+
+}  // namespace fp4lab::auditing

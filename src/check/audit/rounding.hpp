@@ -1,0 +1,32 @@
+// A matrix's codes against the nearest ones to the original, under the stored scales.
+#pragma once
+
+#include <string>
+
+#include "io/packed/reader.hpp"
+#include "quantize/job.hpp"
+
+namespace fp4lab::auditing {
+
+struct RoundingCensus {
+  /// The share of codes that are not the nearest, even if the quotient was taken in BF16.
+  double off_share = 0;
+  /// Whether one way of taking the quotient gives every code.
+  bool is_exact = false;
+  /// Whether codes are off throughout the matrix, and not in a few places.
+  bool is_widespread = false;
+  /// Error feedback rounds one column first, before there is any error to feed into it.
+  bool has_first_column = false;
+  /// Whether such a column would stand out from chance.
+  bool could_show_first_column = false;
+  double loss_db = 0;     // against the nearest codes
+  double gain_shift = 0;  // likewise
+  /// Where the error is far beyond that of the rest of the matrix; empty if nowhere.
+  std::string outlier{};
+};
+
+/// `original` has the matrix's columns, and starts at the first of `rows`.
+RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange rows,
+                                const TensorView& original, const detail::Job& job);
+
+}  // namespace fp4lab::auditing

@@ -1,0 +1,19 @@
+// Whether the shapes of a packed weight's entries fit together, and how.
+#pragma once
+
+#include <optional>
+
+#include "io/packed/weights.hpp"
+
+namespace fp4lab::io {
+
+/// Sets the weight's shape and geometry from its entries, or says why they do not fit.
+std::optional<Finding> fit_geometry(const Checkpoint& checkpoint, PackedWeight& weight);
+
+/// Leaves out rows and columns of padding.
+void crop(PackedWeight& weight, detail::Extent values);
+
+/// Whether `values` is what remains of the weight without the padding that its writer may add.
+bool may_be_padded_from(const PackedWeight& weight, detail::Extent values);
+
+}  // namespace fp4lab::io
