@@ -8,6 +8,7 @@
 #include "check/audit/levels.hpp"
 #include "check/audit/rounding.hpp"
 #include "fp4lab/quantize.hpp"
+#include "tensor/access.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::auditing {
@@ -229,17 +230,19 @@ class MatrixComparison {
         fmt::format("The codes were made with other scales than those in '{}'.", weight_.scales)};
   }
 
-  /// The libraries that give these codes of 8 bits.
+  /// The library that gives these codes of 8 bits, and their first scale.
   [[nodiscard]] std::vector<Scheme> matches() const {
     if (weight_.format->is_integer()) return {};
     const Buffer<std::uint8_t> codes = reader_.codes(matrix_);
-    std::vector<Scheme> schemes;
+    const float scale = reader_.scales({matrix_.first, 1})[0];
     for (const char* dialect : kEightBitDialects) {
-      Scheme scheme = io::scheme_of(weight_, dialect);
-      if (quantize(original_, scheme, options_).codes == codes)
-        schemes.push_back(std::move(scheme));
+      const QuantizedTensor again = quantize(original_, io::scheme_of(weight_, dialect), options_);
+      if (again.codes == codes && (weight_.format->scale != io::ScaleKind::floats ||
+                                   detail::read_unaligned<float>(again.scales.data()) == scale)) {
+        return {again.scheme};
+      }
     }
-    return schemes;
+    return {};
   }
 
   [[nodiscard]] CheckResult check_bits() const {
@@ -327,15 +330,20 @@ Comparison compare(const io::PackedReader& reader, io::RowRange matrix, const Te
   // The scales have a finding already, and nothing can be quantized with them.
   if (!std::isfinite(level) || level <= 0) return {.error = direct.error().stats};
 
-  const std::optional<Comparison> rounded = direct.as_rounded();
-  if (rounded && rounded->verdict == Verdict::exact) return *rounded;
-  // An "original" that was itself decoded from these bits need not give them back.
-  if (direct.error().is_lossless) return {.error = direct.error().stats};
-  if (rounded) return *rounded;
-  if (const std::optional<Comparison> calibrated = direct.as_calibrated()) return *calibrated;
-
   const std::string& name = reader.weight().name;
-  const std::optional<Transformed> transformed = reference.transforms.transformed(name);
+  Transforms& transforms = reference.transforms;
+  std::optional<Comparison> found = direct.as_rounded();
+  // An "original" that was itself decoded from these bits need not give them back.
+  if (direct.error().is_lossless && (!found || found->verdict != Verdict::exact)) {
+    found = {.error = direct.error().stats};
+  }
+  if (!found) found = direct.as_calibrated();
+  if (found) {
+    const std::optional<Finding> left_out = transforms.left_out_of_rotation(name);
+    return left_out ? Comparison{Verdict::fault, {*left_out}, {}, found->error} : *found;
+  }
+  if (const auto finding = transforms.explanation(name)) return {Verdict::convention, {*finding}};
+  const std::optional<Transformed> transformed = transforms.transformed(name);
   if (transformed && std::ssize(transformed->values) == original.size()) {
     const TensorView view(transformed->values, original.shape());
     MatrixComparison after(reader, matrix, view, reference, job);
@@ -345,9 +353,7 @@ Comparison compare(const io::PackedReader& reader, io::RowRange matrix, const Te
       finding.message.insert(0, transformed->finding.message + " ");
     return wrong;
   }
-  if (const auto finding = reference.transforms.explanation(name))
-    return {Verdict::convention, {*finding}};
-  if (const auto finding = reference.transforms.unknown_rotation(name))
+  if (const auto finding = transforms.unknown_rotation(name))
     return {Verdict::unchecked, {*finding}};
   return direct.diagnosis();
 }

@@ -87,8 +87,9 @@ void compare_floats(const Entry& entry, const TensorView& stored, const Entry& o
   if (view.shape() != entry.shape)
     return add_finding(tensor, other_shape(entry.shape, original.shape));
   const Count changed = count_changed(stored, view);
-  if (changed.values == 0 || tensor.verdict == Verdict::fault) return;
   Transforms& transforms = reference.transforms;
+  if (changed.values == 0) return add_finding(tensor, transforms.left_out_of_rotation(entry.name));
+  if (tensor.verdict == Verdict::fault) return;
   if (const auto finding = transforms.explanation(entry.name))
     return add_finding(tensor, finding, Verdict::convention);
   if (const auto transformed =

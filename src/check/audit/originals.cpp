@@ -27,6 +27,7 @@ Originals::Originals(const Checkpoint& quantized, const Checkpoint& original, in
     const auto [found, is_new] = by_tail_.emplace(tail_of(entry.name), &entry);
     if (!is_new) found->second = nullptr;
     if (role_of(entry).role == checkpoint::Role::embedding && entry.shape.size() == 2 &&
+        io::stored_type(entry.type).dtype &&
         (embedding_ == nullptr || entry.shape[0] > embedding_->shape[0])) {
       embedding_ = &entry;
     }

@@ -58,11 +58,13 @@ std::vector<const Entry*> EntryPairs::beside(const std::string& name, std::size_
   return entries;
 }
 
-Matrix load_matrix(const Checkpoint& checkpoint, const std::string& name) {
+Matrix load_matrix(const Checkpoint& checkpoint, const std::string& name,
+                   std::optional<io::RowRange> rows) {
   const StoredTensor stored = checkpoint.read(name);
   const TensorView view = stored.view();
-  const Buffer<float> values = read_rows(view, {0, view.rows()});
-  return Eigen::Map<const Matrix>(values.data(), view.rows(), view.cols());
+  const io::RowRange taken = rows.value_or(io::RowRange{0, view.rows()});
+  const Buffer<float> values = read_rows(view, taken);
+  return Eigen::Map<const Matrix>(values.data(), taken.count, view.cols());
 }
 
 Buffer<float> values_of(const Matrix& matrix) {

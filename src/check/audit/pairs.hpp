@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "check/audit/originals.hpp"
+#include "io/packed/reader.hpp"
 
 namespace fp4lab::auditing {
 
@@ -34,7 +35,8 @@ class EntryPairs {
   std::map<std::string, std::vector<const Entry*>> by_block_;
 };
 
-Matrix load_matrix(const Checkpoint& checkpoint, const std::string& name);
+Matrix load_matrix(const Checkpoint& checkpoint, const std::string& name,
+                   std::optional<io::RowRange> rows = {});
 Buffer<float> values_of(const Matrix& matrix);
 
 double cosine(const Matrix& a, const Matrix& b);

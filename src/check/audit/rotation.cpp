@@ -8,6 +8,8 @@
 #include <set>
 #include <utility>
 
+#include "io/stored_type.hpp"
+
 namespace fp4lab::auditing {
 namespace {
 
@@ -79,6 +81,17 @@ std::optional<Pair> directions_of(const Matrix& stored, const Matrix& original) 
   return rows;
 }
 
+/// From a few rows, since an embedding is large and seldom rotated.
+bool looks_rotated(const Originals& originals, const Entry& embedding) {
+  if (embedding.shape != originals.embedding()->shape || !io::stored_type(embedding.type).dtype)
+    return false;
+  const io::RowRange rows = {embedding.shape[0] / 2,
+                             std::min(kMostDirections, embedding.shape[0] / 2)};
+  return std::abs(cosine(load_matrix(originals.decoded(), embedding.name, rows),
+                         load_matrix(originals.checkpoint(), originals.embedding()->name, rows))) <
+         0.9;
+}
+
 /// The gain of a norm that was moved into the layers after it; Gemma stores that less 1.
 std::optional<Matrix> folded_gain(const Pair& norm) {
   if (norm.stored.isConstant(1, 0)) return norm.original;
@@ -122,9 +135,9 @@ const std::optional<Pair>& Rotation::directions() {
     return originals.find(entry.name) == originals.embedding() &&
            entry.name.find("head") == std::string::npos;
   });
-  const std::optional<Pair> pair =
-      stored != entries.end() ? pairs_->load(stored->name) : std::nullopt;
-  if (!pair || !(std::abs(cosine(pair->stored, pair->original)) < 0.9)) return directions_;
+  if (stored == entries.end() || !looks_rotated(originals, *stored)) return directions_;
+  const std::optional<Pair> pair = pairs_->load(stored->name);
+  if (!pair) return directions_;
   directions_ = directions_of(pair->stored, pair->original);
   // SpinQuant first takes the mean out of each token's row.
   const Matrix centred = pair->original.colwise() - pair->original.rowwise().mean();
@@ -174,6 +187,22 @@ std::optional<Finding> Rotation::with_embedding(const std::string& name) {
       "rotated",
       is_bias ? "It keeps its length under the rotation."
               : "Its gain was moved into the layers after it, so that they could be rotated."};
+}
+
+std::optional<Finding> Rotation::left_out(const std::string& name) {
+  const std::optional<Pair>& known = directions();
+  const Checkpoint& decoded = pairs_->originals().decoded();
+  if (!known || !decoded.contains(name)) return std::nullopt;
+  // Another tower of the model, such as one for images, has a stream of its own.
+  const std::string parent =
+      embedding_.substr(0, embedding_.rfind('.', embedding_.rfind('.') - 1) + 1);
+  const bool is_in_stream =
+      name.starts_with(parent + "layers.") || name.ends_with("lm_head.weight");
+  const Shape& shape = decoded.entry(name).shape;
+  if (!is_in_stream || shape.size() < 2 || std::ranges::count(shape, known->stored.cols()) == 0)
+    return std::nullopt;
+  return Finding{"changed", fmt::format("'{}' is rotated, and this weight is not.", embedding_),
+                 "Rotate every layer that reads or writes the residual stream, or none."};
 }
 
 }  // namespace fp4lab::auditing

@@ -14,6 +14,8 @@ class Rotation {
   [[nodiscard]] std::optional<Transformed> by_stored_matrices(const std::string& name) const;
   /// Nothing unless the embedding is rotated, and the entry follows it.
   std::optional<Finding> with_embedding(const std::string& name);
+  /// Nothing unless the embedding is rotated, and the weight reads or writes what it does.
+  std::optional<Finding> left_out(const std::string& name);
 
  private:
   /// Orthonormal directions of the residual stream, before and after.

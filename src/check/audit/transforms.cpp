@@ -28,6 +28,10 @@ std::optional<Finding> Transforms::explanation(const std::string& name) {
   return found ? found : parts_->smoothing.of_vector(name);
 }
 
+std::optional<Finding> Transforms::left_out_of_rotation(const std::string& name) {
+  return parts_->rotation.left_out(name);
+}
+
 std::optional<Finding> Transforms::unknown_rotation(const std::string& name) const {
   const std::optional<Pair> pair =
       parts_->is_rotation_declared ? parts_->pairs.load(name) : std::nullopt;

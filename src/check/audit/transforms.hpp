@@ -33,6 +33,9 @@ class Transforms {
   /// anything that follows a rotation of the embedding.
   [[nodiscard]] std::optional<Finding> explanation(const std::string& name);
 
+  /// For a weight that is its original, where it should have followed the embedding.
+  [[nodiscard]] std::optional<Finding> left_out_of_rotation(const std::string& name);
+
   /// For a matrix that may be under a declared rotation that we cannot follow.
   [[nodiscard]] std::optional<Finding> unknown_rotation(const std::string& name) const;
 
