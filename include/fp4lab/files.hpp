@@ -36,6 +36,8 @@ struct ReadSettings {
   std::string dtype{};
   /// The shape of raw bytes or of text.
   std::optional<Shape> shape{};
+  /// A file that the search of a folder leaves out, such as the output of an earlier run.
+  std::filesystem::path left_out{};
 };
 
 /// One entry's values, usually mapped from the file. They stay valid while any copy of this lives.
@@ -78,7 +80,8 @@ class Checkpoint {
   [[nodiscard]] const std::vector<std::string>& notes() const;
 
   [[nodiscard]] bool contains(std::string_view name) const;
-  /// These two throw InputError if there is no such entry.
+  /// These two throw InputError if there is no such entry; `read` also if the entry is damaged, or
+  /// has the type "UNKNOWN".
   [[nodiscard]] const Entry& entry(std::string_view name) const;
   [[nodiscard]] StoredTensor read(std::string_view name) const;
 
@@ -91,10 +94,15 @@ class Checkpoint {
   std::shared_ptr<const Contents> contents_;
 };
 
+struct WriteSettings {
+  bool force = false;  ///< Replace even a file that fp4lab did not write.
+};
+
 /// Writes a safetensors file, which appears under its name only when complete.
 /// Throws InputError for a tensor whose parts do not fit its shape, and OutputError.
 void save_quantized(const std::filesystem::path& path,
-                    const std::map<std::string, QuantizedTensor>& tensors);
+                    const std::map<std::string, QuantizedTensor>& tensors,
+                    const WriteSettings& settings = {});
 
 /// Every NAME that the checkpoint holds as `NAME.codes`, with or without metadata.
 /// Throws InputError for a file of a later format version.
@@ -103,10 +111,14 @@ void save_quantized(const std::filesystem::path& path,
 /// What a file without metadata, such as a kernel's dump, does not say about itself.
 struct LoadSettings {
   std::optional<Scheme> scheme{};             ///< Needed.
-  std::optional<ScaleLayout> scale_layout{};  ///< Linear by default.
+  std::optional<ScaleLayout> scale_layout{};  ///< Linear, unless flat scales fit 128x4 too.
   std::optional<Shape> shape{};               ///< Of the original; by default, all the codes.
+  /// The multiplier, if the dump has no second level under our names. Without it that is 1, unless
+  /// another entry looks like a tensor scale.
+  std::optional<float> tensor_scale{};
 };
 
+/// The shape is that of the codes, with the block axis last; `load_dequantized` moves it back.
 /// Throws InputError if the parts do not fit together, or if `dump` contradicts the metadata.
 [[nodiscard]] QuantizedTensor load_quantized(const Checkpoint& checkpoint, std::string_view name,
                                              const LoadSettings& dump = {});

@@ -11,4 +11,16 @@ namespace fp4lab {
 /// Only `options.threads` is used.
 [[nodiscard]] Checkpoint decode_weights(const Checkpoint& checkpoint, const Options& options = {});
 
+struct DequantizedTensor {
+  Shape shape{};
+  Buffer<float> values{};  ///< Row-major.
+};
+
+/// A tensor of `quantized_names`, in the shape and the order of axes that it had before it was
+/// quantized. Throws as `load_quantized` does.
+[[nodiscard]] DequantizedTensor load_dequantized(const Checkpoint& checkpoint,
+                                                 std::string_view name,
+                                                 const LoadSettings& dump = {},
+                                                 const Options& options = {});
+
 }  // namespace fp4lab

@@ -2,9 +2,11 @@
 #include "fp4lab/files.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 
 #include "arrays.hpp"
 #include "fp4lab/weights.hpp"
+#include "io/gguf_types.hpp"
 #include "io/quantized_format.hpp"
 #include "io/safetensors_writer.hpp"
 
@@ -23,21 +25,37 @@ nb::tuple read_entry(const Checkpoint& file, const std::string& name) {
   return nb::make_tuple(memory, entry.type, entry.shape, strides);
 }
 
+template <class Write>
+void suggesting_force(const Write& write) {
+  try {
+    write();
+  } catch (const io::ProtectedFile& error) {
+    throw OutputError(std::string(error.what()) + "; choose another name, or pass force=True");
+  }
+}
+
+void require_recordable(const std::filesystem::path& path) {
+  suggesting_force([&] { io::require_replaceable(path, io::Content::our_tensors); });
+}
+
 void save_floats(const std::filesystem::path& path, const std::vector<std::string>& names,
-                 const std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>& arrays) {
+                 const std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>& arrays,
+                 bool force) {
   io::FilePlan plan;
   std::vector<TensorView> views;
   for (std::size_t i = 0; i < names.size(); ++i) {
     const TensorView& view = views.emplace_back(view_of(Array(arrays.at(i))));
     plan.entries.push_back({names[i], std::string(dtype_name(view.dtype())), view.shape()});
   }
-  without_gil(0, [&](const Options& options) {
-    io::SafetensorsWriter writer(path, plan);
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      writer.write(names[i], views[i].memory());
-      options.progress(0);
-    }
-    writer.commit();
+  suggesting_force([&] {
+    without_gil(0, [&](const Options& options) {
+      io::SafetensorsWriter writer({path, "record", force}, plan);
+      for (std::size_t i = 0; i < names.size(); ++i) {
+        writer.write(names[i], views[i].memory());
+        options.progress(0);
+      }
+      writer.commit();
+    });
   });
 }
 
@@ -57,7 +75,9 @@ void bind_files(nb::module_& module) {
       .def("types",
            [](const Checkpoint& file) {
              io::JsonObject types;
-             for (const Entry& entry : file.entries()) types.emplace_back(entry.name, entry.type);
+             for (const Entry& entry : file.entries()) {
+               if (entry.type != io::kUnknownType) types.emplace_back(entry.name, entry.type);
+             }
              return object_of(types);
            })
       .def("quantized_parts",
@@ -69,9 +89,11 @@ void bind_files(nb::module_& module) {
              return parts;
            })
       .def("read", read_entry)
+      .def("block_axis", io::recorded_axis)
       .def("read_quantized", [](const Checkpoint& file, const std::string& name) {
         return load_quantized(file, name);
       });
+  module.def("require_recordable", require_recordable);
   module.def("save_floats", save_floats);
 }
 

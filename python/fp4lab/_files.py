@@ -80,7 +80,8 @@ class Tensors(Mapping[str, Array | Quantized]):
     def __getitem__(self, name: str) -> Array | Quantized:
         type_name = self._types[name]
         if not type_name:
-            return Quantized(self._file.read_quantized(name.removesuffix(".codes")))
+            name = name.removesuffix(".codes")
+            return Quantized(self._file.read_quantized(name), self._file.block_axis(name))
         return _as_bfloat16(self._read(name)) if type_name == "BF16" else self._read(name)
 
     def __contains__(self, name: object) -> bool:

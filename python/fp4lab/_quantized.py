@@ -19,10 +19,11 @@ def _level(values: list[float]) -> NDArray[np.float32] | None:
 class Quantized:
     """Codes and scales, as `quantize` and `from_parts` give them. Its arrays are read-only."""
 
-    __slots__ = ("_tensor",)
+    __slots__ = ("_block_axis", "_tensor")
 
-    def __init__(self, tensor: _core.Quantized) -> None:
+    def __init__(self, tensor: _core.Quantized, block_axis: int | None = None) -> None:
         self._tensor = tensor
+        self._block_axis = block_axis
 
     @classmethod
     def from_parts(
@@ -62,7 +63,15 @@ class Quantized:
     @property
     def shape(self) -> tuple[int, ...]:
         """Of the original tensor."""
-        return tuple(self._tensor.shape)
+        shape = list(self._tensor.shape)
+        if self._block_axis is not None:
+            shape.insert(self._block_axis, shape.pop())
+        return tuple(shape)
+
+    @property
+    def block_axis(self) -> int:
+        """The axis of `shape` that comes last in the codes and scales; -1 unless it was moved."""
+        return -1 if self._block_axis is None else self._block_axis
 
     @property
     def codes(self) -> Array:
@@ -96,7 +105,10 @@ class Quantized:
 
     def dequantize(self, *, threads: int = 0) -> NDArray[np.float32]:
         """The values in the original shape, with any transform and transposition undone."""
-        return self._tensor.dequantize(threads)
+        values = self._tensor.dequantize(threads)
+        if self._block_axis is None:
+            return values
+        return np.ascontiguousarray(np.moveaxis(values, -1, self._block_axis))
 
     def __repr__(self) -> str:
         return f"<{self.shape} as {self.scheme!r}, with {self.scale_layout} scales>"
@@ -107,16 +119,16 @@ class Quantized:
             "scales",
             "tensor_scale",
             "scheme",
-            "shape",
             "scale_layout",
             "amax",
             "global_scale",
         )
-        return _unpickle, ({name: getattr(self, name) for name in names},)
+        parts = {name: getattr(self, name) for name in names}
+        return _unpickle, ({**parts, "shape": self._tensor.shape}, self._block_axis)
 
 
-def _unpickle(parts: dict[str, Any]) -> Quantized:
-    return Quantized.from_parts(**parts)
+def _unpickle(parts: dict[str, Any], block_axis: int | None = None) -> Quantized:
+    return Quantized(Quantized.from_parts(**parts)._tensor, block_axis)
 
 
 def quantize(

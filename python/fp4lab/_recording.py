@@ -82,13 +82,18 @@ class LayerRecord:
 
 
 class Recording:
-    def __init__(self, path: str | os.PathLike[str], max_rows: int | None, seed: int) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], max_rows: int | None, seed: int, force: bool
+    ) -> None:
         if max_rows is not None and max_rows < 1:
             raise ValueError(f"max_rows is at least 1, or None for all rows, not {max_rows}")
         self._path = Path(path).absolute()
         # Found now, and not after the work.
         if not self._path.parent.is_dir() or self._path.is_dir():
             raise OSError(f"{path}: it is a folder, or its folder does not exist")
+        if not force:
+            _core.require_recordable(self._path)
+        self._force = force
         self._max_rows = max_rows
         self._seed = seed
         self._layers: dict[str, LayerRecord] = {}
@@ -106,6 +111,6 @@ class Recording:
             for part, values in self._layers.pop(name).entries().items():
                 entries[f"{prefix}.{part}" if prefix else part] = np.ascontiguousarray(values)
         if entries:
-            _core.save_floats(self._path, list(entries), list(entries.values()))
+            _core.save_floats(self._path, list(entries), list(entries.values()), self._force)
         else:
             warnings.warn(f"no chosen layer ran, so {self._path} was not written", stacklevel=4)

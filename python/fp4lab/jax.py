@@ -206,14 +206,16 @@ def record(
     max_rows: int | None = 4096,
     weights: bool = True,
     seed: int = 0,
+    force: bool = False,
 ) -> Iterator[None]:
     """Saves x, w and dy of every `dot_general` of this module that runs inside, compiled or not.
 
     The safetensors file is for `fp4lab analyze`, `layer` and `plan`, and appears only if the block
     ends without an error. Record one step: other weights under one name become NAME.0, NAME.1 and
-    so on. `max_rows` caps each layer's rows, sampled in runs of 16.
+    so on. `max_rows` caps each layer's rows, sampled in runs of 16. `force` replaces even a file
+    that fp4lab did not write.
     """
-    recorder = _Recorder(Recording(path, max_rows, seed), weights)
+    recorder = _Recorder(Recording(path, max_rows, seed, force), weights)
     # JAX returns before its work is done.
     jax.block_until_ready(jax.live_arrays())
     _recorders.append(recorder)

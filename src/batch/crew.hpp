@@ -11,14 +11,21 @@
 
 #include "batch/journal.hpp"
 #include "batch/network.hpp"
+#include "fp4lab/files.hpp"
 #include "fp4lab/options.hpp"
 
 namespace fp4lab::batch {
 
+struct TaskInput {
+  Checkpoint checkpoint;
+  std::string name;
+};
+
 struct Task {
   std::string name;  // for people
   double work = 0;   // in any unit, in proportion to its time
-  std::string key;   // for the journal: it must change whenever the task's inputs do
+  std::string key;   // for the journal: all that decides the result, but the values of `inputs`
+  std::vector<TaskInput> inputs{};
 };
 
 struct Outcome {

@@ -11,6 +11,7 @@
 
 #include "batch/codec.hpp"
 #include "batch/fingerprint.hpp"
+#include "io/authorship.hpp"
 #include "io/context.hpp"
 
 namespace fp4lab::batch {
@@ -48,7 +49,8 @@ Journal::Descriptor::~Descriptor() {
   if (number >= 0) ::close(number);
 }
 
-Journal::Journal(const std::filesystem::path& path, std::string_view settings, Mode mode)
+Journal::Journal(const std::filesystem::path& path, std::string_view settings, Mode mode,
+                 bool force)
     : path_(path) {
   const std::string header = fmt::format("{}{}\n", kMagic, settings);
   const std::size_t kept = io::with_context(path.string(), [&]() -> std::size_t {
@@ -56,12 +58,18 @@ Journal::Journal(const std::filesystem::path& path, std::string_view settings, M
     mapping_ = std::make_unique<io::MappedFile>(path);
     const std::string_view bytes = mapping_->text();
     if (!bytes.starts_with(kMagic) && !kMagic.starts_with(bytes)) {
-      throw InputError("this is not a journal, and will not be overwritten");
+      if (force) return 0;
+      throw io::ProtectedFile(path.string() +
+                              ": this is not a journal, and will not be overwritten");
     }
     const std::size_t line_end = bytes.find('\n', kMagic.size());
     if (line_end == std::string_view::npos) return 0;
     const std::size_t record_bytes = read_records(bytes.substr(line_end + 1));
     if (earlier_.empty()) return 0;
+    if (mode == Mode::start && force) {
+      earlier_.clear();
+      return 0;
+    }
     if (mode == Mode::start) {
       throw InputError("this journal holds results; add --resume to use them, or delete it");
     }

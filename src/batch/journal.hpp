@@ -19,13 +19,17 @@ class Journal {
   enum class Mode : std::uint8_t { start, resume };
 
   /// `settings` is one line with all that the results depend on, beside their keys. A missing
-  /// file is created in either mode. Throws InputError, and leaves the file alone, if it is not a
+  /// file is created in either mode. Throws Error, and leaves the file alone, if it is not a
   /// journal, is in use, has other settings, or holds results under `start`. Throws OutputError.
-  Journal(const std::filesystem::path& path, std::string_view settings, Mode mode);
+  /// With `force`, it starts afresh in the first case and the last.
+  Journal(const std::filesystem::path& path, std::string_view settings, Mode mode,
+          bool force = false);
 
   /// How many results there were at the start, and one of those.
   [[nodiscard]] std::size_t size() const { return earlier_.size(); }
   [[nodiscard]] std::optional<std::string_view> find(std::string_view key) const;
+  /// Until the journal is next opened, when a result that `add` has given the key counts instead.
+  void forget(std::string_view key) { earlier_.erase(key); }
 
   /// Throws OutputError.
   void add(std::string_view key, std::string_view result);

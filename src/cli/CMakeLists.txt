@@ -10,6 +10,7 @@ fp4lab_add_sources(fp4lab_commands LIGHT
   outputs.cpp
   product_notes.cpp
   progress.cpp
+  raw_folder.cpp
   rewrite.cpp
   signals.cpp
   terminal.cpp

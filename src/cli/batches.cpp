@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "batch/input_checksums.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/progress.hpp"
 #include "cli/terminal.hpp"
@@ -16,7 +17,7 @@ namespace {
 
 /// Every flag counts unless it is known not to, so that a new one cannot mix unlike results.
 std::string settings_line(const BatchNames& names, const Arguments& arguments) {
-  std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kHtml, kThreads, kTensors};
+  std::vector<Flag> free = {kJournal, kResume, kJson, kCsv, kHtml, kThreads, kTensors, kForce};
   free.insert(free.end(), names.free_flags.begin(), names.free_flags.end());
   std::string line = fmt::format("fp4lab {}", names.command);
   for (const auto& [name, values] : arguments.values) {
@@ -26,10 +27,19 @@ std::string settings_line(const BatchNames& names, const Arguments& arguments) {
   return report::printable(line);
 }
 
-void note_resumed(const batch::Journal& journal, const batch::Batch& batch, std::string_view noun) {
+batch::Observer showing(Progress& progress) {
+  return [&progress](std::string_view name, double share) { progress.show(name, share); };
+}
+
+void resume(batch::Journal& journal, const batch::Batch& batch, std::string_view noun) {
+  const auto held = static_cast<std::int64_t>(journal.size());
+  {
+    Progress progress(1, 0);
+    batch::forget_changed(batch, journal, showing(progress));
+  }
   const std::int64_t found = std::ranges::count_if(
       batch.tasks, [&](const batch::Task& task) { return journal.find(task.key).has_value(); });
-  const std::int64_t unused = static_cast<std::int64_t>(journal.size()) - found;
+  const std::int64_t unused = held - found;
   print_note(fmt::format(
       "the journal has {} of {}{}", text::with_commas(found),
       text::counted(std::ssize(batch.tasks), noun),
@@ -41,15 +51,14 @@ void note_resumed(const batch::Journal& journal, const batch::Batch& batch, std:
 batch::Failures lead_with_progress(const batch::Batch& batch, batch::Journal* journal,
                                    batch::Crew& crew) {
   Progress progress(1, 0);
-  return crew.lead(batch, journal, [&progress](std::string_view name, double share) {
-    progress.show(name, share);
-  });
+  return crew.lead(batch, journal, showing(progress));
 }
 
 }  // namespace
 
-std::optional<batch::Failures> run_batch(const batch::Batch& batch, const BatchNames& names,
+std::optional<batch::Failures> run_batch(batch::Batch batch, const BatchNames& names,
                                          const Arguments& arguments) {
+  if (arguments.has(kJournal)) batch = batch::with_input_checksums(std::move(batch));
   if (!arguments.crew->leads()) {
     arguments.crew->follow(batch);
     return std::nullopt;
@@ -58,8 +67,9 @@ std::optional<batch::Failures> run_batch(const batch::Batch& batch, const BatchN
   std::optional<batch::Journal> journal;
   if (const std::optional<std::string> path = arguments.one(kJournal)) {
     journal.emplace(*path, settings_line(names, arguments),
-                    resumes ? batch::Journal::Mode::resume : batch::Journal::Mode::start);
-    if (resumes) note_resumed(*journal, batch, names.task);
+                    resumes ? batch::Journal::Mode::resume : batch::Journal::Mode::start,
+                    arguments.has(kForce));
+    if (resumes) resume(*journal, batch, names.task);
   } else if (resumes) {
     throw InputError("--resume needs --journal FILE, which the first run must have had too");
   }

@@ -25,7 +25,7 @@ struct BatchNames {
 
 /// Prints and returns why tasks failed. Nothing on a rank other than 0, whose command should then
 /// end. Throws as Journal and Crew do. The command's Outputs must have checked the journal's path.
-std::optional<batch::Failures> run_batch(const batch::Batch& batch, const BatchNames& names,
+std::optional<batch::Failures> run_batch(batch::Batch batch, const BatchNames& names,
                                          const Arguments& arguments);
 
 }  // namespace fp4lab::cli

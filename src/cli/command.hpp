@@ -42,6 +42,8 @@ struct Arguments {
   std::vector<std::string> operands;
   std::map<std::string_view, std::vector<std::string>> values;
   batch::Crew* crew = nullptr;  // the processes that run the command
+  std::string_view command{};
+  bool operand_follows_output = false;  // as when a shell expands `-o *.safetensors`
 
   [[nodiscard]] const std::vector<std::string>& all(const Flag& flag) const {
     return values.at(flag.name);

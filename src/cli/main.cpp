@@ -3,12 +3,14 @@
 
 #include "cli/batches.hpp"
 #include "cli/command.hpp"
+#include "cli/flags/flags.hpp"
 #include "cli/help.hpp"
 #include "cli/parser.hpp"
 #include "cli/ranks.hpp"
 #include "cli/signals.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
+#include "io/authorship.hpp"
 #include "scheme/suggest.hpp"
 #include "version.hpp"
 
@@ -37,7 +39,7 @@ int run_command(const Command& command, Arguments arguments, batch::Crew& crew) 
 }
 
 int run(std::vector<std::string> words, batch::Crew& crew) {
-  const std::vector<Command> commands = {
+  std::vector<Command> commands = {
       analyze_command::definition(),    quantize_command::definition(),
       dequantize_command::definition(), inspect_command::definition(),
       formats_command::definition(),    explain_command::definition(),
@@ -46,6 +48,7 @@ int run(std::vector<std::string> words, batch::Crew& crew) {
       check_command::definition(),      check_gemm_command::definition(),
       vectors_command::definition(),    audit_command::definition(),
       gpu_command::definition()};
+  for (Command& command : commands) command.flags.push_back(kForce);  // each can write a report
   if (words.empty()) {
     if (crew.leads()) std::fputs(program_help(commands, page_of(stderr)).c_str(), stderr);
     return kBadInput;
@@ -71,6 +74,7 @@ int run(std::vector<std::string> words, batch::Crew& crew) {
 
 int main(int argc, char** argv) {
   using namespace fp4lab::cli;
+  occupy_closed_streams();
   std::unique_ptr<fp4lab::batch::Network> network;
   fp4lab::batch::Crew crew;
   int status = kBadInput;
@@ -88,6 +92,8 @@ int main(int argc, char** argv) {
   } catch (const fp4lab::DeviceError& error) {
     print_error(cause = error.what());
     status = kNoDevice;
+  } catch (const fp4lab::io::ProtectedFile& error) {
+    print_error(cause = std::string(error.what()) + "; choose another name, or add --force");
   } catch (const std::exception& error) {
     print_error(cause = error.what());
   }

@@ -12,7 +12,6 @@
 #include "cli/flags/groups.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
-#include "io/readers.hpp"
 #include "scheme/values.hpp"
 
 namespace fp4lab::cli {
@@ -21,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kChunkBytes = 1 << 16;
+constexpr std::string_view kOfItsFolder = " of its folder";
 
 bool is_standard_output(const std::string& name) {
   return name == "-" || name == "/dev/stdout";
@@ -48,10 +48,11 @@ class PathClaims {
     for (const Flag& list : {kGroups, kValidRows}) {  // these may name files too
       if (arguments.has(list)) inputs_.emplace_back(list_name(*arguments.one(list)));
     }
-    // A journal may lie in a folder of inputs, and itself refuses to replace any other file.
     if (const std::optional<std::string> journal = arguments.one(kJournal)) {
       if (is_standard_output(*journal)) throw InputError("--journal must be a file");
       taken_.emplace(identity(*journal), kJournal.name);
+      // A pattern of inputs may match the journal, which unless forced replaces no other file.
+      if (arguments.has(kForce)) require_no_input(kJournal.name, *journal);
     }
   }
 
@@ -59,18 +60,24 @@ class PathClaims {
     if (const auto [other, is_new] = taken_.emplace(identity(name), flag); !is_new) {
       throw InputError(fmt::format("{} and {} both name '{}'", other->second, flag, name));
     }
+    require_no_input(flag, name);
+  }
+
+ private:
+  void require_no_input(std::string_view flag, const std::string& name) const {
     for (const fs::path& input : inputs_) {
       if (std::error_code ignored; !fs::equivalent(name, input, ignored)) continue;
       throw InputError(fmt::format("{}: {} would overwrite this input", name, flag));
     }
   }
 
- private:
   std::vector<fs::path> inputs_;
   std::map<fs::path, std::string_view> taken_;
 };
 
-void claim_tensor_file(const std::string& name, PathClaims& claims) {
+void claim_tensor_file(const Arguments& arguments, PathClaims& claims) {
+  const io::TensorOutput output = tensor_output(arguments);
+  const std::string name = output.path.string();
   if (is_standard_output(name)) {
     throw InputError("--output must be a file: safetensors cannot be written as a stream");
   }
@@ -78,17 +85,23 @@ void claim_tensor_file(const std::string& name, PathClaims& claims) {
   if (names_another_format(name)) {
     throw InputError(name + ": the output is a safetensors file, so its name would mislead");
   }
+  if (output.force) return;
+  io::require_replaceable(name, io::Content::our_tensors);
+  // A glob of our own files gives its first to -o. An earlier output would have this run's history.
+  const std::string found = io::history_at(name);
+  const bool may_be_glob =
+      arguments.operand_follows_output &&
+      output.path.extension() == fs::path(arguments.operands.front()).extension();
+  if (!may_be_glob || found.empty() || found == output.history) return;
+  throw io::ProtectedFile(
+      fmt::format("{}: that would overwrite the work of another command ({}), which a glob of "
+                  "inputs may have given to --output",
+                  name, found));
 }
 
-/// `--json a.npy b.npy`, by someone who takes the flag for a switch, must not destroy a.npy.
-std::unique_ptr<io::OutputFile> open_report(std::string_view flag, const std::string& name) {
-  if (is_standard_output(name)) return nullptr;
-  std::error_code ignored;
-  if (fs::is_regular_file(name, ignored) && io::recognise(name) == io::Recognition::readable) {
-    throw InputError(
-        fmt::format("{}: {} would overwrite these tensors; give it a file, or '-'", name, flag));
-  }
-  return std::make_unique<io::OutputFile>(name);
+bool lies_in(const fs::path& folder, const std::string& name) {
+  const fs::path way = identity(name).lexically_relative(identity(folder.string()));
+  return !way.empty() && *way.begin() != "..";
 }
 
 }  // namespace
@@ -106,7 +119,7 @@ Outputs::Outputs(const Arguments& arguments, std::span<const fs::path> inputs,
           {kOutput.name, (fs::path(*output) / file.name).string(), file.form, file.records});
     }
   } else if (output) {
-    claim_tensor_file(*output, claims);
+    claim_tensor_file(arguments, claims);
   }
   for (const auto& [flag, form] :
        {std::pair(kJson, ReportForm::json), std::pair(kCsv, ReportForm::csv),
@@ -115,7 +128,11 @@ Outputs::Outputs(const Arguments& arguments, std::span<const fs::path> inputs,
   }
   for (const Destination& each : destinations_) claims.claim(each.flag, each.name);
   if (has_folder) make_folder(*output);
-  for (Destination& each : destinations_) each.file = open_report(each.flag, each.name);
+  for (Destination& each : destinations_) {
+    if (is_standard_output(each.name)) continue;
+    each.file =
+        std::make_unique<io::OutputFile>(each.name, io::Content::our_report, arguments.has(kForce));
+  }
 }
 
 void Outputs::write(const std::function<report::Records()>& records,
@@ -149,6 +166,27 @@ void Outputs::write(const std::function<report::Records()>& records,
   } else {
     print_result(text(page_of(stdout)));
   }
+}
+
+io::TensorOutput tensor_output(const Arguments& arguments) {
+  io::TensorOutput output = {*arguments.one(kOutput), std::string(arguments.command),
+                             arguments.has(kForce)};
+  if (arguments.operands.empty()) return output;
+  const fs::path input = arguments.operands.front();
+  if (const std::string earlier = io::history_at(input); !earlier.empty()) {
+    output.history.insert(0, earlier + ", ");
+  } else if (lies_in(input, output.path.string())) {
+    output.history += kOfItsFolder;
+  }
+  return output;
+}
+
+fs::path earlier_output(const Arguments& arguments) {
+  if (!arguments.has(kOutput)) return {};
+  const io::TensorOutput output = tensor_output(arguments);
+  const bool is_earlier =
+      output.history.ends_with(kOfItsFolder) && io::history_at(output.path) == output.history;
+  return is_earlier ? output.path : fs::path();
 }
 
 void make_folder(const fs::path& folder) {

@@ -11,6 +11,7 @@
 
 #include "cli/command.hpp"
 #include "io/output_file.hpp"
+#include "io/safetensors_writer.hpp"
 #include "report/records.hpp"
 #include "report/table.hpp"
 
@@ -29,7 +30,8 @@ class Outputs {
  public:
   /// Opens the files of --json, --csv and --html, so that a bad path stops the command before its
   /// work. With `in_folder`, --output is a folder, which is made, and those files are opened too.
-  /// Throws if any output would replace an input, another output or the journal.
+  /// Throws if any output would replace an input, another output or the journal, or without
+  /// --force a file that fp4lab did not write.
   explicit Outputs(const Arguments& arguments, std::span<const std::filesystem::path> inputs = {},
                    std::span<const FolderFile> in_folder = {});
 
@@ -48,6 +50,11 @@ class Outputs {
   };
   std::vector<Destination> destinations_;
 };
+
+/// The safetensors file that --output names.
+io::TensorOutput tensor_output(const Arguments& arguments);
+/// That file, if it lies in the input folder because the same command put it there. Else empty.
+std::filesystem::path earlier_output(const Arguments& arguments);
 
 /// With its parents. Throws OutputError.
 void make_folder(const std::filesystem::path& folder);

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/flags/flags.hpp"
 #include "cli/flags/schemes.hpp"
 #include "fp4lab/error.hpp"
 #include "scheme/suggest.hpp"
@@ -102,6 +103,11 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
     check_flag(command, flag, arguments.all(flag));
   }
   check_operands(command, arguments.operands);
+  arguments.command = command.name;
+  for (std::size_t i = 2; i < words.size() && !arguments.operands.empty(); ++i) {
+    if (words[i - 2] != kOutput.short_name && words[i - 2] != kOutput.name) continue;
+    arguments.operand_follows_output = words[i] == arguments.operands.front();
+  }
   return arguments;
 }
 

@@ -1,7 +1,9 @@
 #include "cli/rewrite.hpp"
 
 #include "cli/flags/flags.hpp"
+#include "cli/outputs.hpp"
 #include "cli/terminal.hpp"
+#include "io/gguf_types.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
@@ -20,6 +22,8 @@ void carry_metadata(const Checkpoint& source, Rewrite& rewrite) {
     }
     if (key != io::kVersionKey) rewrite.plan.metadata.emplace(key, value);
   }
+  // Transformers loads a file with no metadata, but not one whose metadata lacks this.
+  rewrite.plan.metadata.emplace("format", "pt");
 }
 
 /// Safetensors has no type for GGUF's blocks, so each row is kept as bytes.
@@ -43,7 +47,7 @@ void write_rewritten(const Checkpoint& source, const Arguments& arguments, Rewri
   std::vector<std::string> notes;
   for (const Entry& entry : source.entries()) {
     if (rewrite.replaced.contains(entry.name)) continue;
-    if (arguments.has(kDropOthers)) {
+    if (arguments.has(kDropOthers) || entry.type == io::kUnknownType) {
       conversion.dropped.push_back(entry.name);
     } else {
       conversion.copied.push_back(entry.name);
@@ -54,7 +58,7 @@ void write_rewritten(const Checkpoint& source, const Arguments& arguments, Rewri
   carry_metadata(source, rewrite);
   for (const Entry& entry : rewrite.plan.entries) conversion.bytes += io::byte_count(entry);
 
-  io::SafetensorsWriter writer(conversion.output, rewrite.plan);
+  io::SafetensorsWriter writer(tensor_output(arguments), rewrite.plan);
   write_new(writer);
   for (const std::string& name : conversion.copied) writer.copy(source, name);
   writer.commit();

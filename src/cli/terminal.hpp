@@ -10,6 +10,10 @@
 
 namespace fp4lab::cli {
 
+/// Call it before any file is opened, or that file may take a closed stream's place and get its
+/// text.
+void occupy_closed_streams();
+
 bool is_terminal(std::FILE* stream);
 
 /// The terminal's width, or else that in COLUMNS, or else a page that keeps names whole.

@@ -4,10 +4,14 @@ find_package(ZLIB REQUIRED)
 fp4lab_add_sources(fp4lab
   declared_type.cpp gguf_types.cpp placement.cpp text_cells.cpp text_table.cpp)
 fp4lab_add_sources(fp4lab LIGHT
+  authorship.cpp
   checkpoint.cpp
+  checksum.cpp
+  entry_memory.cpp
   floats.cpp
   folder.cpp
   gguf.cpp
+  gguf_split.cpp
   integers.cpp
   json.cpp
   json_parser.cpp

@@ -6,8 +6,9 @@
 #include "fp4lab/files.hpp"
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
+#include "io/entry_memory.hpp"
 #include "io/folder.hpp"
-#include "io/mapped_file.hpp"
+#include "io/gguf_types.hpp"
 #include "io/overlay.hpp"
 #include "io/readers.hpp"
 #include "io/stored_type.hpp"
@@ -35,6 +36,7 @@ struct Checkpoint::Contents {
   std::filesystem::path path;
   std::vector<Entry> entries;
   std::vector<io::Placement> placements;
+  io::EntryMemory memory;
   std::map<std::string, std::string> metadata;
   std::vector<std::string> notes;
   std::unordered_map<std::string_view, std::size_t> index;  // of the names in `entries`
@@ -91,18 +93,18 @@ StoredTensor Checkpoint::read(std::string_view name) const {
   const Entry& found = entry(name);
   if (contents_->overlay) return read_overlaid(found);
   const io::Placement& placement = contents_->placements[contents_->index.at(name)];
-  // Mapping one entry at a time keeps the resident memory at one tensor, whatever the model.
-  const auto mapping = io::with_context(found.file, [&] {
-    return std::make_shared<const io::MappedFile>(found.file, placement.offset, placement.bytes);
-  });
+  const std::string where = io::tensor_context(found.file, name);
+  if (found.type == io::kUnknownType) throw InputError(where + ": its type is unknown");
+  const io::HeldBytes held =
+      io::with_context(where, [&] { return contents_->memory.hold(found.file, placement); });
   StoredTensor tensor;
   tensor.entry_ = found;
   tensor.strides_ = placement.strides;
-  tensor.owner_ = mapping;
-  tensor.bytes_ = mapping->bytes();
+  tensor.owner_ = held.owner;
+  tensor.bytes_ = held.bytes;
   if (placement.decode) {
-    const auto decoded = std::make_shared<const Buffer<std::byte>>(io::with_context(
-        io::tensor_context(found.file, name), [&] { return placement.decode(mapping->bytes()); }));
+    const auto decoded = std::make_shared<const Buffer<std::byte>>(
+        io::with_context(where, [&] { return placement.decode(held.bytes); }));
     tensor.owner_ = decoded;
     tensor.bytes_ = *decoded;
   }

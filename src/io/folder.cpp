@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "fp4lab/error.hpp"
+#include "io/authorship.hpp"
 #include "io/context.hpp"
+#include "io/gguf_split.hpp"
 #include "io/limits.hpp"
 #include "io/mapped_file.hpp"
 #include "io/quantized_format.hpp"
@@ -94,7 +96,12 @@ Paths files_of_model(const Paths& files) {
     return indexes;
   const bool has_config = !named_like(files, "config.json", "").empty();
   if (has_config && !named_like(files, "model", ".safetensors").empty()) {
-    return named_like(files, "", ".safetensors");
+    Paths weights = named_like(files, "", ".safetensors");
+    // What fp4lab wrote beside a model is no part of it.
+    std::erase_if(weights, [](const fs::path& file) {
+      return !file.filename().string().starts_with("model") && !history_at(file).empty();
+    });
+    return weights;
   }
   if (Paths indexes = named_like(files, "", ".bin.index.json"); !indexes.empty()) return indexes;
   return has_config ? named_like(files, "pytorch_model", ".bin") : Paths();
@@ -159,12 +166,19 @@ class Scanner {
     with_context(folder.string(), [this] { require_tensor_count(scan_.inputs.size()); });
   }
 
+  [[nodiscard]] bool is_left_out(const fs::path& file) const {
+    std::error_code ignored;
+    return (!options_.left_out.empty() && fs::equivalent(file, options_.left_out, ignored)) ||
+           (file.extension() == ".csv" && content_at(file) == Content::our_report);
+  }
+
   void take(const Children& children, std::size_t depth) {
     const Paths model = files_of_model(children.files);
     for (const fs::path& file : children.files) {
       const Recognition kind = recognise(file, options_);
+      if (kind != Recognition::other && is_left_out(file)) continue;
       if (model.empty() ? kind == Recognition::readable : std::ranges::count(model, file) > 0) {
-        scan_.inputs.push_back(file);
+        if (!is_later_gguf_shard(file)) scan_.inputs.push_back(file);
         attempt([&] { check_neighbour_shards(file); });
       } else if (kind != Recognition::other) {
         scan_.others.push_back({file, model.empty() ? kUnknown : kNotOfModel});

@@ -160,7 +160,7 @@ std::int64_t read_size(Header& header) {
 }
 
 /// The offset is still counted from the start of the data.
-PlacedEntry read_tensor(Header& header, const std::string& name) {
+PlacedEntry read_tensor(Header& header, const std::string& name, std::vector<std::string>& notes) {
   const auto rank = header.number<std::uint32_t>();
   if (rank > kMaxDimensions) {
     throw InputError(
@@ -169,7 +169,12 @@ PlacedEntry read_tensor(Header& header, const std::string& name) {
   PlacedEntry placed;
   Shape& shape = placed.entry.shape;
   for (std::uint32_t axis = 0; axis < rank; ++axis) shape.insert(shape.begin(), read_size(header));
-  const StoredType& type = ggml_type(header.number<std::uint32_t>());
+  const auto number = header.number<std::uint32_t>();
+  const StoredType& type = ggml_type(number);
+  if (type.name == kUnknownType) {
+    notes.push_back(
+        fmt::format("'{}' cannot be read: its ggml type, number {}, is unknown", name, number));
+  }
   placed.entry.name = name;
   placed.entry.type = type.name;
   placed.placement.offset = read_size(header);
@@ -193,8 +198,9 @@ void read_records(Header& header, Listing& listing) {
   }
   for (std::uint64_t i = 0; i < tensors; ++i) {
     const std::string name(header.text());
-    listing.entries.push_back(with_context(tensor_context(name.substr(0, 200)),
-                                           [&] { return read_tensor(header, name); }));
+    listing.entries.push_back(with_context(tensor_context(name.substr(0, 200)), [&] {
+      return read_tensor(header, name, listing.notes);
+    }));
   }
 }
 
@@ -202,7 +208,7 @@ void read_records(Header& header, Listing& listing) {
 void check_offsets(const Listing& listing, std::int64_t alignment, std::int64_t data_bytes) {
   std::vector<const PlacedEntry*> order;
   for (const PlacedEntry& placed : listing.entries) {
-    if (placed.placement.bytes > 0) order.push_back(&placed);
+    if (value_count(placed.entry.shape) > 0) order.push_back(&placed);
   }
   std::ranges::stable_sort(order, {}, [](const PlacedEntry* at) { return at->placement.offset; });
   std::int64_t covered = 0;
@@ -214,7 +220,8 @@ void check_offsets(const Listing& listing, std::int64_t alignment, std::int64_t 
                                    placement.offset, alignment));
     }
     if (placement.offset < covered) throw InputError(where + " overlaps the one before it");
-    covered = placement.offset + placement.bytes;
+    covered =
+        placement.offset + std::max<std::int64_t>(placement.bytes, 1);  // if its size is unknown
     if (covered > data_bytes) {
       throw InputError(fmt::format(
           "the file is cut short: {} ends at byte {} of the data, but there are only {}", where,

@@ -7,7 +7,8 @@ namespace fp4lab::io {
 
 bool is_gguf(std::string_view bytes);
 
-/// Versions 2 and 3, in either byte order. A long array's metadata is its size, and not its items.
+/// One file, even of a split model. Versions 2 and 3, in either byte order.
+/// A long array's metadata is its size, and not its items.
 Listing list_gguf(const FileContent& file);
 
 }  // namespace fp4lab::io

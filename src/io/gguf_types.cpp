@@ -1,11 +1,7 @@
 #include "io/gguf_types.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <utility>
-
-#include "fp4lab/error.hpp"
 
 namespace fp4lab::io {
 namespace {
@@ -37,6 +33,8 @@ constexpr std::array kBlockTypes = {
     blocks(40, "NVFP4", 64, 36),    blocks(41, "Q1_0", 128, 18),
 };
 
+constexpr StoredType kUnknownBlocks = {.name = kUnknownType, .kind = TypeKind::blocks};
+
 }  // namespace
 
 const StoredType& ggml_type(std::uint32_t number) {
@@ -46,15 +44,14 @@ const StoredType& ggml_type(std::uint32_t number) {
   for (const auto& [id, type] : kBlockTypes) {
     if (id == number) return type;
   }
-  throw InputError(
-      fmt::format("its ggml type, number {}, is obsolete or newer than this fp4lab", number));
+  return kUnknownBlocks;
 }
 
 const StoredType* find_block_type(std::string_view name) {
   for (const auto& [id, type] : kBlockTypes) {
     if (type.name == name) return &type;
   }
-  return nullptr;
+  return name == kUnknownType ? &kUnknownBlocks : nullptr;
 }
 
 }  // namespace fp4lab::io

@@ -8,7 +8,10 @@
 
 namespace fp4lab::io {
 
-/// Throws InputError for a number that ggml has dropped, or that is newer than this table.
+/// The type of a tensor whose number ggml has dropped, or that is a fork's or newer than the table.
+/// Such an entry is listed as blocks of no bytes, and cannot be read.
+inline constexpr std::string_view kUnknownType = "UNKNOWN";
+
 const StoredType& ggml_type(std::uint32_t number);
 
 /// Q4_K, MXFP4 and the other types that keep scales among their codes. Null for any other name.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 
@@ -16,6 +17,11 @@ namespace {
 [[noreturn]] void fail(const char* action) {
   const int cause = errno;
   throw InputError(std::string(action) + ": " + std::generic_category().message(cause));
+}
+
+std::atomic<std::int64_t>& mapping_count() {
+  static constinit std::atomic<std::int64_t> count = 0;
+  return count;
 }
 
 class OpenFile {
@@ -63,7 +69,13 @@ MappedFile::MappedFile(const std::filesystem::path& path, std::int64_t offset, s
 }
 
 MappedFile::~MappedFile() {
-  if (!pages_.empty()) ::munmap(pages_.data(), pages_.size());
+  if (pages_.empty()) return;
+  ::munmap(pages_.data(), pages_.size());
+  --mapping_count();
+}
+
+std::int64_t MappedFile::count() {
+  return mapping_count();
 }
 
 void MappedFile::map(int descriptor, std::int64_t offset, std::int64_t size) {
@@ -72,6 +84,7 @@ void MappedFile::map(int descriptor, std::int64_t offset, std::int64_t size) {
   const auto length = static_cast<std::size_t>(lead + size);
   void* start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, descriptor, offset - lead);
   if (start == MAP_FAILED) fail("cannot map it into memory");
+  ++mapping_count();
   pages_ = {static_cast<std::byte*>(start), length};
   bytes_ = pages_.subspan(lead);
 }

@@ -47,7 +47,8 @@ bool write_fully(std::span<const std::byte> bytes, const Write& write) {
 
 }  // namespace
 
-OutputFile::OutputFile(const fs::path& path) : path_(path), target_(path) {
+OutputFile::OutputFile(const fs::path& path, Content content, bool force)
+    : path_(path), target_(path), content_(content), force_(force) {
   if (path.empty()) throw OutputError("the name of an output file is empty");
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
@@ -60,10 +61,12 @@ OutputFile::OutputFile(const fs::path& path) : path_(path), target_(path) {
     errno = error.value();
     fail();
   }
-  if (fs::exists(status)) {
-    if (::access(path.c_str(), W_OK) != 0) fail();  // renaming would get round the protection
-    if (fs::path real = fs::canonical(path, error); !error) target_ = std::move(real);
-  }
+  if (!force_) require_replaceable(path, content_);
+  // Renaming would get round the file's permissions.
+  if (fs::exists(status) && ::access(path.c_str(), W_OK) != 0) fail();
+  // A link stays, even one to a file that is not there yet. A loop of them has failed above.
+  while (fs::is_symlink(target_, error))
+    target_ = target_.parent_path() / fs::read_symlink(target_);
   create_temporary();
   if (fs::exists(status)) fs::permissions(temporary_, status.permissions(), error);
 }
@@ -107,6 +110,7 @@ void OutputFile::commit() {
   // A network file system may report a full disk only here.
   if (::close(std::exchange(descriptor_, -1)) != 0) fail();
   if (temporary_.empty()) return;
+  if (!force_) require_replaceable(path_, content_);
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail();
   replace_unfinished(temporary_.c_str(), nullptr);
   temporary_.clear();

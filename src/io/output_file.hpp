@@ -7,13 +7,17 @@
 #include <string>
 #include <string_view>
 
+#include "io/authorship.hpp"
+
 namespace fp4lab::io {
 
 /// A file that is written under a temporary name, and takes its own only on `commit`.
 /// A device or a pipe is written directly. Every failure throws OutputError.
 class OutputFile {
  public:
-  explicit OutputFile(const std::filesystem::path& path);
+  /// Without `force`, it replaces only our own file of the same `content`. That is checked here,
+  /// and again by `commit`, since a file may appear during the work.
+  OutputFile(const std::filesystem::path& path, Content content, bool force);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -28,6 +32,8 @@ class OutputFile {
 
   std::filesystem::path path_;
   std::filesystem::path target_;  // `path_` with links followed
+  Content content_;
+  bool force_;
   std::string temporary_;
   int descriptor_ = -1;
 };

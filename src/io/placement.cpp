@@ -50,7 +50,8 @@ Buffer<std::byte> swap_bytes(Bytes bytes, std::size_t item_bytes) {
 
 /// `bytes` of the storage, from `offset` on.
 Placement part_of(const Backing& storage, std::int64_t offset, std::int64_t bytes) {
-  if (!storage.unpack) return {storage.offset + offset, bytes};
+  if (!storage.unpack)
+    return {.offset = storage.offset + offset, .bytes = bytes, .summed = storage.summed};
   require_decodable(storage.size);
   const auto unpack_part = [unpack = storage.unpack, offset, bytes](Bytes packed) {
     Buffer<std::byte> whole = unpack(packed);

@@ -1,8 +1,10 @@
 // Where an entry's values lie in its file, and what must be done to them first.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -13,12 +15,24 @@ namespace fp4lab::io {
 
 using Decoder = std::function<Buffer<std::byte>(std::span<const std::byte>)>;
 
+/// A run of a file with a checksum, which several entries may share.
+struct SummedRange {
+  SummedRange(std::int64_t start, std::int64_t size, std::uint32_t sum)
+      : offset(start), bytes(size), crc(sum) {}
+
+  std::int64_t offset;
+  std::int64_t bytes;
+  std::uint32_t crc;
+  std::atomic<bool> is_verified = false;
+};
+
 struct Placement {
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
   Shape strides{};          // of what `decode` gives; see StoredTensor::strides
   Decoder decode{};         // empty if the bytes serve as they are mapped
   bool is_untyped = false;  // listed as U8, because the file says only that each value is a byte
+  std::shared_ptr<SummedRange> summed{};  // to verify before the first reading
 };
 
 /// Makes `next` the last step of the decoding.
@@ -33,6 +47,7 @@ struct Backing {
   std::int64_t stored_bytes = 0;
   std::int64_t size = 0;  // once unpacked
   Decoder unpack{};
+  std::shared_ptr<SummedRange> summed{};
 };
 
 /// `part` lies within `file`, and is not packed.

@@ -114,7 +114,7 @@ Listing list_torch_archive(const FileContent& file, const std::vector<ZipMember>
     const std::string_view name = member.name.substr(folder.size());
     if (name.starts_with("data/"))
       source.storages[name.substr(5)] = member_storage(file.bytes, member);
-    if (name == "byteorder") source.big_endian = as_text(read_member(member, 3)) == "big";
+    if (name == "byteorder") source.big_endian = as_text(read_member(member, 6)) == "big";
   }
   Buffer<std::byte> inflated;
   if (pickle.is_deflated) {
@@ -123,6 +123,8 @@ Listing list_torch_archive(const FileContent& file, const std::vector<ZipMember>
                                    pickle.size, kMaxHeaderBytes));
     }
     inflated = read_member(pickle, pickle.size);
+  } else {
+    verify_stored(pickle);
   }
   Cursor input(pickle.is_deflated ? as_text(inflated) : pickle.stored, "its pickle is cut short");
   return list_tensors(Pickle(input), source);

@@ -17,8 +17,9 @@ namespace {
 // In the order of ScaleLayout.
 constexpr std::array<std::string_view, 3> kLayoutNames = {"linear", "128x4", "8x4"};
 
-QuantizedTensor parse_record(const std::string& text) {
-  const Json record = parse_object(text);
+constexpr const char* kAxisKey = "block_axis";
+
+QuantizedTensor parse_record(const Json& record) {
   const std::string& type = text_member(record, "dtype");
   const std::optional<DType> dtype = stored_type(type).dtype;
   if (!dtype) throw InputError(fmt::format("{} is not a type that can be quantized", type));
@@ -28,6 +29,31 @@ QuantizedTensor parse_record(const std::string& text) {
           .shape = shape,
           .dtype = *dtype,
           .scale_layout = parse_layout(text_member(record, "scale_layout"))};
+}
+
+std::optional<int> parse_axis(const Json& record) {
+  for (const auto& [key, value] : *record.as<JsonObject>()) {
+    if (key != kAxisKey) continue;
+    const auto* axis = value.as<std::int64_t>();
+    if (axis == nullptr || *axis < 0 || *axis >= std::ssize(sizes_member(record, "shape"))) {
+      throw InputError(fmt::format("'{}' is no axis of its shape", kAxisKey));
+    }
+    return static_cast<int>(*axis);
+  }
+  return std::nullopt;
+}
+
+template <class Value, class Parse>
+std::optional<Value> from_record(const Checkpoint& checkpoint, const std::string& name,
+                                 const Parse& parse) {
+  const auto found = checkpoint.metadata().find(kRecordPrefix + name);
+  if (found == checkpoint.metadata().end()) return std::nullopt;
+  try {
+    return parse(parse_object(found->second));
+  } catch (const Error& error) {  // a bad scheme too is a fault of the file
+    throw InputError(fmt::format("{}: bad metadata: {}",
+                                 tensor_context(checkpoint.path().string(), name), error.what()));
+  }
 }
 
 }  // namespace
@@ -69,22 +95,26 @@ ScaleLayout parse_layout(std::string_view name) {
   return static_cast<ScaleLayout>(found - kLayoutNames.begin());
 }
 
-std::string record_text(const QuantizedTensor& tensor) {
-  return dump(JsonObject{{"scheme", tensor.scheme.name()},
-                         {"shape", tensor.shape},
-                         {"dtype", dtype_name(tensor.dtype)},
-                         {"scale_layout", layout_name(tensor.scale_layout)}});
+std::string record_text(const QuantizedTensor& tensor, std::optional<int> block_axis) {
+  JsonObject record = {{"scheme", tensor.scheme.name()},
+                       {"shape", tensor.shape},
+                       {"dtype", dtype_name(tensor.dtype)},
+                       {"scale_layout", layout_name(tensor.scale_layout)}};
+  if (block_axis) record.emplace_back(kAxisKey, *block_axis);
+  return dump(record);
 }
 
 std::optional<QuantizedTensor> read_record(const Checkpoint& checkpoint, const std::string& name) {
-  const auto found = checkpoint.metadata().find(kRecordPrefix + name);
-  if (found == checkpoint.metadata().end()) return std::nullopt;
-  try {
-    return parse_record(found->second);
-  } catch (const Error& error) {  // a bad scheme too is a fault of the file
-    throw InputError(fmt::format("{}: bad metadata: {}",
-                                 tensor_context(checkpoint.path().string(), name), error.what()));
-  }
+  return from_record<QuantizedTensor>(checkpoint, name, parse_record);
+}
+
+std::optional<int> recorded_axis(const Checkpoint& checkpoint, const std::string& name) {
+  return from_record<int>(checkpoint, name, parse_axis);
+}
+
+Shape restored_shape(Shape shape, std::optional<int> block_axis) {
+  if (block_axis) std::rotate(shape.begin() + *block_axis, shape.end() - 1, shape.end());
+  return shape;
 }
 
 void check_format_version(const Checkpoint& checkpoint) {

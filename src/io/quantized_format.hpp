@@ -42,11 +42,16 @@ std::string_view layout_name(ScaleLayout layout);
 /// Throws InputError for any other name.
 ScaleLayout parse_layout(std::string_view name);
 
-/// The metadata's description of a tensor.
-std::string record_text(const QuantizedTensor& tensor);
+/// The metadata's description of a tensor. `block_axis` is where its last axis lay in the input,
+/// counted from 0, if it was moved.
+std::string record_text(const QuantizedTensor& tensor, std::optional<int> block_axis = {});
 /// A tensor without its values, or nothing if the metadata does not describe it.
 /// Throws InputError for a damaged record.
 std::optional<QuantizedTensor> read_record(const Checkpoint& checkpoint, const std::string& name);
+/// The record's `block_axis`, if it has one. Throws as `read_record` does.
+std::optional<int> recorded_axis(const Checkpoint& checkpoint, const std::string& name);
+/// The input's shape: `shape` with its last axis moved back to `block_axis`.
+Shape restored_shape(Shape shape, std::optional<int> block_axis);
 
 /// Throws InputError if the file was written in a format that this version does not know.
 void check_format_version(const Checkpoint& checkpoint);

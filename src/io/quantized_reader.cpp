@@ -146,6 +146,48 @@ void check_parts(const PartChecker& parts) {
   }
 }
 
+/// Whether a float entry may be the second level of `name`, under a name that is not ours.
+bool may_be_tensor_scale(const Checkpoint& checkpoint, const std::string& name,
+                         const Entry& entry) {
+  const auto says = [&entry](const char* word) {
+    return entry.name.find(word) != std::string::npos;
+  };
+  const bool is_one_value =
+      std::ranges::all_of(entry.shape, [](std::int64_t size) { return size == 1; });
+  if (!is_one_value && !(entry.name.starts_with(name) && (says("scale") || says("amax"))))
+    return false;
+  if (!stored_type(entry.type).dtype || checkpoint.contains(entry.name + kCodesSuffix))
+    return false;
+  const std::string owner = entry.name.substr(0, entry.name.rfind('.'));
+  if (owner == name) return entry.name != name + kScalesSuffix;
+  return !checkpoint.contains(owner + kCodesSuffix);
+}
+
+/// Taken as 1, a tensor scale that is there would make NVFP4's largest value decode as 2688.
+void check_no_stray_scale(const Checkpoint& checkpoint, const std::string& name) {
+  for (const Entry& entry : checkpoint.entries()) {
+    if (!may_be_tensor_scale(checkpoint, name, entry)) continue;
+    throw InputError(fmt::format(
+        "there is no '{0}.tensor_scale', but '{1}' looks like one; name a multiplier "
+        "'{0}.tensor_scale' and a divisor '{0}.global_scale', or state the tensor scale, or add "
+        "global=none to the scheme",
+        name, entry.name));
+  }
+}
+
+/// Without padding, scales in the 128x4 order are as many as linear ones, and kernels leave them
+/// flat.
+void check_layout_is_plain(const Entry& scales, const QuantizedTensor& tensor) {
+  const Storage linear = storage_of(tensor.scheme, tensor.shape);
+  if (scales.shape.size() != 1 || linear.scale_bits != 8 || linear.scale_bytes == 0) return;
+  const Storage swizzled = storage_of(tensor.scheme, tensor.shape, ScaleLayout::swizzled_128x4);
+  if (swizzled.scale_bytes != linear.scale_bytes) return;
+  throw InputError(
+      fmt::format("'{}' is flat, and fits both the linear and the 128x4 order; state its scale "
+                  "layout (--scale-layout)",
+                  scales.name));
+}
+
 Buffer<std::uint8_t> read_bytes(const Checkpoint& checkpoint, const std::string& name) {
   const StoredTensor stored = checkpoint.read(name);
   const Entry& entry = checkpoint.entry(name);
@@ -174,6 +216,14 @@ void check_code_width(const QuantizedTensor& tensor) {
 
 }  // namespace
 
+bool lacks_second_level(const Checkpoint& checkpoint, const std::string& name,
+                        const Scheme& scheme) {
+  return storage_of(scheme, {1}).tensor_scales > 0 &&
+         std::ranges::none_of(kSecondLevelParts, [&](const SecondLevelPart& part) {
+           return checkpoint.contains(name + part.suffix);
+         });
+}
+
 QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,
                                    const LoadSettings& dump) {
   check_format_version(checkpoint);
@@ -183,6 +233,17 @@ QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::stri
     if (record) check_agreement(*record, dump);
     QuantizedTensor tensor = record ? *record : describe_dump(codes, dump);
     check_parts({checkpoint, name, tensor, !record});
+    if (record) return tensor;
+    if (!dump.scale_layout && tensor.scheme.spec().scale) {
+      check_layout_is_plain(checkpoint.entry(name + kScalesSuffix), tensor);
+    }
+    if (!lacks_second_level(checkpoint, name, tensor.scheme)) return tensor;
+    if (dump.tensor_scale) {
+      tensor.tensor_scale.assign(storage_of(tensor.scheme, tensor.shape).tensor_scales,
+                                 *dump.tensor_scale);
+    } else {
+      check_no_stray_scale(checkpoint, name);
+    }
     return tensor;
   });
 }

@@ -11,4 +11,8 @@ namespace fp4lab::io {
 QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,
                                    const LoadSettings& dump);
 
+/// Whether the scheme has a second level, and no entry of `name` holds it.
+bool lacks_second_level(const Checkpoint& checkpoint, const std::string& name,
+                        const Scheme& scheme);
+
 }  // namespace fp4lab::io

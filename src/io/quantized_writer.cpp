@@ -32,7 +32,7 @@ bool stores_part(const QuantizedTensor& tensor, const SecondLevelPart& part,
 enum class Parts : std::uint8_t { of_scheme, present };
 
 void plan_entries(FilePlan& plan, const std::string& name, const QuantizedTensor& tensor,
-                  Parts parts) {
+                  Parts parts, std::optional<int> block_axis = {}) {
   const Storage storage = storage_of(tensor.scheme, tensor.shape, tensor.scale_layout);
   plan.entries.push_back({name + kCodesSuffix, "U8", {storage.rows, storage.code_row_bytes}});
   if (storage.scale_bits != 0) {
@@ -45,13 +45,14 @@ void plan_entries(FilePlan& plan, const std::string& name, const QuantizedTensor
     }
   }
   plan.metadata[kVersionKey] = std::to_string(kFormatVersion);
-  plan.metadata[kRecordPrefix + name] = record_text(tensor);
+  plan.metadata[kRecordPrefix + name] = record_text(tensor, block_axis);
 }
 
 }  // namespace
 
-void plan_quantized(FilePlan& plan, const std::string& name, const QuantizedTensor& tensor) {
-  plan_entries(plan, name, tensor, Parts::of_scheme);
+void plan_quantized(FilePlan& plan, const std::string& name, const QuantizedTensor& tensor,
+                    std::optional<int> block_axis) {
+  plan_entries(plan, name, tensor, Parts::of_scheme, block_axis);
 }
 
 void write_quantized(SafetensorsWriter& writer, const std::string& name,
@@ -71,7 +72,8 @@ void write_quantized(SafetensorsWriter& writer, const std::string& name,
 }  // namespace io
 
 void save_quantized(const std::filesystem::path& path,
-                    const std::map<std::string, QuantizedTensor>& tensors) {
+                    const std::map<std::string, QuantizedTensor>& tensors,
+                    const WriteSettings& settings) {
   io::FilePlan plan;
   for (const auto& named : tensors) {
     io::with_context(io::tensor_context(named.first), [&] {
@@ -79,7 +81,7 @@ void save_quantized(const std::filesystem::path& path,
       io::plan_entries(plan, named.first, named.second, io::Parts::present);
     });
   }
-  io::SafetensorsWriter writer(path, plan);
+  io::SafetensorsWriter writer({path, "quantize", settings.force}, plan);
   for (const auto& [name, tensor] : tensors) io::write_quantized(writer, name, tensor);
   writer.commit();
 }

@@ -9,6 +9,7 @@
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
 #include "io/gguf.hpp"
+#include "io/gguf_split.hpp"
 #include "io/mapped_file.hpp"
 #include "io/npy.hpp"
 #include "io/npz.hpp"
@@ -55,7 +56,7 @@ bool never(std::string_view /*bytes*/) {
 // pickle's, so it comes before that.
 constexpr std::array kFormats = {
     FileFormat{"a .npy file", is_npy, list_npy, {".npy"}},
-    FileFormat{"a GGUF file", is_gguf, list_gguf, {".gguf"}},
+    FileFormat{"a GGUF file", is_gguf, list_gguf_model, {".gguf"}},
     FileFormat{
         "a zip archive", is_zip, list_zip, {".npz", ".pt", ".pth"}, nullptr, is_zip_of_tensors},
     FileFormat{"an older PyTorch file", is_legacy_torch, list_legacy_torch},

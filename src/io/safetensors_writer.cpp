@@ -14,10 +14,10 @@
 
 namespace fp4lab::io {
 
-SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const FilePlan& plan)
-    : path_(path), file_(path) {
+SafetensorsWriter::SafetensorsWriter(const TensorOutput& output, const FilePlan& plan)
+    : path_(output.path), file_(output.path, Content::our_tensors, output.force) {
   place(plan.entries);
-  const std::string text = header(plan);
+  const std::string text = header(plan, output.history);
   if (text.size() > kMaxHeaderBytes) {
     fail(fmt::format("its header would take {} bytes; the limit is {}", text.size(),
                      kMaxHeaderBytes));
@@ -47,15 +47,17 @@ void SafetensorsWriter::place(const std::vector<Entry>& entries) {
   }
 }
 
-std::string SafetensorsWriter::header(const FilePlan& plan) const {
+std::string SafetensorsWriter::header(const FilePlan& plan, const std::string& history) const {
   // Member by member, since a tree of 100,000 entries would take many times the text's memory.
   std::string text = "{";
   const auto add = [&text](std::string_view key, const Json& value) {
     text += fmt::format("{}{}: {}", text.size() > 1 ? ", " : "", dump(key), dump(value));
   };
-  if (!plan.metadata.empty()) {
-    add(kMetadataKey, JsonObject(plan.metadata.begin(), plan.metadata.end()));
+  JsonObject metadata = {{kHistoryKey, history}};
+  for (const auto& [key, value] : plan.metadata) {
+    if (key != kHistoryKey) metadata.emplace_back(key, value);
   }
+  add(kMetadataKey, std::move(metadata));
   for (const Entry& entry : plan.entries) {
     const Range& range = unwritten_.at(entry.name);
     add(entry.name, JsonObject{{"dtype", entry.type},

@@ -20,11 +20,17 @@ struct FilePlan {
   std::map<std::string, std::string> metadata{};
 };
 
+struct TensorOutput {
+  std::filesystem::path path;
+  std::string history;  // what `history_at` is to give
+  bool force = false;
+};
+
 /// Writes the header first and then the entries in any order, so that only one need be in memory.
 class SafetensorsWriter {
  public:
-  /// Throws OutputError if two entries share a name.
-  SafetensorsWriter(const std::filesystem::path& path, const FilePlan& plan);
+  /// Throws OutputError as OutputFile does, and if two entries share a name.
+  SafetensorsWriter(const TensorOutput& output, const FilePlan& plan);
 
   /// `bytes` must have the planned size.
   void write(const std::string& name, std::span<const std::byte> bytes);
@@ -42,7 +48,7 @@ class SafetensorsWriter {
   };
 
   void place(const std::vector<Entry>& entries);
-  [[nodiscard]] std::string header(const FilePlan& plan) const;
+  [[nodiscard]] std::string header(const FilePlan& plan, const std::string& history) const;
   [[noreturn]] void fail(const std::string& cause) const;
 
   std::filesystem::path path_;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "io/checksum.hpp"
 #include "io/context.hpp"
 #include "io/cursor.hpp"
 #include "io/listing.hpp"
@@ -132,13 +133,24 @@ Buffer<std::byte> inflate_start(std::string_view packed, std::size_t count) {
 
 Buffer<std::byte> inflate_whole(std::string_view packed, std::size_t size, std::uint32_t crc) {
   Buffer<std::byte> bytes = inflate_start(packed, size);
-  if (crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), size) != crc) {
+  if (checksum(bytes) != crc) {
     throw InputError("its compressed data is damaged: the checksum differs");
   }
   return bytes;
 }
 
+/// PyTorch writes 0 when it is told to leave checksums out.
+bool has_checksum(const ZipMember& member) {
+  return member.crc != 0;
+}
+
 }  // namespace
+
+void verify_stored(const ZipMember& member) {
+  if (!has_checksum(member) || checksum(std::as_bytes(std::span(member.stored))) == member.crc)
+    return;
+  throw InputError(fmt::format("{}: the checksum of '{}' differs", kDamaged, member.name));
+}
 
 bool is_zip(std::string_view bytes) {
   return bytes.starts_with(kLocalHeader) || bytes.starts_with(kEnd);
@@ -161,6 +173,7 @@ std::vector<ZipMember> zip_members(std::string_view bytes) {
 
 Buffer<std::byte> read_member(const ZipMember& member, std::int64_t count) {
   if (!member.is_deflated) {
+    if (count >= member.size) verify_stored(member);
     const auto bytes = std::as_bytes(std::span(member.stored.substr(0, count)));
     return {bytes.begin(), bytes.end()};
   }
@@ -170,7 +183,11 @@ Buffer<std::byte> read_member(const ZipMember& member, std::int64_t count) {
 
 Backing member_storage(std::string_view archive, const ZipMember& member) {
   Backing storage = storage_in(archive, member.stored);
-  if (!member.is_deflated) return storage;
+  if (!member.is_deflated) {
+    if (has_checksum(member))
+      storage.summed = std::make_shared<SummedRange>(storage.offset, storage.size, member.crc);
+    return storage;
+  }
   storage.size = member.size;
   storage.unpack = [size = member.size, crc = member.crc](std::span<const std::byte> packed) {
     return inflate_whole(as_text(packed), size, crc);

@@ -26,7 +26,9 @@ std::string_view first_zip_name(std::string_view bytes);
 /// Throws InputError for a damaged archive, or one that is encrypted or packed in another way.
 std::vector<ZipMember> zip_members(std::string_view bytes);
 
-/// The member's first `count` bytes, or all if it has fewer.
+/// Throws InputError if the checksum of a member that is not deflated differs.
+void verify_stored(const ZipMember& member);
+/// The member's first `count` bytes, or all if it has fewer. A whole member is verified.
 Buffer<std::byte> read_member(const ZipMember& member, std::int64_t count);
 Backing member_storage(std::string_view archive, const ZipMember& member);
 

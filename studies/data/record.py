@@ -64,11 +64,22 @@ def record(tokens: torch.Tensor) -> tuple[dict[str, torch.Tensor], float]:
     return slices, loss.item()
 
 
+def is_replaceable(path: Path) -> bool:
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        start = file.read(200)
+    return not start or f'"source":"{MODEL}@'.encode() in start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 text file, whose beginning is read")
     parser.add_argument("output", type=Path, help="the safetensors file to write")
+    parser.add_argument("--force", action="store_true", help="replace even another program's file")
     arguments = parser.parse_args()
+    if not arguments.force and not is_replaceable(arguments.output):
+        parser.error(f"{arguments.output}: this script did not write it; add --force to replace it")
 
     text = arguments.text.read_bytes()
     tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION)

@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", type=int, default=3, metavar="N", help="(3)")
     add("--jobs", type=int, metavar="N", help="runs at a time; by default one a core")
     add("-o", "--output", type=Path, metavar="FOLDER", help="by default under ./parity")
+    add("--force", action="store_true", help="replace even files that fp4lab did not write")
     for kind, flags in FLAGS.items():
         group, defaults = parser.add_argument_group(kind.__name__.lower()), kind()
         for name, (parse, text) in flags.items():
@@ -136,6 +137,7 @@ def _run(given: dict[str, Any]) -> None:
         seeds=given["seeds"],
         settings=settings,
         jobs=given.get("jobs", _cores() if settings.threads == 1 else 1),
+        force=given["force"],
     )
     print(f"{report}\n\nTables and curves: {printable(str(folder))}")
 

@@ -8,12 +8,42 @@ from typing import Any
 
 from pandas import DataFrame
 
+from .errors import ParityError
 from .figure import STALLING_RATIO, draw_curves
 from .files import csv_text, printable, replacing
 from .training import History, Run
 from .verdicts import judge
 
 KEYS = ["model", "recipe", "seed"]
+_HEADINGS = {
+    "runs.csv": b"model,recipe,seed,step,tokens,val_loss",
+    "finals.csv": b"model,recipe,seed,step,tokens,val_loss",
+    "noise.csv": b"model,recipe,seed,step,layer,wgrad,total",
+    "verdicts.csv": b"model,recipe,baseline,seeds,val_loss,gap",
+}
+
+
+def require_replaceable(folder: Path) -> None:
+    """A table is known as ours by its heading, and the figure by its tables."""
+
+    def start(name: str) -> bytes:
+        if not (folder / name).is_file():
+            return b""
+        with (folder / name).open("rb") as file:
+            return file.readline(1000)
+
+    for name, heading in _HEADINGS.items():
+        if (found := start(name)) and not found.startswith(heading):
+            raise _foreign(folder / name)
+    if start("curves.png") and not start("runs.csv"):
+        raise _foreign(folder / "curves.png")
+
+
+def _foreign(path: Path) -> ParityError:
+    return ParityError(
+        f"{path}: that would overwrite a file that fp4lab did not write; "
+        "choose another folder, or add --force (force=True)"
+    )
 
 
 def _number(value: float, form: str) -> str:
@@ -42,7 +72,9 @@ class Report:
     noise: DataFrame
     verdicts: DataFrame
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, *, force: bool = False) -> None:
+        if not force:
+            require_replaceable(folder)
         for field in fields(self):
             table = getattr(self, field.name)
             table = table.map(lambda cell: csv_text(cell) if isinstance(cell, str) else cell)

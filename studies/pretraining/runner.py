@@ -15,7 +15,7 @@ from .checkpoint import Checkpoint
 from .errors import ParityError
 from .files import printable
 from .progress import Progress
-from .report import Report, make_report
+from .report import Report, make_report, require_replaceable
 from .settings import Settings
 from .task import Task, validation_batches
 from .training import History, Run, Trainer
@@ -112,15 +112,19 @@ def run_parity(
     settings: Settings | None = None,
     jobs: int = 1,
     quiet: bool = False,
+    force: bool = False,
 ) -> Report:
     """Trains each recipe on each seed, and compares it with the first recipe.
 
     `folder` receives the checkpoints, the tables and the figure. A second call goes on where the
-    first stopped, and may add recipes and seeds. `jobs` runs train at a time.
+    first stopped, and may add recipes and seeds. `jobs` runs train at a time. `force` replaces
+    even tables that fp4lab did not write.
     """
+    if not force:
+        require_replaceable(Path(folder))
     seeds = seeds if isinstance(seeds, Iterable) else range(seeds)
     recipes = [recipes] if isinstance(recipes, str) else recipes
     runs = plan_runs(task, recipes, seeds, settings or Settings(), Path(folder))
     report = make_report(train_runs(runs, jobs, quiet), runs[0].arm.name)
-    report.save(Path(folder))
+    report.save(Path(folder), force=force)
     return report

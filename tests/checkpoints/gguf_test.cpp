@@ -1,4 +1,5 @@
 #include "checkpoints/models.hpp"
+#include "cli/program.hpp"
 #include "fp4lab/error.hpp"
 #include "fp4lab/weights.hpp"
 #include "support/catch.hpp"
@@ -83,7 +84,7 @@ TEST_CASE("a damaged GGUF file, or one beyond a limit, is refused with the cause
   std::string deep;
   for (int level = 0; level < 200; ++level) deep += gguf.number(kArray, 4) + gguf.number(1, 8);
   CHECK_THAT(with_key(kArray, deep), contains("nested more than 100"));
-  CHECK_THAT(with_tensor({"x", {32}, 4}), contains("number 4"));
+  CHECK_THAT(with_tensor({"x", {32}, 4}), contains("cut short"));
   CHECK_THAT(with_tensor({"x", {48}, 39}), contains("not whole MXFP4 blocks"));
   CHECK_THAT(with_tensor({"x", {1ULL << 40, 1ULL << 40}, 0}), contains("impossibly large"));
   CHECK_THAT(with_tensor({"x", std::vector<std::uint64_t>(65, 1), 0}), contains("65 dimensions"));
@@ -125,6 +126,54 @@ TEST_CASE("an NVFP4 weight whose tensor scale may be in another file of a split 
                                   {{"up.weight", {64, 1}, 40, std::string(36, '\x22')}})));
   CHECK(decode_weights(part).entry("up.weight").type == "NVFP4");
   CHECK(findings_of(audit(part)) == std::vector<std::string>{"up tensor-scale"});
+}
+
+TEST_CASE("a GGUF tensor of an unknown type costs only itself") {
+  const Folder folder;
+  const Checkpoint file(
+      folder.write("m", Gguf().file({}, {{"odd", {48, 2}, 137, std::string(50, 'x')},
+                                         {"w", {32}, 39, "\x80" + std::string(16, 1)},
+                                         {"x", {2}, 0, floats({1, 2})}})));
+  CHECK(file.entry("odd").type == "UNKNOWN");
+  CHECK_THAT(file.notes().at(0), contains("'odd'") && contains("137"));
+  CHECK_THROWS_AS(file.read("odd"), InputError);
+  CHECK(values_of(file, "x") == floats({1, 2}));
+  CHECK_THAT(run(folder, "fp4lab dequantize m -o d --json -").out,
+             contains("\"dropped\": [\n    \"odd\""));
+  CHECK(entry_bytes(folder / "d", "x") == floats({1, 2}));
+}
+
+TEST_CASE("a split GGUF is one model, by any shard, by all of them or by its folder") {
+  const Gguf gguf;
+  const Folder folder;
+  const auto write_shard = [&](int shard, const std::vector<GgufTensor>& tensors) {
+    folder.write("s/m-0000" + std::to_string(shard + 1) + "-of-00003.gguf",
+                 gguf.file({gguf.key("split.no", 2, gguf.number(shard, 2)),
+                            gguf.key("split.count", 2, gguf.number(3, 2)),
+                            gguf.key("split.tensors.count", 5, gguf.number(2, 4))},
+                           tensors));
+  };
+  write_shard(0, {});
+  // Every code is 1.0, under block scales of 1 and a tensor scale that lies in the next shard.
+  write_shard(1, {{"up.weight", {64, 1}, 40, std::string(4, '\x38') + std::string(32, '\x22')}});
+  write_shard(2, {{"up.scale", {1}, 0, floats({0.25F})}});
+  for (const std::string path : {"s", "s/m-00001-of-00003.gguf", "s/m-00003-of-00003.gguf"}) {
+    CHECK(values_of(decode_weights(Checkpoint(folder / path)), "up.weight") ==
+          floats(std::vector(64, 0.25F)));
+  }
+  for (const std::string paths : {"s", "s/*.gguf"}) {
+    CHECK(texts(results(folder, "fp4lab inspect " + paths), "tensor") ==
+          std::vector<std::string>{"up.weight", "up.scale"});
+  }
+  CHECK_THAT(refusal(folder, "cp s/m-00002* renamed.gguf; fp4lab inspect renamed.gguf"),
+             contains("one of 3 shards"));
+  for (const std::string path : {"t", "t/m-00002-of-00003.gguf"}) {
+    for (const char* lost : {"00001", "00003"}) {
+      CHECK_THAT(
+          refusal(folder, "rm -rf t; cp -r s t; rm t/m-"s + lost + "*; fp4lab inspect " + path),
+          contains("m-"s + lost + "-of-00003.gguf' is missing"));
+    }
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 fp4lab_add_tests(cli
   SOURCES analyze_test.cpp check_test.cpp convert_test.cpp gemm_test.cpp gpu_test.cpp
-    inputs_test.cpp layer_test.cpp long_run_test.cpp program.cpp run_test.cpp study_test.cpp
+    inputs_test.cpp layer_test.cpp long_run_test.cpp outputs_test.cpp program.cpp run_test.cpp
+    study_test.cpp
   LIBRARIES fp4lab_test_fixtures)
 add_dependencies(test_cli fp4lab_cli)
 

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <csignal>
+#include <numeric>
 
 #include "cli/program.hpp"
 #include "fp4lab/files.hpp"
@@ -43,7 +44,9 @@ TEST_CASE_METHOD(Model,
   CHECK(bytes("d", "w") == floats({6, 1, -2, 12, 1, 0}));
   CHECK(bytes("d", "b") == floats({0.3F}));
   CHECK(bytes("d", "ids") == "ab");
-  CHECK(Checkpoint(*this / "d").metadata() == std::map<std::string, std::string>{{"format", "pt"}});
+  CHECK(Checkpoint(*this / "d").metadata() ==
+        std::map<std::string, std::string>{{"format", "pt"},
+                                           {"fp4lab.written_by", "quantize, dequantize"}});
   CHECK_THAT(run(*this, "fp4lab inspect q").out, contains("Quantized under mxfp4"));
 
   succeed("fp4lab quantize m -s mxfp4 --tensors w --drop-others -o q");
@@ -90,7 +93,8 @@ TEST_CASE_METHOD(Model, "flat scales that could be swizzled get a note") {
   write("dump", safetensors({{"w.codes", "U8", "8,32", std::string(256, '\x11')},
                              {"w.scales", "U8", "32", std::string(32, '\x38')}}));
   CHECK_THAT(run(*this, "fp4lab dequantize dump -s nvfp4 -o d").err, contains("--scale-layout"));
-  CHECK(run(*this, "fp4lab dequantize dump -s nvfp4 --scale-layout linear -o d").err.empty());
+  CHECK(run(*this, "fp4lab dequantize dump -s nvfp4 --scale-layout linear --tensor-scale 1 -o d")
+            .err.empty());
 }
 
 TEST_CASE_METHOD(Model, "groups that are not chosen are not lost, and ends may start with 0") {
@@ -178,6 +182,42 @@ TEST_CASE_METHOD(Model, "an interrupted run removes its unfinished file") {
   CHECK_THAT(outcome.out, contains(".partial"));
   CHECK(outcome.status == 128 + signal);
   CHECK(names() == Names{"m", "pipe"});
+}
+
+TEST_CASE_METHOD(Model, "a tensor scale under another name must be named") {
+  // The code 6 under the block scale 448.
+  write("dump", safetensors({{"w.codes", "U8", "1,8", std::string(8, '\x77')},
+                             {"w.scales", "U8", "1,1", "\x7e"},
+                             {"w.scale_2", "F32", "1", floats({1.0F / 512})}}));
+  CHECK_THAT(refusal(*this, "fp4lab dequantize dump -s nvfp4 -o d"), contains("'w.scale_2'"));
+  succeed("fp4lab dequantize dump -s nvfp4 --tensor-scale w.scale_2 -o d");
+  CHECK(bytes("d", "w") == floats(std::vector(16, 5.25F)));
+}
+
+TEST_CASE_METHOD(Model, "dequantize gives back the input's order of axes") {
+  // Whole numbers of up to 8 bits are exact in BF16, so every value must return to its place.
+  std::vector<float> values(2 * 3 * 20);
+  std::iota(values.begin(), values.end(), 0.0F);
+  const std::string data = floats(values);
+  write("x", safetensors({{"t", "F32", "2,20,3", data},
+                          {"square", "F32", "3,3", data.substr(0, 36)},
+                          {"vector", "F32", "120", data}}));
+  for (const std::string axis : {"0", "1", "-1", "-2"}) {
+    INFO(axis);
+    succeed("fp4lab quantize x -s bf16 -o q --block-axis " + axis + " && fp4lab dequantize q -o d");
+    CHECK(Checkpoint(*this / "d").entry("t").shape == Shape{2, 20, 3});
+    for (const char* name : {"t", "square", "vector"}) CHECK(bytes("d", name) == bytes("x", name));
+  }
+  succeed(
+      "fp4lab quantize x -s bf16 -o q --block-axis -2 --groups stacked && fp4lab dequantize q -o "
+      "d");
+  CHECK(Checkpoint(*this / "d").entry("t[1]").shape == Shape{20, 3});
+  CHECK(bytes("d", "t[1]") == data.substr(data.size() / 2));
+
+  succeed(
+      "fp4lab quantize x -s bf16 --tensors t --block-axis 0 -o q && fp4lab quantize q -s bf16 -o "
+      "q2 && fp4lab dequantize q2 -o d");
+  for (const char* name : {"t", "square"}) CHECK(bytes("d", name) == bytes("x", name));
 }
 
 }  // namespace

@@ -135,7 +135,7 @@ TEST_CASE("what cannot be read in a tree is reported, and the rest is analysed")
   CHECK_THAT(refusal(folder, "fp4lab analyze run --csv run/step3/y.csv"),
              contains("overwrite this input"));
   CHECK_THAT(refusal(folder, "fp4lab analyze --csv run/step3/y.csv run/step1/rank0"),
-             contains("overwrite these tensors"));
+             contains("did not write"));
   CHECK(folder.read("run/step3/y.csv") == "1,2\n3,4\n");
   // Our own reports are neither inputs nor protected.
   for (const std::string command :

@@ -98,6 +98,24 @@ TEST_CASE_METHOD(LongRun, "a journal serves only the inputs and settings that it
   CHECK_THAT(error(analyze + resume + " --json ./j"), contains("both name"));
 }
 
+TEST_CASE_METHOD(LongRun,
+                 "a journal does not serve an input that changed under the same size and time") {
+  const auto path = *this / "dumps/3-1.x.npy";
+  for (const std::string& words : {analyze, layer, study}) {
+    const std::string resumed = "fp4lab" + words + " --journal j --resume";
+    const std::string before = reports("rm -f j; " + resumed);
+    const auto time = std::filesystem::last_write_time(path);
+    write("dumps/3-1.x.npy", matrix(16, 64, static_cast<int>(words.size())));
+    std::filesystem::last_write_time(path, time);
+    const std::string after = reports("fp4lab" + words);
+    CHECK(after != before);
+    CHECK(reports(resumed) == after);
+    CHECK_THAT(notes, contains("and 1 result of inputs that have changed"));
+    CHECK(reports(resumed + " --force") == after);
+    CHECK_THAT(notes, !contains("have changed") && !contains("has 0 of"));
+  }
+}
+
 TEST_CASE_METHOD(LongRun, "a study resumes, and measures again under other schemes") {
   const std::string resumed = "fp4lab" + study + " --journal j --resume";
   CHECK_THAT(refusal(*this, "ulimit -f 40; " + resumed), contains("cannot write the journal"));

@@ -251,5 +251,20 @@ TEST_CASE("damaged files from elsewhere are refused with their cause", "[conform
   check_refused(path("truncated.pt"), "cut short");
 }
 
+TEST_CASE("more entries can be held at once than a process has mappings") {
+  constexpr int kEntries = 70'000;
+  std::vector<RawEntry> entries;
+  for (int i = 0; i < kEntries; ++i)
+    entries.push_back({std::to_string(i), "F32", "", floats({static_cast<float>(i)})});
+  const Folder folder;
+  const Checkpoint file(folder.write("many", safetensors(entries)));
+  std::vector<StoredTensor> held;
+  for (const RawEntry& entry : entries) held.push_back(file.read(entry.name));
+  int right = 0;
+  for (int i = 0; i < kEntries; ++i)
+    right += held[i].view().at(0, 0) == static_cast<float>(i) ? 1 : 0;
+  CHECK(right == kEntries);
+}
+
 }  // namespace
 }  // namespace fp4lab::test

@@ -161,5 +161,24 @@ TEST_CASE("raw bytes are read as they are declared, whatever they look like") {
         Floats{0.5F, -1, 1.5F, 2});
 }
 
+TEST_CASE("a changed bit in a zip member that is not compressed is found") {
+  const Folder folder;
+  const auto read_all = [&](const std::string& bytes) {
+    const Checkpoint file(folder.write("damaged", bytes));
+    for (const Entry& entry : file.entries()) static_cast<void>(file.read(entry.name));
+  };
+  const std::string value = floats({1.5F});
+  for (const auto& [sample, part] : {std::pair<const char*, std::string>("zip/stored.npz", value),
+                                     {"zip/tuple.pt", value},
+                                     {"zip/views.pt", value},
+                                     {"zip/views.pt", "transposed"}}) {
+    INFO(sample);
+    std::string bytes = file_bytes(saved_sample(sample));
+    CHECK_NOTHROW(read_all(bytes));
+    bytes.at(bytes.find(part)) ^= 1;
+    CHECK_THROWS_WITH(read_all(bytes), contains("damaged") && contains("checksum"));
+  }
+}
+
 }  // namespace
 }  // namespace fp4lab::test

@@ -25,11 +25,11 @@ TEST_CASE("an output takes its name only when it is committed") {
   const Folder folder;
   const auto path = folder.write("out", "old");
   {
-    io::OutputFile abandoned(path);
+    io::OutputFile abandoned(path, io::Content::our_report, true);
     abandoned.append("half");
   }
   CHECK(folder.names() == Names{"out"});
-  io::OutputFile file(path);
+  io::OutputFile file(path, io::Content::our_report, true);
   file.append("new");
   CHECK(folder.read("out") == "old");
   file.commit();
@@ -39,23 +39,26 @@ TEST_CASE("an output takes its name only when it is committed") {
 
 TEST_CASE("an output that cannot be written says why") {
   const Folder folder;
-  CHECK_THROWS_AS(io::OutputFile(folder.path()), OutputError);
-  CHECK_THROWS_WITH(io::OutputFile(folder / "absent/out"),
-                    contains("absent/out") && contains("No such"));
-  CHECK_THROWS_WITH(io::OutputFile(folder / std::string(300, 'x')), contains("too long"));
+  const auto open = [](const std::filesystem::path& path) {
+    const io::OutputFile file(path, io::Content::our_report, false);
+  };
+  CHECK_THROWS_AS(open(folder.path()), OutputError);
+  CHECK_THROWS_WITH(open(folder / "absent/out"), contains("absent/out") && contains("No such"));
+  CHECK_THROWS_WITH(open(folder / std::string(300, 'x')), contains("too long"));
 }
 
 TEST_CASE("the writer aligns every entry, and copies column-major ones in row-major order") {
   const Folder folder;
   const Checkpoint source(folder.write(
       "m.npy", npy_with_header("{'descr':'|u1','fortran_order':True,'shape':(2,3)}", "adbecf")));
-  io::SafetensorsWriter writer(folder / "out", {{source.entry("m"), {"x", "F32", {}}}});
+  io::SafetensorsWriter writer({folder / "out", "test"}, {{source.entry("m"), {"x", "F32", {}}}});
   writer.copy(source, "m");
   CHECK_THROWS_WITH(writer.commit(), contains("'x' was never written"));
   const float value = 2;
   writer.write("x", std::as_bytes(std::span(&value, 1)));
   writer.commit();
-  const std::string header = R"({"m": {"dtype": "U8", "shape": [2, 3], "data_offsets": [4, 10]}, )"
+  const std::string header = R"({"__metadata__": {"fp4lab.written_by": "test"}, )"
+                             R"("m": {"dtype": "U8", "shape": [2, 3], "data_offsets": [4, 10]}, )"
                              R"("x": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]}})";
   CHECK(folder.read("out") == safetensors_with_header(header + std::string(-header.size() % 8, ' '),
                                                       floats({2}) + "abcdef"));
@@ -137,6 +140,49 @@ TEST_CASE("a later format version, bad metadata and lost parts are refused") {
   CHECK_THROWS_WITH(load("2", "mxfp4"), contains("format version 2") && contains("newer fp4lab"));
   CHECK_THROWS_WITH(load("1", "mxfp5"), contains("bad metadata"));
   CHECK_THROWS_WITH(load("1", "nvfp4"), contains("'w.tensor_scale' is missing"));
+}
+
+TEST_CASE(
+    "a file that we did not write is replaced only by force, even if it appears in mid-work") {
+  const Folder folder;
+  const std::string theirs = safetensors({{"w", "F32", "1", floats({1})}},
+                                         R"("fp4lab.written_by":"quantize","fp4lab.version":"1")");
+  const auto path = folder.write("q", theirs);
+  CHECK_THROWS_AS(save_quantized(path, {{"w", small_nvfp4()}}), OutputError);
+  CHECK(folder.read("q") == theirs);
+  save_quantized(path, {{"w", small_nvfp4()}}, {.force = true});
+  save_quantized(path, {{"v", small_nvfp4()}});
+  CHECK(quantized_names(Checkpoint(path)) == Names{"v"});
+
+  io::OutputFile late(folder / "late", io::Content::our_report, false);
+  folder.write("late", "theirs");
+  CHECK_THROWS_AS(late.commit(), OutputError);
+  CHECK(folder.read("late") == "theirs");
+}
+
+TEST_CASE("a dump's tensor scale under another name is not taken as 1") {
+  const Folder folder;
+  const auto load = [&](const RawEntry& extra, const LoadSettings& settings) {
+    const std::string bytes = safetensors(
+        {{"w.codes", "U8", "1,8", "abcdefgh"}, {"w.scales", "U8", "1,1", "\x7e"}, extra});
+    return load_quantized(Checkpoint(folder.write("dump", bytes)), "w", settings).tensor_scale;
+  };
+  for (const std::string name : {"w.scale_2", "w_global_scale", "w.s2", "tensor_scale", "alpha"}) {
+    const RawEntry stray = {name, "F32", "", floats({0.25F})};
+    CHECK_THROWS_WITH(load(stray, {"nvfp4"}), contains("'" + name + "' looks like one"));
+    CHECK(load(stray, {.scheme = "nvfp4", .tensor_scale = 0.5F}) == std::vector{0.5F});
+    CHECK(load(stray, {"nvfp4:global=none"}).empty());
+  }
+  CHECK(load({"bias", "F32", "2", floats({1, 2})}, {"nvfp4"}).empty());
+}
+
+TEST_CASE("flat scales that fit the 128x4 order too need their layout") {
+  const Folder folder;
+  const Checkpoint dump(
+      folder.write("dump", safetensors({{"w.codes", "U8", "128,32", std::string(4096, 'a')},
+                                        {"w.scales", "U8", "512", std::string(512, 'b')}})));
+  CHECK_THROWS_WITH(load_quantized(dump, "w", {"nvfp4"}), contains("fits both"));
+  CHECK(load_quantized(dump, "w", {"nvfp4", ScaleLayout::linear}).scales.size() == 512);
 }
 
 }  // namespace

@@ -95,6 +95,17 @@ def test_load_gives_arrays_and_quantized_tensors(normal, save, command, tmp_path
     assert fp4lab.load(tmp_path / "f.npy")["f"].tolist() == x.astype(np.float32).tolist()
 
 
+def test_load_gives_back_the_order_of_axes(normal, save, command, tmp_path):
+    x = normal(32, 3, 4)
+    command("quantize", save(x=x), "-s", "mxfp4", "--block-axis", 0, "-o", tmp_path / "q")
+    expected = np.moveaxis(mxfp4_by_hand(np.moveaxis(x, 0, -1).reshape(12, 32)), -1, 0)
+    loaded = fp4lab.load(tmp_path / "q")["x"]
+    for tensor in (loaded, pickle.loads(pickle.dumps(loaded))):
+        assert (tensor.shape, tensor.block_axis) == (x.shape, 0)
+        assert tensor.dequantize().shape == x.shape
+        assert tensor.dequantize().tobytes() == expected.tobytes()
+
+
 def test_gemm_gives_the_product_worked_out_by_hand(normal):
     a, b, bias = normal(3, 64), normal(5, 64), np.float32([1, 2, 3, 4, 5])
     expected = 2 * mxfp4_by_hand(a).astype(float) @ mxfp4_by_hand(b).T + bias

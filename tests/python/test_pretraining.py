@@ -254,6 +254,20 @@ def test_a_checkpoint_from_other_settings_is_refused_and_kept(tmp_path):
             train(task, "te_nvfp4", tmp_path)
 
 
+@pytest.mark.parametrize("name", ["runs.csv", "curves.png"])
+def test_anothers_file_in_the_folder_is_replaced_only_by_force(name, tmp_path):
+    def run(**options):
+        run_parity(own_task(), "bf16", folder=tmp_path, seeds=1, settings=SETTINGS, **options)
+
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ParityError, match="did not write"):
+        run()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    run(force=True)
+    run()
+    assert (tmp_path / name).read_bytes() != b"mine"
+
+
 def test_tasks_that_cannot_be_paired_are_refused(tmp_path):
     task, private = own_task(), random.Random(0)
     fixed, batch = task.make_model(), task.validation[0]

@@ -147,15 +147,17 @@ def record(
     max_rows: int | None = 4096,
     weights: bool = True,
     seed: int = 0,
+    force: bool = False,
 ) -> Iterator[None]:
     """Saves x, w and, if a backward pass runs inside, dy of the chosen layers.
 
     The safetensors file is for `fp4lab analyze`, `layer` and `plan`, and appears only if the block
     ends without an error. Layers are chosen as in `convert`, and expert g is recorded as NAME[g].
     `max_rows` caps each layer's rows over all calls, sampled in runs of 16. With `weights=False`,
-    give the commands the checkpoint through --weights.
+    give the commands the checkpoint through --weights. `force` replaces even a file that fp4lab
+    did not write.
     """
-    recording = Recording(path, max_rows, seed)
+    recording = Recording(path, max_rows, seed, force)
     recorder = _Recorder(recording, weights)
     layers, stacks = linear_layers(model), stacked_experts(model)
     chosen = choose(model, [*layers, *stacks], include, exclude)

@@ -8,12 +8,13 @@
 #include "cli/flags/name_filter.hpp"
 #include "cli/flags/schemes.hpp"
 #include "cli/inputs/models.hpp"
+#include "cli/inputs/parts.hpp"
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
 #include "cli/rewrite.hpp"
 #include "cli/terminal.hpp"
 #include "fp4lab/error.hpp"
-#include "fp4lab/quantize.hpp"
+#include "fp4lab/weights.hpp"
 #include "io/quantized_format.hpp"
 #include "io/quantized_reader.hpp"
 #include "io/stored_type.hpp"
@@ -27,6 +28,18 @@ constexpr Flag kScheme = scheme_flag("The scheme of a file without metadata", Oc
 constexpr Flag kShape = {
     "--shape", "SIZES",
     "The original shape, as in 128,256, if such a file's codes are flat or padded"};
+constexpr Flag kTensorScale = {
+    "--tensor-scale", "PART",
+    "The multiplier, if such a file has no NAME.tensor_scale: an entry, a file or a number"};
+
+std::optional<float> stated_tensor_scale(const Checkpoint& source, const Arguments& arguments) {
+  if (!arguments.has(kTensorScale)) return std::nullopt;
+  Parts parts(&source);
+  parts.bind("tensor_scale", arguments, kTensorScale);
+  const std::vector<float> values = parts.read_floats("tensor_scale");
+  if (values.size() == 1) return values.front();
+  throw InputError(fmt::format("--tensor-scale takes one value, not {}", values.size()));
+}
 
 LoadSettings dump_format(const Arguments& arguments) {
   LoadSettings dump = {.scale_layout = scale_layout(arguments)};
@@ -60,7 +73,7 @@ Chosen choose(const Checkpoint& source, const Arguments& arguments) {
                      ": there is no quantized tensor: no entry is NAME.codes, and none is an NVFP4 "
                      "or MXFP4 weight of ModelOpt, compressed-tensors, gpt-oss or GGUF");
   }
-  for (const Flag& flag : {kScheme, kScaleLayout, kShape}) {
+  for (const Flag& flag : {kScheme, kScaleLayout, kShape, kTensorScale}) {
     if (!chosen.own.empty() || !arguments.has(flag)) continue;
     throw InputError(fmt::format("{}: its layout says how to decode it, so {} has no use",
                                  source.path().string(), flag.name));
@@ -88,13 +101,21 @@ Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const LoadSe
           "the scales of '" + name +
           "' are flat, and are read as linear; if a kernel swizzled them, give --scale-layout");
     }
-    add({name, tensor.shape, tensor.scheme}, io::part_names(source, name));
+    const bool lacks_scale = io::lacks_second_level(source, name, tensor.scheme);
+    if (dump.tensor_scale && !lacks_scale) {
+      throw InputError(fmt::format("'{}' has its own tensor scale or needs none, so {} has no use",
+                                   name, kTensorScale.name));
+    }
+    if (!dump.tensor_scale && lacks_scale)
+      notes.push_back("'" + name + "' has no tensor scale, so that is 1");
+    const Shape shape = io::restored_shape(tensor.shape, io::recorded_axis(source, name));
+    add({name, shape, tensor.scheme}, io::part_names(source, name));
   }
   for (const io::PackedWeight& weight : chosen.packed) {
     io::require_fit(source, weight);
     add({weight.name, weight.shape, io::scheme_of(weight)}, weight.parts());
   }
-  print_notes(notes, "tensors have flat scales");
+  print_notes(notes, "notes on the scales");
   return rewrite;
 }
 
@@ -126,10 +147,10 @@ std::vector<std::string> write_values(const Checkpoint& source, const Chosen& ch
                                       const LoadSettings& dump, Progress progress,
                                       io::SafetensorsWriter& writer) {
   for (const std::string& name : chosen.own) {
-    const QuantizedTensor tensor = load_quantized(source, name, dump);
-    const Buffer<float> values =
-        dequantize(tensor, progress.step(name, io::value_count(tensor.shape)));
-    writer.write(name, std::as_bytes(std::span(values)));
+    const std::int64_t count = io::value_count(io::describe_quantized(source, name, dump).shape);
+    const DequantizedTensor tensor =
+        load_dequantized(source, name, dump, progress.step(name, count));
+    writer.write(name, std::as_bytes(std::span(tensor.values)));
   }
   std::vector<std::string> notes;
   for (const io::PackedWeight& weight : chosen.packed) {
@@ -143,11 +164,13 @@ std::vector<std::string> write_values(const Checkpoint& source, const Chosen& ch
 }
 
 int run(const Arguments& arguments) {
-  const LoadSettings dump = dump_format(arguments);
+  LoadSettings dump = dump_format(arguments);
   const Options options = run_options(arguments);
-  const Inputs inputs = open_model(arguments.operands.front());
+  Inputs inputs = open_model(arguments.operands.front(), {.left_out = earlier_output(arguments)});
+  if (const auto part = arguments.one(kTensorScale)) inputs.files.emplace_back(*part);
   Outputs outputs(arguments, inputs.files);
   const Checkpoint& source = inputs.checkpoints.front();
+  dump.tensor_scale = stated_tensor_scale(source, arguments);
 
   const Chosen chosen = choose(source, arguments);
   if (options.device != Device() && !chosen.packed.empty()) {
@@ -176,10 +199,10 @@ Command definition() {
   return {"dequantize",
           "Read codes and scales back as F32; other entries are copied",
           kInput,
-          {kOutput, kScheme, kScaleLayout, kShape, kTensors, kDropOthers, kJson, kCsv, kThreads,
-           kDevice},
+          {kOutput, kScheme, kScaleLayout, kShape, kTensorScale, kTensors, kDropOthers, kJson, kCsv,
+           kThreads, kDevice},
           {"dequantize q.safetensors -o values.safetensors",
-           "dequantize model-nvfp4/ -o model.safetensors",
+           "dequantize model-nvfp4/ -o model-f32.safetensors",
            "dequantize dump/ -s nvfp4 --scale-layout 128x4 -o values.safetensors"},
           run};
 }

@@ -130,7 +130,7 @@ int run(const Arguments& arguments) {
     const std::string type(dtype_name(report.settings.output));
     for (const auto& result : report.results)
       plan.entries.push_back({result.name, type, result.shape});
-    writer.emplace(*report.output, plan);
+    writer.emplace(tensor_output(arguments), plan);
   }
   const std::vector<Product> products = io::with_context(
       report.source, [&] { return multiply_and_measure(inputs, options, report); });

@@ -12,8 +12,10 @@ namespace {
 
 void add_quantized(report::Contents& contents, NameFilter& filter) {
   for (const std::string& name : quantized_names(contents.checkpoint)) {
-    const std::optional<QuantizedTensor> record = io::read_record(contents.checkpoint, name);
+    std::optional<QuantizedTensor> record = io::read_record(contents.checkpoint, name);
     if (record && (filter.selects(name) || filter.selects(name + io::kCodesSuffix))) {
+      record->shape =
+          io::restored_shape(record->shape, io::recorded_axis(contents.checkpoint, name));
       contents.quantized.push_back({name, *record});
     }
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/flags/devices.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/schemes.hpp"
@@ -27,6 +29,15 @@ struct Settings {
   Options options;
 };
 
+/// Where a piece's last axis lay in the input. A group lacks leading axes of its entry.
+std::optional<int> moved_axis(const SelectedEntry& selected, const Piece& piece) {
+  const auto rank = static_cast<int>(selected.entry->shape.size());
+  const auto piece_rank = static_cast<int>(piece.shape.size());
+  if (!selected.block_axis || rank < 2 || piece_rank < 2) return std::nullopt;
+  const int axis = std::max((*selected.block_axis + rank) % rank - (rank - piece_rank), 0);
+  return axis == piece_rank - 1 ? std::nullopt : std::optional(axis);
+}
+
 Rewrite plan_output(const Selection& selection, const Settings& settings) {
   Rewrite rewrite = {.conversion = {"quantized", "", ""}};
   for (const SelectedEntry& selected : selection.entries) {
@@ -37,7 +48,8 @@ Rewrite plan_output(const Selection& selection, const Settings& settings) {
                          {.scheme = settings.scheme,
                           .shape = piece.shape,
                           .dtype = *io::stored_type(selected.entry->type).dtype,
-                          .scale_layout = settings.layout});
+                          .scale_layout = settings.layout},
+                         moved_axis(selected, piece));
       rewrite.conversion.tensors.push_back({piece.name, piece.shape, settings.scheme});
     }
   }
@@ -79,9 +91,6 @@ int run(const Arguments& arguments) {
   const Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
 
-  if (block_axis(arguments).value_or(-1) != -1) {
-    print_note("the tensors are stored with the block axis last, and 'dequantize' leaves it there");
-  }
   Rewrite rewrite = plan_output(selection, settings);
   write_rewritten(inputs.checkpoints.front(), arguments, rewrite, [&](auto& writer) {
     print_notes(write_selection(selection, settings, writer), "tensors have such values");

@@ -5,6 +5,7 @@
 #include "cli/flags/flags.hpp"
 #include "cli/flags/schemes.hpp"
 #include "cli/outputs.hpp"
+#include "cli/raw_folder.hpp"
 #include "fp4lab/quantize.hpp"
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
@@ -53,13 +54,13 @@ std::vector<Case> make_cases(const Arguments& arguments) {
   return cases;
 }
 
-void write_safetensors(const std::vector<Case>& cases, const fs::path& path) {
+void write_safetensors(const std::vector<Case>& cases, const io::TensorOutput& output) {
   io::FilePlan plan;
   for (const auto& [input, expected] : cases) {
     plan.entries.push_back({input.name, std::string(dtype_name(input.dtype)), input.shape});
     io::plan_quantized(plan, input.name, expected);
   }
-  io::SafetensorsWriter writer(path, plan);
+  io::SafetensorsWriter writer(output, plan);
   for (const auto& [input, expected] : cases) {
     writer.write(input.name, input.bytes);
     io::write_quantized(writer, input.name, expected);
@@ -67,32 +68,30 @@ void write_safetensors(const std::vector<Case>& cases, const fs::path& path) {
   writer.commit();
 }
 
-void write_raw(const std::vector<Case>& cases, const fs::path& folder) {
-  make_folder(folder);
-  const auto write = [&](const std::string& name, const auto& items) {
-    if (items.empty()) return;
-    io::OutputFile file(folder / (name + ".bin"));
-    file.write_at(0, std::as_bytes(std::span(items)));
-    file.commit();
+void write_raw(const std::vector<Case>& cases, const fs::path& folder, bool force) {
+  RawFiles files;
+  const auto add = [&files](const std::string& name, const auto& items) {
+    if (!items.empty()) files[name + ".bin"] = std::as_bytes(std::span(items));
   };
   for (const auto& [input, expected] : cases) {
-    write(input.name, input.bytes);
-    write(input.name + io::kCodesSuffix, expected.codes);
-    write(input.name + io::kScalesSuffix, expected.scales);
+    add(input.name, input.bytes);
+    add(input.name + io::kCodesSuffix, expected.codes);
+    add(input.name + io::kScalesSuffix, expected.scales);
     for (const io::SecondLevelPart& part : io::kSecondLevelParts)
-      write(input.name + part.suffix, expected.*part.values);
+      add(input.name + part.suffix, expected.*part.values);
   }
-  io::OutputFile index(folder / "index.json");
-  report::write_json(report::vector_records(cases, folder.string()),
-                     [&](std::string_view text) { index.append(text); });
-  index.commit();
+  write_raw_folder(folder, files, report::vector_records(cases, folder.string()), force);
 }
 
 int run(const Arguments& arguments) {
   const std::vector<Case> cases = make_cases(arguments);
   const std::string output = *arguments.one(kOut);
   Outputs outputs(arguments);
-  arguments.has(kRaw) ? write_raw(cases, output) : write_safetensors(cases, output);
+  if (arguments.has(kRaw)) {
+    write_raw(cases, output, arguments.has(kForce));
+  } else {
+    write_safetensors(cases, tensor_output(arguments));
+  }
   outputs.write([&] { return report::vector_records(cases, output); },
                 [&](const auto& page) { return report::vector_text(cases, output, page); });
   return kSuccess;

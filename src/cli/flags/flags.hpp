@@ -36,6 +36,8 @@ inline constexpr Flag kThreads = {"--threads", "N", "How many threads to use; by
 inline constexpr Flag kJson = {"--json", "FILE", "Also write JSON; '-' prints it instead of text"};
 inline constexpr Flag kCsv = {"--csv", "FILE", "Also write CSV; '-' prints it instead of text"};
 inline constexpr Flag kHtml = {"--html", "FILE", "Also write a report with pictures, as one file"};
+inline constexpr Flag kForce = {
+    "--force", "", "Replace even a file that fp4lab did not write, but never an input"};
 
 inline constexpr Flag kStrict = {"--strict", "", "Fail on the verdict 'close' too"};
 

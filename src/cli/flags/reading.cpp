@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/flags/flags.hpp"
+#include "cli/outputs.hpp"
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
 #include "io/limits.hpp"
@@ -21,6 +22,7 @@ ReadSettings type_option(const Arguments& arguments) {
 ReadSettings read_options(const Arguments& arguments) {
   ReadSettings options = type_option(arguments);
   options.shape = shape_value(arguments, kRawShape);
+  options.left_out = earlier_output(arguments);
   if (options.shape) io::with_context(kRawShape.name, [&] { io::value_count(*options.shape); });
   return options;
 }

@@ -233,8 +233,10 @@ class GemmReader {
                 parts_.contains(entry) ? std::optional(view_of(entry).shape()) : std::nullopt;
             return read_dumped_operand(parts_, entry, *scheme, shape, own_cut, arguments_);
           }
-          const QuantizedTensor tensor =
-              load_quantized(*parts_.file(), entry, {scheme, scale_layout(arguments_)});
+          LoadSettings dump = {scheme, scale_layout(arguments_)};
+          // Alpha replaces the tensor scales, so none is missed.
+          if (parts_.contains("alpha") || is_split("alpha", "")) dump.tensor_scale = 1.0F;
+          const QuantizedTensor tensor = load_quantized(*parts_.file(), entry, dump);
           const std::optional<Groups> groups = own_cut(tensor.shape);
           return io::with_context(io::tensor_context(parts_.source(), entry), [&] {
             return groups ? detail::split_quantized(tensor, *groups) : std::vector{tensor};

@@ -10,6 +10,7 @@
 #include "fp4lab/error.hpp"
 #include "io/declared_type.hpp"
 #include "io/folder.hpp"
+#include "io/gguf_split.hpp"
 #include "io/quantized_format.hpp"
 
 namespace fp4lab::cli {
@@ -22,11 +23,6 @@ io::FolderScan scan_path(const fs::path& path, const ReadSettings& options, Inpu
   io::FolderScan scan =
       fs::is_directory(path, ignored) ? io::scan_folder(path, options) : io::FolderScan{{path}};
   inputs.files.insert(inputs.files.end(), scan.inputs.begin(), scan.inputs.end());
-  for (const io::PassedOver& other : scan.others) {
-    const bool may_be_earlier_report =
-        other.path.extension() == ".csv" || other.path.extension() == ".html";
-    if (!may_be_earlier_report) inputs.files.push_back(other.path);
-  }
   return scan;
 }
 
@@ -36,6 +32,15 @@ void add_checkpoint(const fs::path& path, const ReadSettings& options, Inputs& i
     if (files_read.insert(entry.file).second && entry.file != path)
       inputs.files.emplace_back(entry.file);
   }
+}
+
+/// Each shard of a split GGUF stands for the whole model, and a glob names them all.
+void drop_repeated_splits(std::vector<Checkpoint>& checkpoints) {
+  std::set<fs::path> seen;
+  std::erase_if(checkpoints, [&seen](const Checkpoint& each) {
+    return io::is_split_gguf(each.metadata()) && !each.entries().empty() &&
+           !seen.insert(fs::weakly_canonical(each.entries().front().file)).second;
+  });
 }
 
 void note_unread(const io::FolderScan& scan, const std::set<std::string>& files_read) {
@@ -102,6 +107,7 @@ Inputs open_each(const std::vector<std::string>& paths, const ReadSettings& opti
     }
     if (complete) note_unread(scan, files_read);
   }
+  drop_repeated_splits(inputs.checkpoints);
   print_reading_notes(inputs.checkpoints);
   require_options_used(inputs, options);
   return inputs;

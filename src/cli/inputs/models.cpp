@@ -29,20 +29,18 @@ std::optional<fs::path> model_among(const std::vector<fs::path>& files, const fs
 
 }  // namespace
 
-Inputs open_model(const std::string& path) {
+Inputs open_model(const std::string& path, const ReadSettings& options) {
   std::error_code ignored;
   const io::FolderScan scan =
-      fs::is_directory(path, ignored) ? io::scan_folder(path) : io::FolderScan{};
+      fs::is_directory(path, ignored) ? io::scan_folder(path, options) : io::FolderScan{};
   const std::optional<fs::path> model = model_among(scan.inputs, path);
-  Inputs inputs = open_whole(model ? model->string() : path);
+  Inputs inputs = open_whole(model ? model->string() : path, options);
   if (model) {
     print_note(fmt::format("took {} for the model, and passed over {}", model->string(),
                            text::counted(std::ssize(scan.inputs) - 1, "other file")));
   }
-  for (const io::PassedOver& other : scan.others) inputs.files.push_back(other.path);
-  for (const auto& files : {scan.inputs, io::config_files(path)}) {
-    inputs.files.insert(inputs.files.end(), files.begin(), files.end());
-  }
+  const std::vector<fs::path> configs = io::config_files(path);
+  inputs.files.insert(inputs.files.end(), configs.begin(), configs.end());
   return inputs;
 }
 

@@ -11,6 +11,7 @@
 #include "cli/terminal.hpp"
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
+#include "io/gguf_types.hpp"
 #include "io/packed/scale_entries.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
@@ -32,6 +33,7 @@ NameSet quantized_parts(const Checkpoint& checkpoint) {
 std::string reason_to_skip(const Checkpoint& checkpoint, const Entry& entry, const NameSet& parts) {
   if (parts.contains(entry.name)) return "part of a quantized tensor, which 'dequantize' reads";
   if (io::is_scale_entry(checkpoint, entry)) return "a quantizer's scale, not a weight";
+  if (entry.type == io::kUnknownType) return "its type is unknown";
   switch (io::stored_type(entry.type).kind) {
     case io::TypeKind::floating:
       return "";
@@ -192,6 +194,7 @@ batch::Task SelectedEntry::task(batch::FileStamps& stamps) const {
   constexpr double kCostOfOpening = 20'000;  // in values
   const std::string& name = entry->name;
   batch::Task task = {name, kCostOfOpening, batch::encode(stamps.of(*checkpoint), name)};
+  task.inputs.push_back({*checkpoint, name});
   batch::Encoder cuts;
   for (const Piece& piece : pieces) {
     task.work += static_cast<double>(io::value_count(piece.shape));

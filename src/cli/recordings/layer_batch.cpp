@@ -115,7 +115,9 @@ batch::Task layer_task(const RecordedLayer& layer, const LayerSettings& settings
   for (const Pair& part : layer.parts) {
     task.work += work_of(part, settings);
     for (const Place* place : {&part.x, &part.w, part.dy ? &*part.dy : nullptr}) {
-      if (place != nullptr) task.key += batch::encode(stamps.of(place->checkpoint), place->name);
+      if (place == nullptr) continue;
+      task.key += batch::encode(stamps.of(place->checkpoint), place->name);
+      task.inputs.push_back({place->checkpoint, place->name});
     }
     task.key += batch::encode(part.draw_step());
     if (!part.groups) continue;
