@@ -7,7 +7,9 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
+#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -45,11 +47,28 @@ bool write_fully(std::span<const std::byte> bytes, const Write& write) {
   return true;
 }
 
+/// The number in /dev/fd/N and its like.
+std::optional<int> inherited_descriptor(const fs::path& path) {
+  if (path == "/dev/stderr") return STDERR_FILENO;
+  if (path.parent_path() != "/dev/fd" && path.parent_path() != "/proc/self/fd") return std::nullopt;
+  const std::string name = path.filename().string();
+  int number = 0;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  return error == std::errc() && end == name.data() + name.size() ? std::optional(number)
+                                                                  : std::nullopt;
+}
+
 }  // namespace
 
 OutputFile::OutputFile(const fs::path& path, Content content, bool force)
     : path_(path), target_(path), content_(content), force_(force) {
   if (path.empty()) throw OutputError("the name of an output file is empty");
+  // It may lead to a log, which a report is to join and not replace.
+  if (const auto number = inherited_descriptor(path); number && content == Content::our_report) {
+    descriptor_ = ::fcntl(*number, F_DUPFD_CLOEXEC, 0);
+    if (descriptor_ < 0) fail();
+    return;
+  }
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (fs::exists(status) && !fs::is_regular_file(status)) {

@@ -158,21 +158,11 @@ bool may_be_tensor_scale(const Checkpoint& checkpoint, const std::string& name,
     return false;
   if (!stored_type(entry.type).dtype || checkpoint.contains(entry.name + kCodesSuffix))
     return false;
+  constexpr std::array<std::string_view, 5> kPartsOfProduct = {"a", "b", "c", "d", "bias"};
+  if (std::ranges::count(kPartsOfProduct, entry.name) > 0) return false;
   const std::string owner = entry.name.substr(0, entry.name.rfind('.'));
   if (owner == name) return entry.name != name + kScalesSuffix;
   return !checkpoint.contains(owner + kCodesSuffix);
-}
-
-/// Taken as 1, a tensor scale that is there would make NVFP4's largest value decode as 2688.
-void check_no_stray_scale(const Checkpoint& checkpoint, const std::string& name) {
-  for (const Entry& entry : checkpoint.entries()) {
-    if (!may_be_tensor_scale(checkpoint, name, entry)) continue;
-    throw InputError(fmt::format(
-        "there is no '{0}.tensor_scale', but '{1}' looks like one; name a multiplier "
-        "'{0}.tensor_scale' and a divisor '{0}.global_scale', or state the tensor scale, or add "
-        "global=none to the scheme",
-        name, entry.name));
-  }
 }
 
 /// Without padding, scales in the 128x4 order are as many as linear ones, and kernels leave them
@@ -222,6 +212,17 @@ bool lacks_second_level(const Checkpoint& checkpoint, const std::string& name,
          std::ranges::none_of(kSecondLevelParts, [&](const SecondLevelPart& part) {
            return checkpoint.contains(name + part.suffix);
          });
+}
+
+void check_no_stray_scale(const Checkpoint& checkpoint, const std::string& name) {
+  for (const Entry& entry : checkpoint.entries()) {
+    if (!may_be_tensor_scale(checkpoint, name, entry)) continue;
+    throw InputError(fmt::format(
+        "there is no '{0}.tensor_scale', but '{1}' looks like one; name a multiplier "
+        "'{0}.tensor_scale' and a divisor '{0}.global_scale', or state the tensor scale, or add "
+        "global=none to the scheme",
+        name, entry.name));
+  }
 }
 
 QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,

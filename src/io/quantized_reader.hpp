@@ -14,5 +14,8 @@ QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::stri
 /// Whether the scheme has a second level, and no entry of `name` holds it.
 bool lacks_second_level(const Checkpoint& checkpoint, const std::string& name,
                         const Scheme& scheme);
+/// For such a tensor: throws InputError if another entry may be its tensor scale. Taken as 1, that
+/// would make NVFP4's largest value decode as 2688.
+void check_no_stray_scale(const Checkpoint& checkpoint, const std::string& name);
 
 }  // namespace fp4lab::io

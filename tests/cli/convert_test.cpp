@@ -5,6 +5,7 @@
 #include "cli/program.hpp"
 #include "fp4lab/files.hpp"
 #include "support/catch.hpp"
+#include "support/samples.hpp"
 
 namespace fp4lab::test {
 namespace {
@@ -190,6 +191,14 @@ TEST_CASE_METHOD(Model, "a tensor scale under another name must be named") {
                              {"w.scales", "U8", "1,1", "\x7e"},
                              {"w.scale_2", "F32", "1", floats({1.0F / 512})}}));
   CHECK_THAT(refusal(*this, "fp4lab dequantize dump -s nvfp4 -o d"), contains("'w.scale_2'"));
+  write("ab", safetensors({{"a.codes", "U8", "1,8", std::string(8, '\x77')},
+                           {"a.scales", "U8", "1,1", "\x7e"},
+                           {"a_scale", "F32", "1", floats({0.5F})},
+                           {"b", "F32", "1,16", floats(std::vector(16, 6.0F))},
+                           {"d", "F32", "1,1", floats({16 * 6 * 448 * 0.5F * 6})}}));
+  CHECK_THAT(refusal(*this, "fp4lab gemm ab -s nvfp4"), contains("'a_scale'"));
+  CHECK_THAT(refusal(*this, "fp4lab check-gemm ab -s nvfp4"), contains("'a_scale'"));
+  succeed("fp4lab check-gemm ab -s nvfp4 --a-tensor-scale a_scale");
   succeed("fp4lab dequantize dump -s nvfp4 --tensor-scale w.scale_2 -o d");
   CHECK(bytes("d", "w") == floats(std::vector(16, 5.25F)));
 }
@@ -218,6 +227,17 @@ TEST_CASE_METHOD(Model, "dequantize gives back the input's order of axes") {
       "fp4lab quantize x -s bf16 --tensors t --block-axis 0 -o q && fp4lab quantize q -s bf16 -o "
       "q2 && fp4lab dequantize q2 -o d");
   for (const char* name : {"t", "square"}) CHECK(bytes("d", name) == bytes("x", name));
+}
+
+TEST_CASE_METHOD(Model, "check follows a moved axis through quantize and dequantize") {
+  write("x", safetensors({{"t", "F32", "2,32,48", floats(normal_values(3072, 1))},
+                          {"square", "F32", "32,32", floats(normal_values(1024, 2))}}));
+  for (const std::string groups : {"", " --groups stacked"}) {
+    succeed("fp4lab quantize x -s mxfp4 --block-axis -2 -o q" + groups +
+            " && fp4lab dequantize q -o d");
+    succeed("fp4lab check x q --strict" + groups);
+    succeed("fp4lab check x d -s mxfp4 --block-axis -2 --strict" + groups);
+  }
 }
 
 }  // namespace

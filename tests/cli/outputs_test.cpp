@@ -136,6 +136,8 @@ TEST_CASE_METHOD(Workplace, "empty files, devices and pipes are written, and lin
   CHECK(read("empty") == json);
   CHECK(read("later") == json);
   CHECK(run(*this, "fp4lab analyze ab --json /dev/fd/3 3>&1 >/dev/null | cat").out == json);
+  succeed("echo earlier >log; fp4lab analyze ab --json /dev/stderr 2>>log");
+  CHECK(read("log") == "earlier\n" + json);
   check_kept("ln -s rec other; fp4lab analyze ab --json other", "rec");
 }
 

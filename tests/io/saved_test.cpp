@@ -107,7 +107,11 @@ TEST_CASE("a PyTorch file or an archive cut anywhere is refused") {
 
 TEST_CASE("an archive that lies is refused") {
   const std::string tuple = file_bytes(saved_sample("zip/tuple.pt"));
-  check_bytes_refused(replaced(tuple, "K\3K\4\x86", "K\4K\4\x86"), "reach outside their storage");
+  constexpr std::size_t kChecksumAt = 16;  // in the directory, whose first member is the pickle
+  const std::string unsummed =
+      std::string(tuple).replace(tuple.find("PK\1\2") + kChecksumAt, 4, 4, '\0');
+  check_bytes_refused(replaced(unsummed, "K\3K\4\x86", "K\4K\4\x86"),
+                      "reach outside their storage");
   check_bytes_refused(replaced(tuple, "data/0", "data/1"), "storage is missing");
   check_bytes_refused(tuple + tuple, "several zip archives");
 

@@ -257,7 +257,7 @@ def test_a_checkpoint_from_other_settings_is_refused_and_kept(tmp_path):
 @pytest.mark.parametrize("name", ["runs.csv", "curves.png"])
 def test_anothers_file_in_the_folder_is_replaced_only_by_force(name, tmp_path):
     def run(**options):
-        run_parity(own_task(), "bf16", folder=tmp_path, seeds=1, settings=SETTINGS, **options)
+        run_parity(own_task(), folder=tmp_path, seeds=2, settings=SETTINGS, **options)
 
     (tmp_path / name).write_text("mine")
     with pytest.raises(ParityError, match="did not write"):

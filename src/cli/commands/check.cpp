@@ -14,6 +14,7 @@
 #include "cli/inputs/parts.hpp"
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
+#include "io/authorship.hpp"
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
@@ -80,6 +81,23 @@ Shape dumped_shape(const DumpPair& pair, Fusion fusion) {
   return shape;
 }
 
+/// Values may have the input's order of axes, as their shape shows or as `dequantize` leaves them.
+Part in_block_order(Part part, const DumpPair& pair, const Parts& parts,
+                    const Arguments& arguments) {
+  std::optional<int> axis = block_axis(arguments);
+  const int rank = static_cast<int>(part.shape.size());
+  if (!axis || rank < 2 || !io::stored_type(part.type).dtype) return part;
+  const std::optional<Whole>& whole = pair.input->whole;
+  if (*axis >= 0 && whole) axis = *axis - static_cast<int>(whole->shape.size());
+  if (*axis >= rank) return part;
+  const TensorView moved = with_axis_last(part.view(), std::max(*axis, -rank));
+  const Shape wanted = dumped_shape(pair, Fusion::none);
+  const bool is_restored =
+      parts.file() != nullptr && io::history_at(parts.file()->path()).ends_with("dequantize");
+  if (moved.shape() != wanted || (part.shape == wanted && !is_restored)) return part;
+  return {part.origin, part.bytes, part.type, moved.shape(), moved.strides()};
+}
+
 /// Raw values are F32 or have the input's 16-bit type, as their size shows.
 TensorView read_values(const Part& part, const DumpPair& pair, Fusion fusion) {
   const Shape shape = dumped_shape(pair, fusion);
@@ -123,11 +141,13 @@ CheckResult check_pair(const DumpPair& pair, Parts& parts, CheckSettings setting
     if (!parts.is_bound(stem + name)) parts.bind(stem + name, arguments, flag);
   }
   if (pair.has_values) {
-    return checker({.tensor_scale = parts.read_floats("tensor_scale"),
-                    .amax = parts.read_floats("amax"),
-                    .global_scale = parts.read_floats("global_scale"),
-                    .values = read_values(parts.read(pair.name), pair, settings.fusion)},
-                   settings);
+    return checker(
+        {.tensor_scale = parts.read_floats("tensor_scale"),
+         .amax = parts.read_floats("amax"),
+         .global_scale = parts.read_floats("global_scale"),
+         .values = read_values(in_block_order(parts.read(pair.name), pair, parts, arguments), pair,
+                               settings.fusion)},
+        settings);
   }
   std::optional<QuantizedTensor> record;
   if (parts.file() != nullptr && !stem.empty()) {

@@ -27,6 +27,16 @@ TensorView moved_view(const Part& part, std::optional<int> axis) {
   return io::with_context(part.origin, [&] { return with_axis_last(view, axis); });
 }
 
+/// The axis that `quantize` moved, from the end, so that a group's serves for its whole tensor.
+std::optional<int> dumped_axis(const Parts& dump, const std::string& tensor) {
+  if (dump.file() == nullptr) return std::nullopt;
+  for (const std::string& name : {tensor, tensor + "[0]"}) {
+    if (const std::optional<int> axis = io::recorded_axis(*dump.file(), name))
+      return *axis - static_cast<int>(io::read_record(*dump.file(), name)->shape.size());
+  }
+  return std::nullopt;
+}
+
 /// With one tensor on each side, names need not agree.
 std::optional<DumpPair> lone_pair(const NamedInput& input, Parts& dump, bool is_other_file) {
   if (dump.contains("codes")) return DumpPair{&input, ""};
@@ -70,7 +80,8 @@ std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Argum
     const bool is_dumped =
         dump.file() == input.file() && std::ranges::count(dump.named_entries(), entry.name) > 0;
     if (!io::stored_type(entry.type).dtype || is_dumped || is_part_name(entry.name)) continue;
-    wholes.push_back({entry.name, moved_view(input.read(entry.name), axis)});
+    wholes.push_back({entry.name, moved_view(input.read(entry.name),
+                                             axis ? axis : dumped_axis(dump, entry.name))});
   }
 
   NameFilter filter(arguments.all(kTensors));

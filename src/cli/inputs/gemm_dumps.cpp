@@ -6,6 +6,8 @@
 #include "check/sizes.hpp"
 #include "cli/flags/flags.hpp"
 #include "fp4lab/error.hpp"
+#include "io/context.hpp"
+#include "io/quantized_reader.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::cli {
@@ -68,6 +70,12 @@ std::vector<QuantizedTensor> read_dumped_operand(Parts& parts, const std::string
                                                  const Scheme& scheme,
                                                  const std::optional<Shape>& shape, const Cut& cut,
                                                  const Arguments& arguments) {
+  const bool is_scale_given = parts.is_bound(name + ".tensor_scale") || parts.contains("alpha") ||
+                              parts.contains("alpha[0]");
+  if (!is_scale_given && parts.file() != nullptr &&
+      io::lacks_second_level(*parts.file(), name, scheme)) {
+    io::with_context(parts.source(), [&] { io::check_no_stray_scale(*parts.file(), name); });
+  }
   const std::vector<Shape> shapes =
       shape ? std::vector<Shape>{*shape}
             : possible_shapes(parts.read_codes(name + ".codes"), name, scheme, arguments);
