@@ -40,12 +40,12 @@ void resume(batch::Journal& journal, const batch::Batch& batch, std::string_view
   const std::int64_t found = std::ranges::count_if(
       batch.tasks, [&](const batch::Task& task) { return journal.find(task.key).has_value(); });
   const std::int64_t unused = held - found;
-  print_note(fmt::format(
-      "the journal has {} of {}{}", text::with_commas(found),
-      text::counted(std::ssize(batch.tasks), noun),
-      unused <= 0 ? ""
-                  : fmt::format(", and {} of inputs that have changed or are not selected",
-                                text::counted(unused, "result"))));
+  print_note(fmt::format("the journal has {} of {}{}", text::with_commas(found),
+                         text::counted(std::ssize(batch.tasks), noun),
+                         unused <= 0 ? ""
+                                     : fmt::format(", and {} of inputs that have changed or are "
+                                                   "not selected, or of an earlier release",
+                                                   text::counted(unused, "result"))));
 }
 
 batch::Failures lead_with_progress(const batch::Batch& batch, batch::Journal* journal,

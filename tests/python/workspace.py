@@ -86,7 +86,8 @@ def write_tensors(folder, normal):
 def write_recordings(folder, normal):
     """Formats are told by content, so the `.pt` files need no PyTorch."""
     roles = {f"{layer}.{role}": normal(64, 64) for layer in LAYERS for role in ("x", "w", "dy")}
-    write_safetensors(folder / "run.safetensors", roles)
+    # As `record` writes it, since the examples record over it.
+    fp4lab._core.save_floats(folder / "run.safetensors", list(roles), list(roles.values()), False)
     for step in (1, 2):
         for name in ["{}.in", *(f"rank{r}/{{}}.{k}" for r in (0, 1) for k in ("input", "grad"))]:
             path = folder / f"step{step}" / f"{name.format(LAYERS[1])}.pt"
