@@ -99,7 +99,9 @@ Paths files_of_model(const Paths& files) {
     Paths weights = named_like(files, "", ".safetensors");
     // What fp4lab wrote beside a model is no part of it.
     std::erase_if(weights, [](const fs::path& file) {
-      return !file.filename().string().starts_with("model") && !history_at(file).empty();
+      const std::string name = file.filename().string();
+      return name != "model.safetensors" && !name.starts_with("model-0") &&
+             !history_at(file).empty();
     });
     return weights;
   }

@@ -119,11 +119,11 @@ TEST_CASE_METHOD(Workplace, "an output in the input's folder is not taken for an
   check_kept("fp4lab analyze m --json m/config.json", "m/config.json");
   for (const std::string folder : {"s", "m"}) {
     const std::string command =
-        fmt::format("fp4lab quantize {0} -s fp8 -o {0}/q.safetensors", folder);
+        fmt::format("fp4lab quantize {0} -s fp8 -o {0}/model-fp8.safetensors", folder);
     succeed(command);
-    const std::string first = read(folder + "/q.safetensors");
+    const std::string first = read(folder + "/model-fp8.safetensors");
     succeed(command);
-    CHECK(read(folder + "/q.safetensors") == first);
+    CHECK(read(folder + "/model-fp8.safetensors") == first);
   }
   CHECK(results(*this, "fp4lab inspect m").size() == 3);
 }
