@@ -7,7 +7,9 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
+#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -45,10 +47,28 @@ bool write_fully(std::span<const std::byte> bytes, const Write& write) {
   return true;
 }
 
+/// The number in /dev/fd/N and its like.
+std::optional<int> inherited_descriptor(const fs::path& path) {
+  if (path == "/dev/stderr") return STDERR_FILENO;
+  if (path.parent_path() != "/dev/fd" && path.parent_path() != "/proc/self/fd") return std::nullopt;
+  const std::string name = path.filename().string();
+  int number = 0;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  return error == std::errc() && end == name.data() + name.size() ? std::optional(number)
+                                                                  : std::nullopt;
+}
+
 }  // namespace
 
-OutputFile::OutputFile(const fs::path& path) : path_(path), target_(path) {
+OutputFile::OutputFile(const fs::path& path, Content content, bool force)
+    : path_(path), target_(path), content_(content), force_(force) {
   if (path.empty()) throw OutputError("the name of an output file is empty");
+  // It may lead to a log, which a report is to join and not replace.
+  if (const auto number = inherited_descriptor(path); number && content == Content::our_report) {
+    descriptor_ = ::fcntl(*number, F_DUPFD_CLOEXEC, 0);
+    if (descriptor_ < 0) fail();
+    return;
+  }
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (fs::exists(status) && !fs::is_regular_file(status)) {
@@ -60,10 +80,12 @@ OutputFile::OutputFile(const fs::path& path) : path_(path), target_(path) {
     errno = error.value();
     fail();
   }
-  if (fs::exists(status)) {
-    if (::access(path.c_str(), W_OK) != 0) fail();  // renaming would get round the protection
-    if (fs::path real = fs::canonical(path, error); !error) target_ = std::move(real);
-  }
+  if (!force_) require_replaceable(path, content_);
+  // Renaming would get round the file's permissions.
+  if (fs::exists(status) && ::access(path.c_str(), W_OK) != 0) fail();
+  // A link stays, even one to a file that is not there yet. A loop of them has failed above.
+  while (fs::is_symlink(target_, error))
+    target_ = target_.parent_path() / fs::read_symlink(target_);
   create_temporary();
   if (fs::exists(status)) fs::permissions(temporary_, status.permissions(), error);
 }
@@ -107,6 +129,7 @@ void OutputFile::commit() {
   // A network file system may report a full disk only here.
   if (::close(std::exchange(descriptor_, -1)) != 0) fail();
   if (temporary_.empty()) return;
+  if (!force_) require_replaceable(path_, content_);
   if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail();
   replace_unfinished(temporary_.c_str(), nullptr);
   temporary_.clear();

@@ -1,9 +1,11 @@
 #include <cmath>
 #include <csignal>
+#include <numeric>
 
 #include "cli/program.hpp"
 #include "fp4lab/files.hpp"
 #include "support/catch.hpp"
+#include "support/samples.hpp"
 
 namespace fp4lab::test {
 namespace {
@@ -43,7 +45,9 @@ TEST_CASE_METHOD(Model,
   CHECK(bytes("d", "w") == floats({6, 1, -2, 12, 1, 0}));
   CHECK(bytes("d", "b") == floats({0.3F}));
   CHECK(bytes("d", "ids") == "ab");
-  CHECK(Checkpoint(*this / "d").metadata() == std::map<std::string, std::string>{{"format", "pt"}});
+  CHECK(Checkpoint(*this / "d").metadata() ==
+        std::map<std::string, std::string>{{"format", "pt"},
+                                           {"fp4lab.written_by", "quantize, dequantize"}});
   CHECK_THAT(run(*this, "fp4lab inspect q").out, contains("Quantized under mxfp4"));
 
   succeed("fp4lab quantize m -s mxfp4 --tensors w --drop-others -o q");
@@ -90,7 +94,8 @@ TEST_CASE_METHOD(Model, "flat scales that could be swizzled get a note") {
   write("dump", safetensors({{"w.codes", "U8", "8,32", std::string(256, '\x11')},
                              {"w.scales", "U8", "32", std::string(32, '\x38')}}));
   CHECK_THAT(run(*this, "fp4lab dequantize dump -s nvfp4 -o d").err, contains("--scale-layout"));
-  CHECK(run(*this, "fp4lab dequantize dump -s nvfp4 --scale-layout linear -o d").err.empty());
+  CHECK(run(*this, "fp4lab dequantize dump -s nvfp4 --scale-layout linear --tensor-scale 1 -o d")
+            .err.empty());
 }
 
 TEST_CASE_METHOD(Model, "groups that are not chosen are not lost, and ends may start with 0") {
@@ -178,6 +183,61 @@ TEST_CASE_METHOD(Model, "an interrupted run removes its unfinished file") {
   CHECK_THAT(outcome.out, contains(".partial"));
   CHECK(outcome.status == 128 + signal);
   CHECK(names() == Names{"m", "pipe"});
+}
+
+TEST_CASE_METHOD(Model, "a tensor scale under another name must be named") {
+  // The code 6 under the block scale 448.
+  write("dump", safetensors({{"w.codes", "U8", "1,8", std::string(8, '\x77')},
+                             {"w.scales", "U8", "1,1", "\x7e"},
+                             {"w.scale_2", "F32", "1", floats({1.0F / 512})}}));
+  CHECK_THAT(refusal(*this, "fp4lab dequantize dump -s nvfp4 -o d"), contains("'w.scale_2'"));
+  write("ab", safetensors({{"a.codes", "U8", "1,8", std::string(8, '\x77')},
+                           {"a.scales", "U8", "1,1", "\x7e"},
+                           {"a_scale", "F32", "1", floats({0.5F})},
+                           {"b", "F32", "1,16", floats(std::vector(16, 6.0F))},
+                           {"d", "F32", "1,1", floats({16 * 6 * 448 * 0.5F * 6})}}));
+  CHECK_THAT(refusal(*this, "fp4lab gemm ab -s nvfp4"), contains("'a_scale'"));
+  CHECK_THAT(refusal(*this, "fp4lab check-gemm ab -s nvfp4"), contains("'a_scale'"));
+  succeed("fp4lab check-gemm ab -s nvfp4 --a-tensor-scale a_scale");
+  succeed("fp4lab dequantize dump -s nvfp4 --tensor-scale w.scale_2 -o d");
+  CHECK(bytes("d", "w") == floats(std::vector(16, 5.25F)));
+}
+
+TEST_CASE_METHOD(Model, "dequantize gives back the input's order of axes") {
+  // Whole numbers of up to 8 bits are exact in BF16, so every value must return to its place.
+  std::vector<float> values(2 * 3 * 20);
+  std::iota(values.begin(), values.end(), 0.0F);
+  const std::string data = floats(values);
+  write("x", safetensors({{"t", "F32", "2,20,3", data},
+                          {"square", "F32", "3,3", data.substr(0, 36)},
+                          {"vector", "F32", "120", data}}));
+  for (const std::string axis : {"0", "1", "-1", "-2"}) {
+    INFO(axis);
+    succeed("fp4lab quantize x -s bf16 -o q --block-axis " + axis + " && fp4lab dequantize q -o d");
+    CHECK(Checkpoint(*this / "d").entry("t").shape == Shape{2, 20, 3});
+    for (const char* name : {"t", "square", "vector"}) CHECK(bytes("d", name) == bytes("x", name));
+  }
+  succeed(
+      "fp4lab quantize x -s bf16 -o q --block-axis -2 --groups stacked && fp4lab dequantize q -o "
+      "d");
+  CHECK(Checkpoint(*this / "d").entry("t[1]").shape == Shape{20, 3});
+  CHECK(bytes("d", "t[1]") == data.substr(data.size() / 2));
+
+  succeed(
+      "fp4lab quantize x -s bf16 --tensors t --block-axis 0 -o q && fp4lab quantize q -s bf16 -o "
+      "q2 && fp4lab dequantize q2 -o d");
+  for (const char* name : {"t", "square"}) CHECK(bytes("d", name) == bytes("x", name));
+}
+
+TEST_CASE_METHOD(Model, "check follows a moved axis through quantize and dequantize") {
+  write("x", safetensors({{"t", "F32", "2,32,48", floats(normal_values(3072, 1))},
+                          {"square", "F32", "32,32", floats(normal_values(1024, 2))}}));
+  for (const std::string groups : {"", " --groups stacked"}) {
+    succeed("fp4lab quantize x -s mxfp4 --block-axis -2 -o q" + groups +
+            " && fp4lab dequantize q -o d");
+    succeed("fp4lab check x q --strict" + groups);
+    succeed("fp4lab check x d -s mxfp4 --block-axis -2 --strict" + groups);
+  }
 }
 
 }  // namespace

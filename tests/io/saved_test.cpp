@@ -107,7 +107,11 @@ TEST_CASE("a PyTorch file or an archive cut anywhere is refused") {
 
 TEST_CASE("an archive that lies is refused") {
   const std::string tuple = file_bytes(saved_sample("zip/tuple.pt"));
-  check_bytes_refused(replaced(tuple, "K\3K\4\x86", "K\4K\4\x86"), "reach outside their storage");
+  constexpr std::size_t kChecksumAt = 16;  // in the directory, whose first member is the pickle
+  const std::string unsummed =
+      std::string(tuple).replace(tuple.find("PK\1\2") + kChecksumAt, 4, 4, '\0');
+  check_bytes_refused(replaced(unsummed, "K\3K\4\x86", "K\4K\4\x86"),
+                      "reach outside their storage");
   check_bytes_refused(replaced(tuple, "data/0", "data/1"), "storage is missing");
   check_bytes_refused(tuple + tuple, "several zip archives");
 
@@ -159,6 +163,25 @@ TEST_CASE("raw bytes are read as they are declared, whatever they look like") {
   check_bytes_refused(std::string(64, '8'), "--dtype and --shape");  // E4M3's 1.0
   CHECK(values_of(folder.write("q", "\xa1\x43"), "q", {"e2m1", {{4}}}) ==
         Floats{0.5F, -1, 1.5F, 2});
+}
+
+TEST_CASE("a changed bit in a zip member that is not compressed is found") {
+  const Folder folder;
+  const auto read_all = [&](const std::string& bytes) {
+    const Checkpoint file(folder.write("damaged", bytes));
+    for (const Entry& entry : file.entries()) static_cast<void>(file.read(entry.name));
+  };
+  const std::string value = floats({1.5F});
+  for (const auto& [sample, part] : {std::pair<const char*, std::string>("zip/stored.npz", value),
+                                     {"zip/tuple.pt", value},
+                                     {"zip/views.pt", value},
+                                     {"zip/views.pt", "transposed"}}) {
+    INFO(sample);
+    std::string bytes = file_bytes(saved_sample(sample));
+    CHECK_NOTHROW(read_all(bytes));
+    bytes.at(bytes.find(part)) ^= 1;
+    CHECK_THROWS_WITH(read_all(bytes), contains("damaged") && contains("checksum"));
+  }
 }
 
 }  // namespace
