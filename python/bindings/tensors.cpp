@@ -61,10 +61,12 @@ void bind_quantized(nb::module_& module) {
 }
 
 void add_tensor(report::Analysis& analysis, const std::string& source, const std::string& name,
-                const Array& x, bool detail, int threads) {
+                const Array& x, const checkpoint::Choice& choice, int axis, bool detail,
+                int threads) {
   const TensorView view = view_of(x);
   analysis.tensors.push_back(without_gil(threads, [&](const Options& options) {
     report::TensorResult result = {source, name, view.shape(), view.dtype()};
+    result.use = {choice.role.role, axis};
     if (!detail) result.stats = analyze(view, analysis.schemes, options);
     for (std::size_t i = 0; detail && i < analysis.schemes.size(); ++i) {
       result.details.push_back(analyze_detail(view, analysis.schemes[i], options));
@@ -74,6 +76,34 @@ void add_tensor(report::Analysis& analysis, const std::string& source, const std
   }));
 }
 
+void bind_choices(nb::module_& module) {
+  using checkpoint::Choice;
+  using checkpoint::Use;
+  nb::class_<Choice>(module, "Choice")
+      .def_prop_ro("axis", [](const Choice& self) { return self.role.axis; })
+      .def("is_taken", [](const Choice& self, bool is_named) {
+        return self.use == Use::taken || (is_named && self.use == Use::on_request);
+      });
+  module.def("choose_from_file", [](const Checkpoint& file) {
+    nb::dict choices;
+    std::size_t index = 0;
+    for (Choice& choice : checkpoint::choose_tensors(file)) {
+      const std::string& name = file.entries()[index++].name;
+      choices[object_of(name)] = std::move(choice);
+    }
+    return choices;
+  });
+  module.def("choose_tensors",
+             [](const std::vector<std::string>& names, const std::vector<std::string>& types,
+                const std::vector<Shape>& shapes) {
+               std::vector<Entry> entries;
+               entries.reserve(names.size());
+               for (std::size_t i = 0; i < names.size(); ++i)
+                 entries.push_back({names[i], types.at(i), shapes.at(i)});
+               return checkpoint::choose_tensors(entries);
+             });
+}
+
 void bind_analysis(nb::module_& module) {
   nb::class_<report::Analysis>(module, "Analysis")
       .def("__init__",
@@ -81,6 +111,15 @@ void bind_analysis(nb::module_& module) {
              new (self) report::Analysis{schemes};
            })
       .def("add", add_tensor)
+      .def("skip",
+           [](report::Analysis& analysis, const std::string& source, const std::string& name,
+              const checkpoint::Choice& choice) {
+             analysis.skipped.push_back({source, name, choice});
+           })
+      .def("undecoded",
+           [](const report::Analysis& analysis) {
+             return report::undecoded_errors(analysis.skipped);
+           })
       .def("text",
            [](const report::Analysis& analysis) { return report::analysis_text(analysis, {}, {}); })
       .def("report", [](const report::Analysis& analysis) {
@@ -104,6 +143,7 @@ void bind_tensors(nb::module_& module) {
     return nb::make_tuple(sweep.schemes, sweep.skipped);
   });
   bind_quantized(module);
+  bind_choices(module);
   bind_analysis(module);
 }
 

@@ -3,8 +3,11 @@
 import html
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
+
+import numpy as np
 
 from . import _core
 from ._arrays import FLOAT_NAMES, Array, ArrayLike, as_floats, memory_of
@@ -40,10 +43,13 @@ class Analysis(list[dict[str, Any]]):
         results: Iterable[dict[str, Any]] = (),
         totals: Iterable[dict[str, Any]] = (),
         text: str = "",
+        skipped: Iterable[dict[str, Any]] = (),
     ) -> None:
         super().__init__(results)
         self.totals = list(totals)
-        """A dict for each scheme, over all values of all tensors."""
+        """A dict for each scheme, over all values of all tensors, with `mean_sqnr_db`."""
+        self.skipped = list(skipped)
+        """A dict for each tensor that was not taken, with the `reason`."""
         self._text = text
 
     def __repr__(self) -> str:
@@ -58,6 +64,11 @@ class Analysis(list[dict[str, Any]]):
             )
         if len(self) > len(self.totals):
             rows += (_html_row({**total, "tensor": "total"}) for total in self.totals)
+            rows += (
+                f"<tr><td>mean</td><td>{html.escape(total['scheme'])}</td><td></td>"
+                f"<td>{total['mean_sqnr_db']:.2f}</td></tr>"
+                for total in self.totals
+            )
         return f"<table>{''.join(rows)}</table>"
 
 
@@ -75,38 +86,76 @@ def _expand(schemes: str | Iterable[str]) -> list[_core.Scheme]:
     return list(found.values())
 
 
-def _named_floats(tensors: ArrayLike) -> Iterator[tuple[str, Array]]:
+def _flattened(tensors: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Mapping):
+            yield from _flattened(tensor, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", tensor
+
+
+def _type_of(tensor: Any) -> str:
+    """Without reading the values, which may be on a GPU."""
+    name = str(tensor.dtype).removeprefix("torch.") if hasattr(tensor, "dtype") else ""
+    if name in FLOAT_NAMES or (name := memory_of(tensor)[1]) in FLOAT_NAMES:
+        return "F32"
+    return name
+
+
+def _choices(tensors: ArrayLike) -> tuple[dict[str, _core.Choice], Callable[[str], Array]]:
+    """What the command would do with each tensor, and how to read one."""
     if isinstance(tensors, Tensors):
-        yield from tensors._floats()
-    elif not isinstance(tensors, Mapping):
-        yield "x", as_floats(tensors, "x")
-    else:
-        for name, tensor in tensors.items():
-            if isinstance(tensor, Mapping):
-                yield from ((f"{name}.{inner}", values) for inner, values in _named_floats(tensor))
-            elif memory_of(tensor)[1] in FLOAT_NAMES:
-                yield str(name), as_floats(tensor, str(name))
+        return _core.choose_from_file(tensors._file), tensors._read
+    named = dict(_flattened(tensors)) if isinstance(tensors, Mapping) else {"x": tensors}
+    types = [_type_of(x) for x in named.values()] if isinstance(tensors, Mapping) else ["F32"]
+    choices = _core.choose_tensors(list(named), types, [tuple(np.shape(x)) for x in named.values()])
+    return dict(zip(named, choices, strict=True)), lambda name: as_floats(named[name], name)
 
 
 def analyze(
     tensors: ArrayLike | Mapping[str, Any] | str | os.PathLike[str],
     schemes: str | Iterable[str] = ("nvfp4", "mxfp4", "fp8"),
     *,
+    include: str | Iterable[str] = (),
+    block_axis: int | None = None,
     detail: bool = False,
     threads: int = 0,
 ) -> Analysis:
     """The error of each tensor under each scheme. Braces in a scheme make a sweep.
 
-    `tensors` is an array, a path, or a mapping such as a state dict or Flax's parameters, of which
-    what is not floating-point is passed over. `detail` adds where the error comes from.
+    `tensors` is an array, a path, or a mapping such as a state dict or Flax's parameters. Of a
+    model, the linear weights are taken, each in blocks along the axis that its GEMM sums over; of
+    anything else, all the floats. `include` takes instead the floats whose names match its globs,
+    and `block_axis` sets the axis. `detail` adds where the error comes from.
     """
     analysis = _core.Analysis(_expand(schemes))
     if isinstance(tensors, str | os.PathLike):
         tensors = Tensors(tensors)
     source = tensors._path if isinstance(tensors, Tensors) else ""
-    for name, values in _named_floats(tensors):
-        analysis.add(source, name, values, detail, threads)
-    report = analysis.report()
-    if not report["results"]:
+    choices, read = _choices(tensors)
+    globs = [include] if isinstance(include, str) else list(include)
+    for glob in globs:
+        if not any(fnmatchcase(name, glob) for name in choices):
+            raise ValueError(f"include: no tensor's name matches {glob!r}")
+    if globs:
+        choices = {
+            name: choice
+            for name, choice in choices.items()
+            if any(fnmatchcase(name, glob) for glob in globs)
+        }
+    taken = {name: choice for name, choice in choices.items() if choice.is_taken(bool(globs))}
+    for name, choice in choices.items():
+        if name not in taken:
+            analysis.skip(source, name, choice)
+    if errors := analysis.undecoded():
+        raise ValueError(errors[0])
+    if not taken:
         raise ValueError("there is no F32, BF16, F16 or F64 tensor to work on")
-    return Analysis(report["results"], report["totals"], analysis.text())
+    for name, choice in taken.items():
+        values, axis = read(name), 0
+        if values.ndim > 1:
+            axis = choice.axis if block_axis is None else block_axis
+            values, axis = np.moveaxis(values, axis, -1), axis % values.ndim
+        analysis.add(source, name, values, choice, axis, detail, threads)
+    report = analysis.report()
+    return Analysis(report["results"], report["totals"], analysis.text(), report["skipped"])

@@ -28,7 +28,6 @@ _TYPES = {
     "C128": "c16",
 }
 _MOST_NOTES = 5
-_FLOAT_TYPES = ("F64", "F32", "F16", "BF16")
 
 
 def _as_bfloat16(bits: Array) -> Array:
@@ -70,13 +69,6 @@ class Tensors(Mapping[str, Array | Quantized]):
             shape, dtype, memory, strides=[step * dtype.itemsize for step in strides] or None
         )
 
-    def _floats(self) -> Iterator[tuple[str, Array]]:
-        """The entries that `fp4lab analyze` would take, as the core takes them."""
-        dumped = {name.removesuffix("codes") for name in self._types if name.endswith(".codes")}
-        for name, type_name in self._types.items():
-            if type_name in _FLOAT_TYPES and name[: name.rfind(".") + 1] not in dumped:
-                yield name, self._read(name)
-
     def __getitem__(self, name: str) -> Array | Quantized:
         type_name = self._types[name]
         if not type_name:
@@ -104,6 +96,6 @@ def load(
 
     Values are read-only NumPy arrays, and what `fp4lab quantize` wrote is a `Quantized`. BF16 is
     ml_dtypes' type, or float32 if that is not installed; narrower formats are their bytes. Other
-    libraries' FP4 weights are decoded. `dtype` and `shape` are the command's flags for raw bytes.
+    libraries' quantized weights are decoded. `dtype` and `shape` are the command's flags for raw bytes.
     """
     return Tensors(path, dtype or "", shape or ())

@@ -21,6 +21,7 @@ constexpr std::array kCsvHeadings = {
     "group,count,*,bits_per_value,sqnr_db,pareto,blackwell",
     "group,from,to,gap_db,*,orders",
     "source,tensor,shape,scheme",
+    "source,tensor,shape,scheme,role,axis",
     "source,tensor,shape,dtype,bytes,file",
     "row,col,original,input,input_bits,*",
     "source,tensor,shape,dtype,k,a_scheme,b_scheme,*",

@@ -18,6 +18,7 @@ fp4lab_add_sources(fp4lab LIGHT
   products.cpp
   ranking.cpp
   records.cpp
+  selection.cpp
   study_records.cpp
   study_text.cpp
   table.cpp

@@ -10,6 +10,7 @@
 #include "report/labels.hpp"
 #include "report/measures.hpp"
 #include "report/records.hpp"
+#include "report/selection.hpp"
 #include "report/table.hpp"
 
 namespace fp4lab::report {
@@ -22,12 +23,7 @@ struct TensorResult {
   std::vector<ErrorStats> stats{};     // one a scheme
   std::vector<ErrorDetail> details{};  // likewise, or none
   Labels labels{};
-};
-
-struct Skipped {
-  std::string source;
-  std::string name;
-  std::string reason;
+  TensorUse use{};
 };
 
 struct Analysis {
@@ -41,6 +37,11 @@ struct Analysis {
 /// One a scheme, added in the order of the tensors.
 std::vector<ErrorStats> totals(const Analysis& analysis);
 std::vector<ErrorStats> totals(const Analysis& analysis, const LabelGroup& group);
+
+/// One a scheme, with every tensor counted alike. Schemes are ranked by it, since a few large
+/// tensors rule a total.
+std::vector<double> mean_sqnrs(const Analysis& analysis);
+std::vector<double> mean_sqnrs(const Analysis& analysis, const LabelGroup& group);
 
 /// They refer to `analysis`, which must outlive them.
 Records analysis_records(const Analysis& analysis);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "analysis/pareto.hpp"
 #include "report/analysis.hpp"
 #include "text/numbers.hpp"
 
@@ -21,36 +20,6 @@ std::string non_finite_counts(const std::vector<ErrorStats>& stats) {
                                  : fmt::format("; up to {} after a Hadamard transform",
                                                text::with_commas(most.non_finite));
   return fmt::format(" ({}{})", text::counted(least.non_finite, "value"), spread);
-}
-
-/// Where a few large tensors put two schemes in another order than most tensors do.
-std::string pooling_note(const Analysis& analysis) {
-  const std::vector<ErrorStats> sums = totals(analysis);
-  std::vector<double> pooled;
-  std::vector<double> means;
-  for (std::size_t s = 0; s < sums.size(); ++s) {
-    detail::FiniteMean mean;
-    for (const TensorResult& tensor : analysis.tensors) mean.add(tensor.stats[s].sqnr_db());
-    pooled.push_back(sums[s].sqnr_db());
-    means.push_back(mean.value());
-  }
-  double widest = 0.25;  // dB
-  std::optional<std::pair<std::size_t, std::size_t>> found;
-  for (std::size_t a = 0; a < sums.size(); ++a) {
-    for (std::size_t b = 0; b < sums.size(); ++b) {
-      if (!(pooled[a] - pooled[b] > widest && means[b] - means[a] > widest)) continue;
-      widest = std::min(pooled[a] - pooled[b], means[b] - means[a]);
-      found = {a, b};
-    }
-  }
-  if (!found) return "";
-  const auto [a, b] = *found;
-  return fmt::format(
-      "A few large tensors decide the totals: with every tensor counted alike, as in 'fp4lab "
-      "study', "
-      "{} has {} dB and {} only {}",
-      analysis.schemes[b].name(), text::fixed(means[b]), analysis.schemes[a].name(),
-      text::fixed(means[a]));
 }
 
 }  // namespace
@@ -99,13 +68,11 @@ std::vector<std::string> analysis_notes(const Analysis& analysis) {
   note("All zero, so without an SQNR", [](const ErrorStats& stats) {
     return stats.values > 0 && stats.non_finite == 0 && stats.signal == 0;
   });
-  // Such as the attention masks that some checkpoints keep among their weights.
-  note("Without error under some scheme, which raises its total SQNR", [](const ErrorStats& stats) {
-    return stats.non_finite == 0 && stats.signal > 0 && stats.squared_error == 0;
-  });
+  note("Without error under some scheme, which raises its total SQNR and is left out of its mean",
+       [](const ErrorStats& stats) {
+         return stats.non_finite == 0 && stats.signal > 0 && stats.squared_error == 0;
+       });
   note("Empty", [](const ErrorStats& stats) { return stats.values + stats.non_finite == 0; });
-  if (std::string pooling = pooling_note(analysis); !pooling.empty())
-    notes.push_back(std::move(pooling));
   return notes;
 }
 

@@ -1,3 +1,6 @@
+#include <numeric>
+
+#include "analysis/pareto.hpp"
 #include "report/analysis.hpp"
 #include "report/detail.hpp"
 
@@ -17,21 +20,22 @@ io::JsonObject result_record(const TensorResult& tensor, const Scheme& scheme, s
                            {"dtype", dtype_name(tensor.dtype)},
                            {"scheme", scheme.name()}};
   add_stats(record, tensor.stats[index]);
+  add_use(record, tensor.use);
   if (!tensor.details.empty()) record.emplace_back("detail", detail_record(tensor.details[index]));
   return record;
 }
 
-io::JsonObject total_record(const Scheme& scheme, std::int64_t tensors, const ErrorStats& total) {
-  io::JsonObject record = {{"scheme", scheme.name()}, {"tensors", tensors}};
-  add_stats(record, total);
-  return record;
-}
-
-io::JsonArray total_records(const Analysis& analysis) {
+/// One a scheme.
+io::JsonArray total_records(const Analysis& analysis, const LabelGroup& group,
+                            const LabelNames& by) {
+  const std::vector<double> means = mean_sqnrs(analysis, group);
   io::JsonArray records;
-  for (const ErrorStats& total : totals(analysis)) {
-    records.emplace_back(
-        total_record(analysis.schemes[records.size()], std::ssize(analysis.tensors), total));
+  for (const ErrorStats& total : totals(analysis, group)) {
+    io::JsonObject record = {{"scheme", analysis.schemes[records.size()].name()},
+                             {"tensors", std::ssize(group.members)}};
+    add_stats(record, total);
+    record.emplace_back("mean_sqnr_db", means[records.size()]);
+    records.emplace_back(with_labels(std::move(record), group.labels, by));
   }
   return records;
 }
@@ -40,23 +44,22 @@ io::JsonArray group_records(const Analysis& analysis) {
   const LabelNames& by = analysis.labelling.by;
   io::JsonArray records;
   for (const LabelGroup& group : label_groups(labels_of(analysis.tensors), by)) {
-    const std::vector<ErrorStats> sums = totals(analysis, group);
-    for (std::size_t i = 0; i < sums.size(); ++i) {
-      records.emplace_back(with_labels(
-          total_record(analysis.schemes[i], std::ssize(group.members), sums[i]), group.labels, by));
-    }
+    std::ranges::move(total_records(analysis, group, by), std::back_inserter(records));
   }
   return records;
+}
+
+LabelGroup every_tensor(const Analysis& analysis) {
+  LabelGroup group;
+  group.members.resize(analysis.tensors.size());
+  std::iota(group.members.begin(), group.members.end(), 0);
+  return group;
 }
 
 }  // namespace
 
 std::vector<ErrorStats> totals(const Analysis& analysis) {
-  std::vector<ErrorStats> sums(analysis.schemes.size());
-  for (const TensorResult& tensor : analysis.tensors) {
-    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += tensor.stats[i];
-  }
-  return sums;
+  return totals(analysis, every_tensor(analysis));
 }
 
 std::vector<ErrorStats> totals(const Analysis& analysis, const LabelGroup& group) {
@@ -67,12 +70,22 @@ std::vector<ErrorStats> totals(const Analysis& analysis, const LabelGroup& group
   return sums;
 }
 
-Records analysis_records(const Analysis& analysis) {
-  io::JsonArray skipped;
-  for (const Skipped& each : analysis.skipped) {
-    skipped.emplace_back(
-        io::JsonObject{{"source", each.source}, {"tensor", each.name}, {"reason", each.reason}});
+std::vector<double> mean_sqnrs(const Analysis& analysis) {
+  return mean_sqnrs(analysis, every_tensor(analysis));
+}
+
+std::vector<double> mean_sqnrs(const Analysis& analysis, const LabelGroup& group) {
+  std::vector<double> means(analysis.schemes.size());
+  for (std::size_t i = 0; i < means.size(); ++i) {
+    detail::FiniteMean mean;
+    for (const std::size_t member : group.members)
+      mean.add(analysis.tensors[member].stats[i].sqnr_db());
+    means[i] = mean.value();
   }
+  return means;
+}
+
+Records analysis_records(const Analysis& analysis) {
   const std::size_t schemes = analysis.schemes.size();
   return {.count = analysis.tensors.size() * schemes,
           .at =
@@ -82,9 +95,9 @@ Records analysis_records(const Analysis& analysis) {
                     result_record(tensor, analysis.schemes[i % schemes], i % schemes),
                     tensor.labels, analysis.labelling.columns);
               },
-          .extras = {{"totals", total_records(analysis)},
+          .extras = {{"totals", total_records(analysis, every_tensor(analysis), {})},
                      {"groups", group_records(analysis)},
-                     {"skipped", std::move(skipped)},
+                     {"skipped", skipped_records(analysis.skipped)},
                      {"errors", io::JsonArray(analysis.errors.begin(), analysis.errors.end())}}};
 }
 

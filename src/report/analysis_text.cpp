@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "io/stored_type.hpp"
 #include "report/analysis.hpp"
@@ -254,6 +255,19 @@ std::string worst_section(const Sheet& sheet) {
   return section(sheet, caption, std::move(table));
 }
 
+/// Best first.
+std::string ranking_section(const Sheet& sheet) {
+  const std::vector<double> means = mean_sqnrs(sheet.analysis);
+  Table table = {Keys::whole, {{"scheme", Align::left}, {"bits"}, {"mean"}, {"pooled"}}};
+  for (const std::size_t i : worst_first(means.size(), [&](std::size_t s) {
+         return std::isnan(means[s]) ? -HUGE_VAL : means[s];
+       })) {
+    table.rows.push_back({sheet.full_label(i), text::fixed(sheet.totals[i].bits_per_value()),
+                          text::fixed(means[i]), text::fixed(sheet.totals[i].sqnr_db())});
+  }
+  return section(sheet, "Schemes by their mean SQNR over the tensors, in dB", std::move(table));
+}
+
 std::string totals_section(const Sheet& sheet, const TableChoice& choice) {
   const std::int64_t values = sheet.totals.front().values + sheet.totals.front().non_finite;
   const std::string subject =
@@ -303,6 +317,7 @@ std::string analysis_text(const Analysis& analysis, const TableChoice& choice, c
   for (const std::string& note : analysis_notes(analysis)) notes += paragraph(note, page);
   if (!notes.empty()) sections.push_back(std::move(notes));
   sections.push_back(totals_section(sheet, choice));
+  if (sheet.tensors() > 1) sections.push_back(ranking_section(sheet));
   return fmt::format("{}", fmt::join(sections, "\n"));
 }
 

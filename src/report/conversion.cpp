@@ -13,12 +13,15 @@ Records conversion_records(const Conversion& conversion) {
                        {"tensor", tensor.name},
                        {"shape", tensor.shape},
                        {"scheme", tensor.scheme.name()}});
+    if (tensor.use) add_use(results.back(), *tensor.use);
   }
   const auto list = [](const auto& names) { return io::JsonArray(names.begin(), names.end()); };
-  return records_of(std::move(results), {{"output", conversion.output},
-                                         {"bytes", conversion.bytes},
-                                         {"copied", list(conversion.copied)},
-                                         {"dropped", list(conversion.dropped)}});
+  io::JsonObject extras = {{"output", conversion.output},
+                           {"bytes", conversion.bytes},
+                           {"copied", list(conversion.copied)},
+                           {"dropped", list(conversion.dropped)}};
+  if (conversion.skipped) extras.emplace_back("skipped", skipped_records(*conversion.skipped));
+  return records_of(std::move(results), std::move(extras));
 }
 
 std::string conversion_text(const Conversion& conversion, const Page& page) {

@@ -8,6 +8,7 @@
 #include "fp4lab/scheme.hpp"
 #include "fp4lab/tensor.hpp"
 #include "report/records.hpp"
+#include "report/selection.hpp"
 #include "report/table.hpp"
 
 namespace fp4lab::report {
@@ -16,6 +17,7 @@ struct ConvertedTensor {
   std::string name;
   Shape shape;
   Scheme scheme;
+  std::optional<TensorUse> use{};  // when quantizing
 };
 
 struct Conversion {
@@ -25,7 +27,8 @@ struct Conversion {
   std::vector<ConvertedTensor> tensors{};
   std::vector<std::string> copied{};
   std::vector<std::string> dropped{};
-  std::int64_t bytes = 0;  // of the output's entries
+  std::optional<std::vector<Skipped>> skipped{};  // when quantizing
+  std::int64_t bytes = 0;                         // of the output's entries
 };
 
 Records conversion_records(const Conversion& conversion);

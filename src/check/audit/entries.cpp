@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "check/audit/findings.hpp"
+#include "io/gguf_types.hpp"
 #include "io/packed/scale_entries.hpp"
 #include "text/numbers.hpp"
 
@@ -109,13 +110,16 @@ void compare_floats(const Entry& entry, const TensorView& stored, const Entry& o
 
 bool has_same_bytes(const Checkpoint& checkpoint, const Entry& entry, const Checkpoint& other,
                     const Entry& theirs) {
-  if (entry.type != theirs.type || entry.shape != theirs.shape) return false;
+  if (entry.type != theirs.type || entry.type == io::kUnknownType || entry.shape != theirs.shape)
+    return false;
   const StoredTensor a = checkpoint.read(entry.name);
   const StoredTensor b = other.read(theirs.name);
   return std::ranges::equal(a.bytes(), b.bytes());
 }
 
 Finding unknown_layout(const Entry& entry, bool is_scale) {
+  if (entry.type == io::kUnknownType)
+    return {"unknown-layout", "Its type is one that fp4lab does not know."};
   return {"unknown-layout",
           is_scale
               ? "It is a weight's scale, beside no codes in a layout that fp4lab knows."

@@ -81,9 +81,17 @@ void compare_own(const std::string& name, const QuantizedTensor& stored,
     }
     view = split_groups(view, {})[group];
   }
-  const Shape shape = view.shape();
-  if (view.shape() != stored.shape && shape.size() >= 2) view = transposed(view);
-  if (view.shape() != stored.shape) return add_finding(tensor, other_shape(tensor.shape, shape));
+  // Version 1 files do not record the axis.
+  if (view.shape() != tensor.shape && view.shape().size() >= 2 &&
+      transposed(view).shape() == tensor.shape)
+    view = transposed(view);
+  if (view.shape() != tensor.shape)
+    return add_finding(tensor, other_shape(tensor.shape, view.shape()));
+  if (const std::optional<int> axis = io::recorded_axis(*context.checkpoint, name)) {
+    Shape strides = view.strides();
+    std::rotate(strides.begin() + *axis, strides.begin() + *axis + 1, strides.end());
+    view = TensorView(view.memory(), view.dtype(), stored.shape, strides, view.offset());
+  }
   add_comparison(tensor, compare_own(stored, values, view, context.job->options()));
 }
 
@@ -96,8 +104,9 @@ std::string whole_name(const std::string& name) {
 AuditedTensor audit_own_tensor(const std::string& name, const WeightContext& context) {
   const QuantizedTensor stored = load_quantized(*context.checkpoint, name);
   const std::string scheme = stored.scheme.name();
-  AuditedTensor tensor = {name, stored.shape, std::string(io::kOwnLayout.name),
-                          scheme.substr(0, scheme.find(':'))};
+  AuditedTensor tensor = {
+      name, io::restored_shape(stored.shape, io::recorded_axis(*context.checkpoint, name)),
+      std::string(io::kOwnLayout.name), scheme.substr(0, scheme.find(':'))};
   if (const std::optional<io::PackedWeight> packed = as_packed(name, stored)) {
     WeightContext alone = context;
     alone.reference = nullptr;

@@ -114,12 +114,18 @@ Buffer<float> read_rows(const TensorView& view, io::RowRange rows) {
   const Index item = dtype_bytes(dtype);
   const Index cols = view.cols();
   Buffer<float> values(rows.count * cols);
+  // With the type a constant, the loop is vectorized.
+  const auto read_row = [cols](const std::byte* line, Index step, float* to, auto type) {
+    for (Index col = 0; col < cols; ++col) to[col] = detail::read_value(line + col * step, type);
+  };
   for (Index row = 0; row < rows.count && cols > 0; ++row) {
     const std::byte* line =
         view.memory().data() + detail::row_offset(view, rows.first + row) * item;
     const Index step = detail::col_stride(view) * item;
-    for (Index col = 0; col < cols; ++col) {
-      values[row * cols + col] = detail::read_value(line + col * step, dtype);
+    if (dtype == DType::bf16 && step == item) {
+      read_row(line, 2, &values[row * cols], std::integral_constant<DType, DType::bf16>());
+    } else {
+      read_row(line, step, &values[row * cols], dtype);
     }
   }
   return values;

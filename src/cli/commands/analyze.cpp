@@ -114,7 +114,8 @@ bool analyze_selection(const Selection& selection, const std::vector<report::Lab
       analysis.tensors.push_back({.source = selected.checkpoint->path().string(),
                                   .name = piece.name,
                                   .shape = piece.shape,
-                                  .labels = labels[batch.tasks.size()]});
+                                  .labels = labels[batch.tasks.size()],
+                                  .use = selected.use()});
     }
     batch.tasks.push_back(selected.task(stamps));
   }
@@ -174,6 +175,7 @@ int run(const Arguments& arguments) {
   decode_models(inputs, options.threads);
   Selection selection = select_tensors(inputs, arguments);
   if (selection.entries.empty()) return kBadInput;
+  require_decoded(selection, inputs);
 
   analysis.skipped = selection.skipped;
   analysis.errors = inputs.errors;

@@ -1,4 +1,5 @@
 #include "fp4lab/explain.hpp"
+#include "cli/terminal.hpp"
 
 #include <fmt/format.h>
 
@@ -51,6 +52,11 @@ int run(const Arguments& arguments) {
   const Piece& piece = selected.pieces.front();
   const StoredTensor stored = selected.checkpoint->read(selected.entry->name);
   const TensorView view = selected.views(stored)[piece.group];
+  if (selected.block_axis && !arguments.has(kBlockAxis)) {
+    print_note(
+        fmt::format("blocks run along axis {}, so rows and columns count with that axis last",
+                    selected.use().axis));
+  }
   if (at.size() == 1) {
     if (view.shape().size() > 1) throw InputError("--at takes ROW,COL, except for a vector");
     at.insert(at.begin(), 0);

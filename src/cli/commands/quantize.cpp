@@ -21,7 +21,8 @@
 namespace fp4lab::cli::quantize_command {
 namespace {
 
-constexpr Flag kScheme = scheme_flag("The scheme, as nvfp4 or mxfp4:rule=rceil", Occurs::required);
+constexpr Flag kScheme =
+    scheme_flag("The scheme, as mxfp4:rule=rceil; by default nvfp4", Occurs::optional);
 
 struct Settings {
   Scheme scheme;
@@ -40,6 +41,7 @@ std::optional<int> moved_axis(const SelectedEntry& selected, const Piece& piece)
 
 Rewrite plan_output(const Selection& selection, const Settings& settings) {
   Rewrite rewrite = {.conversion = {"quantized", "", ""}};
+  rewrite.conversion.skipped = selection.skipped;
   for (const SelectedEntry& selected : selection.entries) {
     // While any of its groups is left unquantized, an entry is still one of the others.
     if (selected.groups_passed_over == 0) rewrite.replaced.insert(selected.entry->name);
@@ -50,7 +52,8 @@ Rewrite plan_output(const Selection& selection, const Settings& settings) {
                           .dtype = *io::stored_type(selected.entry->type).dtype,
                           .scale_layout = settings.layout},
                          moved_axis(selected, piece));
-      rewrite.conversion.tensors.push_back({piece.name, piece.shape, settings.scheme});
+      rewrite.conversion.tensors.push_back(
+          {piece.name, piece.shape, settings.scheme, selected.use()});
     }
   }
   return rewrite;
@@ -81,7 +84,7 @@ std::vector<std::string> write_selection(const Selection& selection, const Setti
 }
 
 int run(const Arguments& arguments) {
-  const Settings settings = {single_scheme(*arguments.one(kScheme)),
+  const Settings settings = {single_scheme(arguments.one(kScheme).value_or("nvfp4")),
                              scale_layout(arguments).value_or(ScaleLayout::linear),
                              run_options(arguments)};
   io::with_context(kScaleLayout.name,
@@ -105,11 +108,12 @@ int run(const Arguments& arguments) {
 
 Command definition() {
   return {"quantize",
-          "Write the codes and scales of each tensor; other entries are copied",
+          "Quantize a model's linear weights, or every tensor of a dump; copy the rest",
           kInput,
           {kScheme, kOutput, kScaleLayout, kTensors, kDropOthers, kBlockAxis, kDtype, kRawShape,
            kGroups, kValidRows, kJson, kCsv, kThreads, kDevice},
-          {"quantize model/ -s nvfp4 --tensors '*.mlp.*.weight' -o q.safetensors",
+          {"quantize model/ -o q.safetensors",
+           "quantize model/ -s mxfp4 --tensors '*.mlp.*.weight' -o q.safetensors",
            "quantize x.npy -s mxfp4 --scale-layout 128x4 -o q.safetensors"},
           run};
 }

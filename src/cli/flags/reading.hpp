@@ -15,9 +15,9 @@ inline constexpr Flag kDtype = {
     "e5m2, e2m1 and others"};
 inline constexpr Flag kRawShape = {"--shape", "SIZES",
                                    "The shape of raw bytes or of text, as in 128,256"};
-inline constexpr Flag kBlockAxis = {
-    "--block-axis", "AXIS",
-    "The axis that blocks run along, which is moved last: -2 for the weights of JAX and GPT-2"};
+inline constexpr Flag kBlockAxis = {"--block-axis", "AXIS",
+                                    "The axis that blocks run along, which is moved last; by "
+                                    "default the one that a weight's GEMM sums over"};
 inline constexpr Flag kWeightBlockAxis = {
     kBlockAxis.name, kBlockAxis.value,
     "The axis of the weights that is summed over: -2 for those of JAX and GPT-2"};

@@ -1,53 +1,23 @@
 #include "cli/inputs/selection.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <unordered_set>
+#include <map>
 
 #include "batch/codec.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/groups.hpp"
 #include "cli/terminal.hpp"
 #include "io/context.hpp"
-#include "io/declared_type.hpp"
-#include "io/gguf_types.hpp"
-#include "io/packed/scale_entries.hpp"
-#include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
+#include "text/numbers.hpp"
 
 namespace fp4lab::cli {
 namespace {
 
-using NameSet = std::unordered_set<std::string>;
-
-NameSet quantized_parts(const Checkpoint& checkpoint) {
-  NameSet parts;
-  for (const std::string& name : quantized_names(checkpoint)) {
-    for (std::string& part : io::part_names(checkpoint, name)) parts.insert(std::move(part));
-  }
-  return parts;
-}
-
-/// Empty for an entry that can be quantized.
-std::string reason_to_skip(const Checkpoint& checkpoint, const Entry& entry, const NameSet& parts) {
-  if (parts.contains(entry.name)) return "part of a quantized tensor, which 'dequantize' reads";
-  if (io::is_scale_entry(checkpoint, entry)) return "a quantizer's scale, not a weight";
-  if (entry.type == io::kUnknownType) return "its type is unknown";
-  switch (io::stored_type(entry.type).kind) {
-    case io::TypeKind::floating:
-      return "";
-    case io::TypeKind::small_float:
-    case io::TypeKind::blocks:
-      return entry.type + " values are quantized already";
-    case io::TypeKind::complex:
-      return "complex values are not supported";
-    case io::TypeKind::boolean:
-      return "BOOL values are not floating-point";
-    default:
-      return entry.type + " values are integers";
-  }
-}
+using checkpoint::Use;
 
 /// Small floats of a single type have no scales beside them, and so are values like any others.
 void widen_lone_small_floats(Checkpoint& checkpoint) {
@@ -85,32 +55,31 @@ void add_groups(SelectedEntry& selected, NameFilter& filter, std::vector<std::st
 
 Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
                       NameFilter& filter) {
-  const NameSet parts = quantized_parts(checkpoint);
+  const std::vector<checkpoint::Choice> choices = checkpoint::choose_tensors(checkpoint);
   const std::optional<Groups> given = read_groups(arguments, &checkpoint);
   const auto groups = given ? std::make_shared<const Groups>(*given) : nullptr;
   const std::optional<int> axis = block_axis(arguments);
   Selection selection;
   std::vector<std::string> notes;
   for (const Entry& entry : checkpoint.entries()) {
-    if (const std::string reason = reason_to_skip(checkpoint, entry, parts); !reason.empty()) {
+    const checkpoint::Choice& choice = choices[&entry - checkpoint.entries().data()];
+    if (choice.use != Use::taken && (choice.use != Use::on_request || !arguments.has(kTensors))) {
       if (filter.selects(entry.name))
-        selection.skipped.push_back(
-            {checkpoint.path().string(), entry.name,
-             reason + (parts.contains(entry.name)
-                           ? ""
-                           : io::hint_at_declared_type(io::stored_type(entry.type)))});
+        selection.skipped.push_back({checkpoint.path().string(), entry.name, choice});
       continue;
     }
     // Beside its stacked experts, a model has ordinary matrices, which stay whole.
     const bool splits = groups && (!groups->offsets.empty() || entry.shape.size() >= 3);
     SelectedEntry selected = {&checkpoint, &entry, splits ? groups : nullptr};
-    selected.block_axis = axis;
+    selected.block_axis = axis ? axis : choice.moved_axis(entry.shape);
+    selected.role = choice.role.role;
     if (splits && filter.may_select_group_of(entry.name)) {
       add_groups(selected, filter, notes);
     } else if (!splits && filter.selects(entry.name)) {
       selected.pieces.push_back(
-          {entry.name, io::with_context(io::tensor_context(entry.file, entry.name),
-                                        [&] { return with_axis_last(entry.shape, axis); })});
+          {entry.name, io::with_context(io::tensor_context(entry.file, entry.name), [&] {
+             return with_axis_last(entry.shape, selected.block_axis);
+           })});
     }
     if (!selected.pieces.empty()) selection.entries.push_back(std::move(selected));
   }
@@ -120,11 +89,23 @@ Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
 
 void note_skipped(const Selection& selection, const Inputs& inputs) {
   std::vector<std::string> notes;
+  std::map<std::string_view, std::int64_t> by_role;
   for (const report::Skipped& skipped : selection.skipped) {
+    if (skipped.choice.use == Use::on_request) {
+      ++by_role[role_name(skipped.choice.role.role)];
+      continue;
+    }
     const std::string source = inputs.checkpoints.size() > 1 ? " of " + skipped.source : "";
-    notes.push_back(fmt::format("skipped '{}'{}: {}", skipped.name, source, skipped.reason));
+    notes.push_back(fmt::format("skipped '{}'{}: {}", skipped.name, source, skipped.choice.reason));
   }
   print_notes(notes, "entries were skipped");
+  if (by_role.empty()) return;
+  std::vector<std::string> counts;
+  for (const auto& [role, count] : by_role)
+    counts.push_back(fmt::format("{} {}", text::with_commas(count), role));
+  print_note(
+      fmt::format("took the linear weights, and skipped the rest ({}); --tensors '*' takes all",
+                  fmt::join(counts, ", ")));
 }
 
 }  // namespace
@@ -140,6 +121,15 @@ std::vector<TensorView> SelectedEntry::views(const StoredTensor& stored) const {
     throw InputError(fmt::format("{}: {}; --tensors chooses which tensors are grouped",
                                  io::tensor_context(entry->file, entry->name), error.what()));
   }
+}
+
+report::TensorUse SelectedEntry::use() const {
+  const auto rank = std::max<int>(static_cast<int>(entry->shape.size()), 1);
+  return {role, rank == 1 ? 0 : (block_axis.value_or(-1) + rank) % rank};
+}
+
+void require_decoded(const Selection& selection, Inputs& inputs) {
+  for (const std::string& error : report::undecoded_errors(selection.skipped)) inputs.fail(error);
 }
 
 double Selection::value_count() const {
@@ -179,6 +169,8 @@ Selection select_tensors(Inputs& inputs, const Arguments& arguments) {
   note_skipped(all, inputs);
   if (!inputs.errors.empty()) return all;
   if (all.entries.empty()) {
+    const std::vector<std::string> undecoded = report::undecoded_errors(all.skipped);
+    if (!undecoded.empty()) throw InputError(undecoded[0]);
     throw InputError(fmt::format("{}{}: there is no F32, BF16, F16 or F64 tensor to work on",
                                  arguments.operands.front(),
                                  arguments.operands.size() > 1 ? " and the rest" : ""));
@@ -202,6 +194,7 @@ batch::Task SelectedEntry::task(batch::FileStamps& stamps) const {
     cuts.put(piece.shape);
   }
   if (groups) cuts.put(groups->offsets);
+  if (block_axis) cuts.put(use().axis);
   task.key += batch::encode(batch::fingerprint(cuts.bytes));
   return task;
 }

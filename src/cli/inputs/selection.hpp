@@ -28,7 +28,9 @@ struct SelectedEntry {
   std::vector<Piece> pieces{};
   std::size_t groups_passed_over = 0;  // by --tensors
   std::optional<int> block_axis{};
+  checkpoint::Role role = checkpoint::Role::tensor;
 
+  [[nodiscard]] report::TensorUse use() const;
   /// The values of every group, to be indexed by `Piece::group`.
   [[nodiscard]] std::vector<TensorView> views(const StoredTensor& stored) const;
   [[nodiscard]] batch::Task task(batch::FileStamps& stamps) const;
@@ -37,14 +39,18 @@ struct SelectedEntry {
 /// It points into the inputs.
 struct Selection {
   std::vector<SelectedEntry> entries;
-  std::vector<report::Skipped> skipped;  // matched, but not floating-point values
+  std::vector<report::Skipped> skipped;
 
   [[nodiscard]] double value_count() const;
 };
 
-/// Applies --tensors, --block-axis, --groups and --valid-rows. A checkpoint that they do not fit is
-/// recorded as failed. Throws InputError if there is nothing to work on and nothing has failed.
+/// Takes a model's linear weights, or all of a dump, and applies --tensors, --block-axis, --groups
+/// and --valid-rows. A checkpoint that they do not fit is recorded as failed. Throws InputError if
+/// there is nothing to work on and nothing has failed.
 Selection select_tensors(Inputs& inputs, const Arguments& arguments);
+
+/// Fails each input with linear weights that were skipped, since its totals would lack them.
+void require_decoded(const Selection& selection, Inputs& inputs);
 
 /// Throws InputError for a pattern that has selected nothing, unless some input was unreadable
 /// and might have held it.

@@ -104,6 +104,7 @@ class Opener {
     decode_models(opened, threads_);
     Selection selection = select_tensors(opened, arguments);
     if (selection.entries.empty()) throw InputError("nothing of this input can be read");
+    require_decoded(selection, opened);
     const std::vector<report::Labels> labels = paths.label(selection);
     take_note(opened, paths.names());
     for (std::size_t i = 0; i < labels.size(); ++i) {

@@ -37,11 +37,13 @@ constexpr std::array kCommonNames = {"scale", "scales",       "biases",      "ze
 
 }  // namespace
 
+bool has_scale_name(std::string_view name) {
+  return std::ranges::any_of(kOwnEndings, [&](const char* end) { return name.ends_with(end); });
+}
+
 bool is_scale_entry(const Checkpoint& checkpoint, const Entry& entry) {
   const std::string& name = entry.name;
-  if (std::ranges::any_of(kOwnEndings, [&](const char* end) { return name.ends_with(end); })) {
-    return true;
-  }
+  if (has_scale_name(name)) return true;
   const std::size_t leaf = name.rfind('.') + 1;  // 0 if there is no dot
   if (std::ranges::count(kCommonNames, std::string_view(name).substr(leaf)) == 0) return false;
   const std::string module = name.substr(0, leaf);
@@ -49,8 +51,7 @@ bool is_scale_entry(const Checkpoint& checkpoint, const Entry& entry) {
     if (!checkpoint.contains(module + weight)) continue;
     return !stored_type(checkpoint.entry(module + weight).type).dtype;
   }
-  // In one file of a split GGUF model, the weight may be in another.
-  return name.ends_with(".scale") && checkpoint.metadata().contains("split.count");
+  return false;
 }
 
 }  // namespace fp4lab::io

@@ -44,12 +44,6 @@ Finding missing(std::string id, std::string_view what) {
           "If the model has several shards, give its folder."};
 }
 
-bool is_part_of_split_gguf(const Checkpoint& checkpoint) {
-  const auto count = checkpoint.metadata().find("split.tensors.count");
-  return count != checkpoint.metadata().end() &&
-         count->second != std::to_string(checkpoint.entries().size());
-}
-
 /// ComfyUI's formats are named in an entry of each layer, or in the header. ModelOpt can write that
 /// header too, beside its own configuration, but keeps its own order of nibbles.
 bool has_comfy_header(const Checkpoint& checkpoint) {
@@ -131,9 +125,8 @@ std::optional<Finding> misfit_of(const Checkpoint& checkpoint, PackedWeight& wei
   if (weight.codes.empty()) return missing("shape", "codes");
   if (weight.scales.empty() && !is_gguf) return missing("shape", "block scales");
   if (auto misfit = fit_geometry(checkpoint, weight)) return misfit;
-  // A whole GGUF file may well have none, and that means 1.
-  const bool needs_level =
-      weight.format->has_tensor_scale() && (!is_gguf || is_part_of_split_gguf(checkpoint));
+  // A GGUF file may well have none, and that means 1.
+  const bool needs_level = weight.format->has_tensor_scale() && !is_gguf;
   if (needs_level && weight.level.name.empty()) return missing("tensor-scale", "tensor scale");
   return std::nullopt;
 }

@@ -16,10 +16,11 @@ namespace {
 using Names = std::vector<std::string>;
 
 Standings standings_of(const Analysis& analysis) {
+  const std::vector<double> means = mean_sqnrs(analysis);
   Standings standings;
   for (const ErrorStats& total : totals(analysis)) {
-    standings.push_back(
-        {analysis.schemes[standings.size()].name(), total.bits_per_value(), total.sqnr_db()});
+    standings.push_back({analysis.schemes[standings.size()].name(), total.bits_per_value(),
+                         means[standings.size()]});
   }
   detail::mark_pareto_front(standings);
   return standings;
@@ -40,11 +41,12 @@ Comparison comparison_of(const Analysis& analysis, const Names& names, const Ord
 }
 
 Markup totals_table(const Analysis& analysis, const Standings& standings) {
-  Table rows = {Keys::whole, {{"scheme", Align::left}, {"Pareto", Align::left}}};
+  Table rows = {Keys::whole, {{"scheme", Align::left}, {"Pareto", Align::left}, {"mean SQNR"}}};
   add_measure_columns(rows);
   for (const ErrorStats& total : totals(analysis)) {
     const detail::Standing& standing = standings[rows.rows.size()];
-    rows.rows.push_back(with_measures({standing.name, standing.on_front ? "front" : ""}, total));
+    rows.rows.push_back(with_measures(
+        {standing.name, standing.on_front ? "front" : "", text::fixed(standing.sqnr_db)}, total));
   }
   return table(rows);
 }
@@ -174,8 +176,13 @@ Markup error_maps(const Analysis& analysis, const Names& names, const CloseUp& c
 Names remarks(const Analysis& analysis) {
   Names items = analysis.errors;
   std::ranges::copy(analysis_notes(analysis), std::back_inserter(items));
-  for (const Skipped& skipped : analysis.skipped) {
-    items.push_back(fmt::format("Skipped {}: {}", skipped.name, skipped.reason));
+  std::map<std::string, Names> by_reason;
+  for (const Skipped& skipped : analysis.skipped)
+    by_reason[skipped.choice.reason].push_back(skipped.name);
+  for (const auto& [reason, names] : by_reason) {
+    items.push_back(
+        fmt::format("Skipped {}{}: {}", names[0],
+                    names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "", reason));
   }
   return items;
 }
@@ -215,9 +222,10 @@ std::string analysis_page(const Analysis& analysis, const std::vector<CloseUp>& 
                    fmt::format("On {}, {}.{}", text::counted(std::ssize(names), "tensor"),
                                standings_clause(standings, "scheme"), worst_sentence(comparison))};
   page.add({"Left out, or worth knowing", "", bullets(remarks(analysis))});
-  page.add(pareto_section(standings, "pooled over all values, so that large ones count most"));
+  page.add(pareto_section(standings, "the mean over the tensors"));
   page.add({"Totals",
-            "SQNR is in dB. Shrink is the pull toward zero, and flushed and clipped are shares of "
+            "SQNR is in dB, and but for its mean every figure is pooled over all values. Shrink is "
+            "the pull toward zero, and flushed and clipped are shares of "
             "the values.",
             totals_table(analysis, standings)});
   page.add({"Tensors by schemes", heat_map_note(comparison), heat_map(comparison)});
