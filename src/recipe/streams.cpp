@@ -1,4 +1,6 @@
 // The random stream of each operand, layer and step.
+#include "recipe/streams.hpp"
+
 #include "fp4lab/recipe.hpp"
 #include "numeric/philox.hpp"
 #include "recipe/products.hpp"
@@ -14,7 +16,26 @@ std::uint64_t joined(std::uint32_t low, std::uint32_t high) {
   return std::uint64_t{high} << 32 | low;
 }
 
+Scheme on_later_stream(const Scheme& scheme, std::uint64_t distance) {
+  if (!numeric::is_stochastic(scheme.spec().rounding)) return scheme;
+  detail::SchemeDraft draft = detail::draft_of(scheme.name());
+  draft.set("stream", std::to_string(scheme.spec().stream + distance));
+  return draft.parsed();
+}
+
 }  // namespace
+
+Scheme detail::independent_of(const Scheme& scheme, const Scheme& other) {
+  const SchemeSpec& ours = scheme.spec();
+  const SchemeSpec& theirs = other.spec();
+  const bool same = numeric::is_stochastic(theirs.rounding) && ours.seed == theirs.seed &&
+                    ours.stream == theirs.stream;
+  return same ? on_later_stream(scheme, 1) : scheme;
+}
+
+Scheme detail::scheme_of_group(const Scheme& scheme, std::uint64_t group) {
+  return on_later_stream(scheme, group << 32);
+}
 
 std::uint64_t layer_number(std::string_view name) {
   std::uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a

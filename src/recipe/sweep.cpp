@@ -4,14 +4,16 @@
 
 namespace fp4lab::detail {
 
-RecipeSweep recipe_sweep(const std::vector<std::string>& texts) {
+RecipeSweep recipe_sweep(const std::vector<std::string>& texts,
+                         const std::vector<std::string>& origins) {
   RecipeSweep sweep;
-  for (const std::string& text : texts) {
+  for (std::size_t i = 0; i < texts.size(); ++i) {
     try {
-      sweep.recipes.emplace_back(text);
+      sweep.recipes.emplace_back(texts[i]);
     } catch (const SchemeConflict& conflict) {
-      sweep.skipped.emplace_back(conflict.what());
-      if (sweep.skipped.size() == texts.size()) throw;
+      std::string& reason = sweep.skipped.emplace_back(conflict.what());
+      if (!origins.empty()) reason.replace(0, reason.find(": "), origins[i]);
+      if (sweep.skipped.size() == texts.size()) throw SchemeConflict(reason);
     }
   }
   return sweep;

@@ -12,7 +12,9 @@ struct RecipeSweep {
   std::vector<std::string> skipped;  // for each text without meaning, the reason
 };
 
-/// Throws SchemeError for a misspelling, and when no text has a meaning.
-RecipeSweep recipe_sweep(const std::vector<std::string>& texts);
+/// Throws SchemeError for a misspelling, and when no text has a meaning. If the texts were put
+/// together for the user, `origins` has what to call each in a conflict.
+RecipeSweep recipe_sweep(const std::vector<std::string>& texts,
+                         const std::vector<std::string>& origins = {});
 
 }  // namespace fp4lab::detail

@@ -1,3 +1,5 @@
+#include "tensor/groups.hpp"
+
 #include <fmt/format.h>
 
 #include "fp4lab/error.hpp"
@@ -39,8 +41,9 @@ std::vector<TensorView> stacked_groups(const TensorView& tensor) {
   return groups;
 }
 
-std::vector<TensorView> offset_groups(const TensorView& tensor, const std::vector<Index>& offsets) {
+std::vector<TensorView> offset_groups(const TensorView& tensor, std::vector<Index> offsets) {
   if (offsets.size() < 2) throw InputError("group offsets need a start and an end, as in 0,128");
+  if (offsets.back() == detail::kLastRow) offsets.back() = tensor.rows();
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     if (offsets[i] < 0 || offsets[i] > tensor.rows()) {
       throw InputError(fmt::format("the group offset {} is outside the tensor's {} rows",

@@ -70,7 +70,10 @@ TEST_CASE_METHOD(Operands, "gemm multiplies each group by its own expert") {
   write("f", safetensors({a, experts, {"bias", "F32", "3,1", floats({10, 20, 30})}}));
   const std::string groups = " --groups 0,1,1,2";
   for (const std::string& script :
-       {"fp4lab gemm f -s mxfp4" + groups,
+       {"fp4lab gemm f -s mxfp4" + groups, std::string("fp4lab gemm f -s mxfp4 --groups 0,1,1"),
+        std::string("fp4lab gemm f -s mxfp4 --groups 1,1,2"),
+        std::string("fp4lab quantize f -s mxfp4 --tensors a --groups starts:0,1,1 -o q && fp4lab "
+                    "gemm q -s mxfp4"),
         "fp4lab quantize f -s mxfp4 --tensors '?' -o q && fp4lab gemm q" + groups,
         "fp4lab quantize f -s mxfp4 --tensors a -o q" + groups + " && fp4lab gemm q -s mxfp4"}) {
     CHECK(result(script, "d[0]") == floats({18}));
@@ -120,7 +123,8 @@ TEST_CASE_METHOD(Operands, "gemm refuses what does not fit, and writes nothing")
   CHECK_THAT(error("f"), contains("--a-scheme"));
   CHECK_THAT(error("half -s fp8"), contains("neither 'b' nor 'b.codes'"));
   CHECK_THAT(error("moe -s fp8"), contains("--groups"));
-  CHECK_THAT(error("moe -s fp8 --groups 0,1,2"), contains("a has 2 and b has 3"));
+  CHECK_THAT(error("moe -s fp8 --groups 0,2"), contains("a has 1 and b has 3"));
+  CHECK_THAT(error("moe -s fp8 --groups 0,1,2"), contains("starts:0,1,2 or ends:0,1,2"));
   CHECK_THAT(refusal(*this, "fp4lab gemm f -s fp8 -o f"), contains("overwrite"));
   CHECK(names() == Names{"f", "half", "moe", "wide"});
 }

@@ -31,7 +31,7 @@ constexpr Flag kResult = {kOutput.name, "OUT", "The safetensors file to write d 
 constexpr Flag kExperts = {kGroups.name, "GROUPS",
                            "One product for each expert of b [groups, N, K]: the rows of a and c "
                            "are 'stacked', or cut at offsets such as 0,64,128, or at those in an "
-                           "entry or a file"};
+                           "entry or a file; after 'starts:' or 'ends:', one a group"};
 
 /// Leading dimensions of a are kept.
 Shape result_shape(const QuantizedTensor& a, const QuantizedTensor& b) {

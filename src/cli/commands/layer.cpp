@@ -23,7 +23,8 @@ constexpr Flag kLayers = {kTensors.name, "GLOB",
                           "Only the layers whose names match; may be repeated", Occurs::repeated};
 constexpr Flag kExperts = {kGroups.name, "GROUPS",
                            "Which rows of x and dy each expert of a w [groups, N, K] took: "
-                           "'stacked', row offsets, or the entry or file that holds them"};
+                           "'stacked', row offsets, or the entry or file that holds them; after "
+                           "'starts:' or 'ends:', one a group"};
 constexpr Flag kDetail = {"--detail", "",
                           "Also show each layer's bias, sources of error and intervals"};
 

@@ -26,7 +26,8 @@ inline constexpr Flag kDropOthers = {
 inline constexpr Flag kGroups = {
     "--groups", "GROUPS",
     "Take each expert as a tensor NAME[g]: 'stacked' along the first axis, row offsets such as "
-    "0,64,128, or the integer entry or file that holds them; after 'ends:', without the first 0"};
+    "0,64,128, or the integer entry or file that holds them; after 'starts:' or 'ends:', one a "
+    "group"};
 inline constexpr Flag kValidRows = {
     "--valid-rows", "COUNTS",
     "How many leading rows of each group hold data: a list, an entry or a file"};

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "cli/flags/flags.hpp"
@@ -9,11 +10,14 @@
 #include "io/context.hpp"
 #include "io/integers.hpp"
 #include "scheme/suggest.hpp"
+#include "tensor/groups.hpp"
+#include "tensor/index.hpp"
 
 namespace fp4lab::cli {
 namespace {
 
 constexpr std::string_view kStacked = "stacked";
+constexpr std::string_view kStarts = "starts:";
 constexpr std::string_view kEnds = "ends:";
 
 std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint* checkpoint) {
@@ -36,7 +40,10 @@ std::vector<std::int64_t> read_list(const std::string& text, const Checkpoint* c
 }  // namespace
 
 std::string list_name(const std::string& value) {
-  return value.starts_with(kEnds) ? value.substr(kEnds.size()) : value;
+  for (const std::string_view prefix : {kStarts, kEnds}) {
+    if (value.starts_with(prefix)) return value.substr(prefix.size());
+  }
+  return value;
 }
 
 void check_group_flags(const Arguments& arguments) {
@@ -59,6 +66,9 @@ std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint* 
   if (const std::string text = *arguments.one(kGroups); text.starts_with(kEnds)) {
     groups.offsets = list_of(kGroups, list_name(text));
     groups.offsets.insert(groups.offsets.begin(), 0);
+  } else if (text.starts_with(kStarts)) {
+    groups.offsets = list_of(kGroups, list_name(text));
+    groups.offsets.push_back(detail::kLastRow);
   } else if (text != kStacked) {
     groups.offsets = list_of(kGroups, text);
     if (groups.offsets.front() > 0) {
@@ -74,18 +84,34 @@ std::optional<Groups> read_groups(const Arguments& arguments, const Checkpoint* 
   return groups;
 }
 
+Groups fit_groups(Groups groups, const Arguments& arguments, const Shape& shape,
+                  std::optional<std::int64_t> experts) {
+  const std::string text = *arguments.one(kGroups);
+  if (text != list_name(text) || std::ssize(groups.offsets) != experts) return groups;
+  const std::int64_t rows = detail::folded(shape).rows;
+  if (groups.offsets.back() == rows) {
+    throw InputError(
+        fmt::format("--groups: as bounds, the list gives {0} groups for {1} experts. It may hold "
+                    "their starts, with the last one empty, or "
+                    "their ends, with the first one empty; write starts:{2} or ends:{2}",
+                    *experts - 1, *experts, text));
+  }
+  groups.offsets.push_back(rows);
+  return groups;
+}
+
 std::optional<std::string> rows_left_out(const Groups& groups, const Shape& shape,
                                          const std::string& name) {
-  const std::int64_t all = shape.empty() ? 1
-                                         : std::reduce(shape.begin(), shape.end() - 1,
-                                                       std::int64_t{1}, std::multiplies());
+  const std::int64_t all = detail::folded(shape).rows;
   const std::int64_t taken =
       !groups.valid_rows.empty() ? std::reduce(groups.valid_rows.begin(), groups.valid_rows.end())
       : groups.offsets.empty()   ? all
-                                 : groups.offsets.back() - groups.offsets.front();
+                                 : std::min(groups.offsets.back(), all) - groups.offsets.front();
   if (taken == all) return std::nullopt;
-  return fmt::format("{} of the {} rows of '{}' are in no group, and are left out", all - taken,
-                     all, name);
+  return fmt::format(
+      "{} of the {} rows of '{}' are in no group, and are left out{}", all - taken, all, name,
+      groups.valid_rows.empty() ? "; the last offset is an end, unless the list follows 'starts:'"
+                                : "");
 }
 
 }  // namespace fp4lab::cli

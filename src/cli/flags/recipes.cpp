@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "cli/flags/flags.hpp"
@@ -20,6 +22,8 @@ using Texts = std::vector<std::string>;
 
 constexpr Flag kAnyRecipe = recipe_flag("");
 constexpr Flag kAnyScheme = scheme_flag("", Occurs::repeated);
+constexpr auto kSchemeTargets = std::to_array<std::pair<Flag, std::string_view>>(
+    {{kAnyScheme, "all"}, {kXScheme, "x"}, {kWScheme, "w"}, {kDyScheme, "dy"}});
 
 void require_few(std::size_t count) {
   constexpr std::size_t kMostRecipes = 10'000;
@@ -33,8 +37,8 @@ struct RecipeList {
   std::set<std::string> seen;
   Texts skipped;
 
-  void add_sweep(const Texts& texts) {
-    const detail::RecipeSweep sweep = detail::recipe_sweep(texts);
+  void add_sweep(const Texts& texts, const Texts& origins = {}) {
+    const detail::RecipeSweep sweep = detail::recipe_sweep(texts, origins);
     for (const Recipe& recipe : sweep.recipes) {
       if (seen.insert(recipe.name()).second) recipes.push_back(recipe);
     }
@@ -47,15 +51,31 @@ struct RecipeList {
   }
 };
 
-/// Each recipe string with each of the changes.
-Texts with_changes(const Texts& recipes, const Texts& changes) {
+/// A recipe string, and the flags that it stands for.
+struct Composed {
+  std::string text;
+  std::string flags;
+};
+
+/// Each recipe with each of the changes.
+std::vector<Composed> with_changes(const std::vector<Composed>& recipes,
+                                   const std::vector<Composed>& changes) {
   require_few(recipes.size() * changes.size());
-  Texts texts;
-  for (const std::string& recipe : recipes) {
-    const char* separator = recipe.empty() ? "" : recipe.find('=') == recipe.npos ? ":" : ",";
-    for (const std::string& change : changes) texts.push_back(recipe + separator + change);
+  std::vector<Composed> all;
+  for (const auto& [text, flags] : recipes) {
+    const char* separator = text.empty() ? "" : text.find('=') == text.npos ? ":" : ",";
+    for (const Composed& change : changes) {
+      all.push_back(
+          {text + separator + change.text, flags + (flags.empty() ? "" : " ") + change.flags});
+    }
   }
-  return texts;
+  return all;
+}
+
+/// "x", "w" or "dy".
+std::string_view tensor_of(Operand operand) {
+  const std::string_view name = detail::operand_name(operand);
+  return name.substr(name.find('.') + 1);
 }
 
 std::string transform_of(const detail::SchemeSpec& spec, std::string_view operand) {
@@ -69,35 +89,45 @@ std::string kept_transforms(const Recipe& recipe, std::string_view tensor) {
   std::string changes;
   for (std::size_t i = 0; i < detail::kOperandCount; ++i) {
     const auto operand = static_cast<Operand>(i);
-    const std::string_view name = detail::operand_name(operand);
     const detail::SchemeSpec& spec = recipe.scheme(operand).spec();
-    if (spec.rht > 0 && name.substr(name.find('.') + 1) == tensor)
-      changes += transform_of(spec, name);
+    if (spec.rht > 0 && tensor_of(operand) == tensor)
+      changes += transform_of(spec, detail::operand_name(operand));
+  }
+  return changes;
+}
+
+/// Changes that give a tensor's Hadamard transform to those of its partners that no flag chooses.
+/// They stay in BF16, and the transform cancels.
+std::string followed_transforms(const detail::SchemeSpec& spec, std::string_view tensor,
+                                const Arguments& arguments) {
+  std::string changes;
+  for (const auto& [name, left, right] : detail::kProducts) {
+    if (tensor != tensor_of(left) && tensor != tensor_of(right)) continue;
+    const Operand partner = tensor == tensor_of(left) ? right : left;
+    const bool is_chosen = std::ranges::any_of(kSchemeTargets, [&](const auto& row) {
+      return arguments.has(row.first) && (row.second == "all" || row.second == tensor_of(partner));
+    });
+    if (!is_chosen) changes += transform_of(spec, detail::operand_name(partner));
   }
   return changes;
 }
 
 /// The recipe string `base` with each combination of the flags that replace schemes.
-Texts combinations(const std::string& base, const Arguments& arguments) {
-  // A dy that nobody chose stays in BF16, and must not stop a transform of x and w.
-  const bool dy_follows = base.empty() && !arguments.has(kAnyScheme) && !arguments.has(kDyScheme);
-  Texts texts = {base};
-  const auto apply = [&](const Flag& flag, std::string_view target, std::string_view partner) {
-    if (!arguments.has(flag)) return;
-    Texts changes;
+std::vector<Composed> combinations(const std::string& base, const Arguments& arguments) {
+  std::vector<Composed> all = {{base, base.empty() ? "" : "--recipe " + base}};
+  for (const auto& [flag, target] : kSchemeTargets) {
+    if (!arguments.has(flag)) continue;
+    std::vector<Composed> changes;
     for (const Scheme& scheme : expand_schemes(arguments.all(flag))) {
-      std::string& change = changes.emplace_back(fmt::format("{}={}", target, scheme.name()));
-      if (scheme.spec().rht == 0 && !base.empty()) change += kept_transforms(Recipe(base), target);
-      if (scheme.spec().rht > 0 && dy_follows && !partner.empty())
-        change += transform_of(scheme.spec(), partner);
+      std::string change = fmt::format("{}={}", target, scheme.name());
+      const detail::SchemeSpec& spec = scheme.spec();
+      if (spec.rht == 0 && !base.empty()) change += kept_transforms(Recipe(base), target);
+      if (spec.rht > 0 && base.empty()) change += followed_transforms(spec, target, arguments);
+      changes.push_back({change, fmt::format("{} {}", flag.name, scheme.name())});
     }
-    texts = with_changes(texts, changes);
-  };
-  apply(kAnyScheme, "all", "");
-  apply(kXScheme, "x", "wgrad.dy");
-  apply(kWScheme, "w", "dgrad.dy");
-  apply(kDyScheme, "dy", "");
-  return texts;
+    all = with_changes(all, changes);
+  }
+  return all;
 }
 
 }  // namespace
@@ -116,15 +146,20 @@ std::vector<Recipe> chosen_recipes(const Arguments& arguments) {
         "--scheme would replace every operand of --recipe; give one of them, or list the scheme "
         "as --recipe all=SCHEME");
   }
-  Texts texts = arguments.has(kAnyRecipe) ? Texts() : combinations("", arguments);
-  for (const Recipe& recipe : expand_recipes(arguments.all(kAnyRecipe))) {
-    const Texts more = combinations(recipe.name(), arguments);
-    texts.insert(texts.end(), more.begin(), more.end());
+  Texts texts;
+  Texts origins;
+  const auto add = [&](const std::string& base) {
+    for (Composed& each : combinations(base, arguments)) {
+      texts.push_back(std::move(each.text));
+      origins.push_back(std::move(each.flags));
+    }
     require_few(texts.size());
-  }
+  };
+  if (!arguments.has(kAnyRecipe)) add("");
+  for (const Recipe& recipe : expand_recipes(arguments.all(kAnyRecipe))) add(recipe.name());
   if (texts.front().empty()) return {};
   RecipeList list;
-  list.add_sweep(texts);
+  list.add_sweep(texts, origins);
   return list.finish();
 }
 

@@ -16,6 +16,7 @@
 #include "io/declared_type.hpp"
 #include "io/quantized_format.hpp"
 #include "recipe/quantized_groups.hpp"
+#include "recipe/streams.hpp"
 #include "scheme/spec.hpp"
 
 namespace fp4lab::cli {
@@ -35,6 +36,7 @@ class GemmReader {
     inputs_.grouped = groups_ || is_split("a", "") || is_split("a", io::kCodesSuffix);
     inputs_.a = operand("a", kAScheme, [this](const Shape& shape) {
       whole_a_ = shape;
+      if (groups_) groups_ = fit_groups(*groups_, arguments_, shape, stacked_experts());
       return groups_;
     });
     // Experts' weights are stacked, but in Wgrad both operands have a row for each token.
@@ -49,6 +51,7 @@ class GemmReader {
     const std::size_t count = inputs_.a.quantized.size();
     require_count("b", inputs_.b.quantized.size());
     note_rows_left_out();
+    separate_random_bits();
 
     const Cut like_result = [&](const Shape&) {
       return sums_rows || !groups_ ? stacked_if(inputs_.grouped) : groups_;
@@ -87,6 +90,29 @@ class GemmReader {
     throw InputError(
         fmt::format("a and {0} must have as many groups, but a has {1} and {0} has {2}", name,
                     inputs_.a.quantized.size(), count));
+  }
+
+  /// How many experts b holds, if its shape shows that.
+  [[nodiscard]] std::optional<std::int64_t> stacked_experts() const {
+    for (const char* name : {"b", "b.codes"}) {
+      if (parts_.file() == nullptr || parts_.is_bound(name) || !parts_.file()->contains(name))
+        continue;
+      const Shape& shape = parts_.file()->entry(name).shape;
+      if (shape.size() == 3) return shape.front();
+    }
+    return std::nullopt;
+  }
+
+  /// What is quantized here must not draw the bits of the other operand.
+  void separate_random_bits() {
+    GemmOperand& moved = inputs_.b.has_own_codes ? inputs_.a : inputs_.b;
+    const GemmOperand& other = inputs_.b.has_own_codes ? inputs_.b : inputs_.a;
+    for (std::size_t g = 0; g < moved.quantized.size() && !moved.has_own_codes; ++g) {
+      const Scheme own =
+          detail::independent_of(moved.quantized[g].scheme, other.quantized[g].scheme);
+      if (own == moved.quantized[g].scheme) continue;
+      moved.quantized[g] = quantize(moved.floats[g], own, run_options(arguments_));
+    }
   }
 
   std::vector<float> read_alphas() {
@@ -268,7 +294,8 @@ class GemmReader {
           fmt::format("{}: '{}' is not quantized, so it needs -s or {}", file, name, own.name));
     }
     for (const TensorView& view : found.floats) {
-      found.quantized.push_back(quantize(view, *scheme, run_options(arguments_)));
+      const Scheme of_group = detail::scheme_of_group(*scheme, found.quantized.size());
+      found.quantized.push_back(quantize(view, of_group, run_options(arguments_)));
     }
     return found;
   }

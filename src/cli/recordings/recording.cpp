@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/roles.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/groups.hpp"
 #include "cli/flags/labels.hpp"
@@ -21,19 +22,39 @@ class GroupSource {
  public:
   explicit GroupSource(const Arguments& arguments) : arguments_(arguments) {}
 
-  std::shared_ptr<const Groups> of(const Checkpoint& checkpoint) {
+  std::shared_ptr<const Groups> of(const Pair& pair) {
     if (!arguments_.has(kGroups)) return nullptr;
+    const Checkpoint& checkpoint = pair.x.checkpoint;
     const bool own = std::ranges::any_of(std::array{kGroups, kValidRows}, [&](const Flag& flag) {
       return arguments_.has(flag) && checkpoint.contains(list_name(*arguments_.one(flag)));
     });
     std::shared_ptr<const Groups>& groups = known_[own ? checkpoint.path() : ""];
     if (!groups) groups = std::make_shared<const Groups>(*read_groups(arguments_, &checkpoint));
-    return groups;
+    const std::int64_t experts = with_axis_last(pair.w.entry().shape, pair.w_axis).front();
+    return std::make_shared<const Groups>(
+        fit_groups(*groups, arguments_, pair.x.entry().shape, experts));
   }
 
  private:
   const Arguments& arguments_;
   std::map<std::filesystem::path, std::shared_ptr<const Groups>> known_;
+};
+
+/// The contracted axes of weights that come from a model's checkpoint.
+class WeightAxes {
+ public:
+  /// Nothing if it is the last.
+  std::optional<int> of(const Place& w) {
+    const std::vector<Entry>& entries = w.checkpoint.entries();
+    std::vector<checkpoint::TensorRole>& roles = roles_[w.checkpoint.path()];
+    if (roles.empty()) roles = checkpoint::tensor_roles(w.checkpoint);
+    const std::int64_t axis = roles.at(&w.entry() - entries.data()).axis;
+    const bool transposed = axis + 2 == std::ssize(w.entry().shape);
+    return transposed ? std::optional(-2) : std::nullopt;
+  }
+
+ private:
+  std::map<std::filesystem::path, std::vector<checkpoint::TensorRole>> roles_;
 };
 
 /// Going on would misread the square weights, which fit either way.
@@ -49,14 +70,15 @@ std::vector<Pair> usable_pairs(std::vector<Pair> pairs, const Arguments& argumen
                                Inputs& inputs) {
   const std::optional<int> w_axis = block_axis(arguments);
   GroupSource groups(arguments);
+  WeightAxes axes;
   std::vector<Pair> usable;
   std::vector<std::string> notes;
   for (Pair& pair : pairs) {
-    pair.w_axis = w_axis;
+    pair.w_axis = w_axis ? w_axis : axes.of(pair.w);
     io::with_context(pair.context(), [&pair] { refuse_transposed(pair); });
     try {
       io::with_context(pair.context(), [&] {
-        if (pair.has_experts()) pair.groups = groups.of(pair.x.checkpoint);
+        if (pair.has_experts()) pair.groups = groups.of(pair);
         std::ranges::move(checked_pairs(pair), std::back_inserter(usable));
       });
     } catch (const InputError& error) {
