@@ -71,6 +71,7 @@ io::JsonArray listed(const Records& records) {
 }  // namespace
 
 Records summary_records(const Results& results) {
+  const std::vector<bool> runs = study::run_on_blackwell(results.study);
   std::vector<JsonObject> records;
   for (const study::GroupSummary& group : results.groups) {
     for (std::size_t i = 0; i < group.standings.size(); ++i) {
@@ -81,7 +82,7 @@ Records summary_records(const Results& results) {
                          {"bits_per_value", standing.bits},
                          {"sqnr_db", standing.sqnr_db},
                          {"pareto", standing.on_front},
-                         {"blackwell", results.study.candidates[i].runs_on_blackwell()}});
+                         {"blackwell", runs[i]}});
     }
   }
   return records_of(std::move(records));

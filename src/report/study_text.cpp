@@ -33,12 +33,11 @@ Table summary_table(const study::Results& results) {
   }
   table.columns.insert(table.columns.begin() + 2,
                        {{"Blackwell", Align::left}, {"Pareto", Align::left}});
+  const std::vector<bool> runs = study::run_on_blackwell(results.study);
   for (std::size_t i = 0; i < results.study.listed; ++i) {
     const detail::Standing& all = results.groups.front().standings[i];
-    Row& row =
-        table.rows.emplace_back(Row{all.name, text::fixed(all.bits),
-                                    results.study.candidates[i].runs_on_blackwell() ? "yes" : "no",
-                                    all.on_front ? "front" : ""});
+    Row& row = table.rows.emplace_back(
+        Row{all.name, text::fixed(all.bits), runs[i] ? "yes" : "no", all.on_front ? "front" : ""});
     for (const study::GroupSummary& group : results.groups) {
       row.push_back(text::fixed(group.standings[i].sqnr_db));
     }

@@ -26,12 +26,4 @@ Recipe Candidate::recipe() const {
   return Recipe(schemes.size() == 1 ? "all=" + name : name);
 }
 
-bool Candidate::runs_on_blackwell() const {
-  for (std::size_t left = 0; left < schemes.size(); left += 2) {
-    const Scheme& right = schemes[std::min(left + 1, schemes.size() - 1)];
-    if (!can_multiply(Accumulation::blackwell, schemes[left], right)) return false;
-  }
-  return true;
-}
-
 }  // namespace fp4lab::study

@@ -19,8 +19,6 @@ struct Candidate {
 
   /// A lone scheme serves every operand. Throws SchemeError if it cannot.
   [[nodiscard]] Recipe recipe() const;
-  /// Whether its tensor cores can do every product, if need be with repeated scales.
-  [[nodiscard]] bool runs_on_blackwell() const;
 };
 
 }  // namespace fp4lab::study

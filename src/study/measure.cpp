@@ -58,9 +58,7 @@ Measured measure_layer(const Study& study, detail::LayerPart layer, std::string_
       {1, [&layer](std::size_t /*part*/) { return layer; }}, recipes, settings, options);
   for (std::size_t i = 0; i < errors.size(); ++i) {
     const ProductError& error = *detail::product_of(errors[i], index);
-    const double bits = detail::operand_bits(recipes[i], index,
-                                             {errors[i].rows, tensors.w.cols(), tensors.w.rows()});
-    measured.figures.push_back({error.stats, bits, error.systematic_share,
+    measured.figures.push_back({error.stats, kUndefined, error.systematic_share,
                                 errors[i].weight_mismatch, error.accumulation, error.fell_back});
   }
   return measured;

@@ -12,7 +12,7 @@ namespace fp4lab::study {
 
 struct Figures {
   ErrorStats stats{};  // of the tensor, or of the product's outputs
-  double bits = 0;     // per value; for a product, the mean of its two operands'
+  double bits = 0;     // per value; `count_bits` fills it in for a product
   /// The rest are for layers.
   double systematic_share = kUndefined;
   double weight_mismatch = kUndefined;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/layers/summary.hpp"
 #include "numeric/float_mode.hpp"
 #include "recipe/products.hpp"
 #include "scheme/spec.hpp"
@@ -50,7 +51,46 @@ bool has_narrow_operand(const Study& study, const Candidate& candidate) {
   return is_narrow(recipe.scheme(product.left)) || is_narrow(recipe.scheme(product.right));
 }
 
+std::vector<Recipe> listed_recipes(const Study& study) {
+  std::vector<Recipe> recipes;
+  for (std::size_t i = 0; i < study.listed; ++i) recipes.push_back(study.candidates[i].recipe());
+  return recipes;
+}
+
 }  // namespace
+
+void count_bits(const Study& study, std::vector<Item>& items) {
+  if (study.measure == Measure::tensor) return;
+  const numeric::DefaultFloatMode float_mode;
+  const std::vector<Recipe> recipes = listed_recipes(study);
+  const std::vector<Operand> operands = detail::compared_operands(recipes, study.product());
+  for (Item& item : items) {
+    for (std::size_t i = 0; i < recipes.size(); ++i) {
+      item.measured.figures[i].bits = detail::operand_bits(recipes[i], operands, item.shape);
+    }
+  }
+}
+
+std::vector<bool> run_on_blackwell(const Study& study) {
+  std::vector<bool> runs(study.listed, true);
+  const auto require = [&runs](std::size_t i, const Scheme& a, const Scheme& b) {
+    runs[i] = runs[i] && can_multiply(Accumulation::blackwell, a, b);
+  };
+  if (!study.has_recipes) {
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      require(i, study.candidates[i].schemes.front(), study.candidates[i].schemes.front());
+    }
+    return runs;
+  }
+  const std::vector<Recipe> recipes = listed_recipes(study);
+  for (std::size_t product = 0; product < detail::kProducts.size(); ++product) {
+    const std::vector<Operand> operands = detail::compared_operands(recipes, product);
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      require(i, recipes[i].scheme(operands.front()), recipes[i].scheme(operands.back()));
+    }
+  }
+  return runs;
+}
 
 void choose_summarized(const Study& study, std::vector<Item>& items) {
   constexpr double kExactDecibels = 120;  // what is left is FP32's own rounding

@@ -37,6 +37,13 @@ struct Results {
   std::vector<std::string> errors{};   // of the inputs that could not be used
 };
 
+/// Fills in the bits of layers' products, which depend on all the listed candidates.
+void count_bits(const Study& study, std::vector<Item>& items);
+
+/// For each listed candidate, whether Blackwell's tensor cores can do every product, if need be
+/// with repeated scales. Where the study quantizes one operand only, that is judged against itself.
+std::vector<bool> run_on_blackwell(const Study& study);
+
 /// A constant or a mask can come out exact in a few bits, and would then decide a mean of decibels
 /// or drop out of only some means. So it is left out of all, unless every item is like that.
 void choose_summarized(const Study& study, std::vector<Item>& items);

@@ -130,6 +130,15 @@ TEST_CASE_METHOD(StudyFolder,
   CHECK(figures(start + "block_axis = -2", resume) == by_columns);
 }
 
+TEST_CASE_METHOD(StudyFolder, "a study of the weights alone counts and judges the weights") {
+  const io::JsonArray rows =
+      list(study("recipes = ['w=mxfp4', 'w=mxfp4:block=8']\n" + input), "summary");
+  CHECK(number(rows.at(0), "bits_per_value") == 4 + 8.0 / 32);
+  CHECK(number(rows.at(1), "bits_per_value") == 4 + 8.0 / 8);
+  CHECK(io::dump(at(rows[0], "blackwell")) == "true");
+  CHECK(io::dump(at(rows[1], "blackwell")) == "false");
+}
+
 TEST_CASE_METHOD(StudyFolder, "a study of layers has layer's notes") {
   write("plans/n", safetensors({{"l.x", "F32", "1,1", floats({std::nanf("")})},
                                 {"l.w", "F32", "1,1", floats({1})}}));

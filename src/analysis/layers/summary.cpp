@@ -1,5 +1,6 @@
 #include "analysis/layers/summary.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 
@@ -67,16 +68,27 @@ ProductSummary summarize_product(const Products& products, const Products& basel
 
 }  // namespace
 
-double operand_bits(const Recipe& recipe, std::size_t product, const Shape& sizes) {
+std::vector<Operand> compared_operands(std::span<const Recipe> recipes, std::size_t product) {
+  const std::vector<Operand> both = {kProducts.at(product).left, kProducts.at(product).right};
+  std::vector<Operand> quantized;
+  std::ranges::copy_if(both, std::back_inserter(quantized), [recipes](Operand operand) {
+    return std::ranges::any_of(recipes, [operand](const Recipe& recipe) {
+      return numeric::total_bits(recipe.scheme(operand).spec().element) <= 8;
+    });
+  });
+  return quantized.empty() ? both : quantized;
+}
+
+double operand_bits(const Recipe& recipe, std::span<const Operand> operands, const Shape& sizes) {
   double sum = 0;
-  for (const Operand operand : {kProducts.at(product).left, kProducts.at(product).right}) {
+  for (const Operand operand : operands) {
     const bool is_w = operand == Operand::fprop_w || operand == Operand::dgrad_w;
     const bool is_dy = operand == Operand::dgrad_dy || operand == Operand::wgrad_dy;
     const Shape shape = {sizes[is_w ? 2 : 0], sizes[is_dy ? 2 : 1]};
     const Plan plan = make_plan(operand_scheme(recipe, operand), shape, DType::f32);
     sum += static_cast<double>(stored_bits(plan)) / static_cast<double>(shape[0] * shape[1]);
   }
-  return sum / 2;
+  return sum / static_cast<double>(operands.size());
 }
 
 const ProductError* product_of(const LayerError& layer, std::size_t index) {

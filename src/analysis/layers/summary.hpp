@@ -41,7 +41,11 @@ struct RecipeSummary {
 /// `baseline` has the same layers under another recipe, or the same one.
 RecipeSummary summarize(std::span<const LayerError> layers, std::span<const LayerError> baseline);
 
-/// Bits per value, as the mean of a product's two operands. `sizes` is M, K and N.
-double operand_bits(const Recipe& recipe, std::size_t product, const Shape& sizes);
+/// A product's two operands, but only one if the other is wider than 8 bits under every recipe,
+/// as x is when only the weights are quantized.
+std::vector<Operand> compared_operands(std::span<const Recipe> recipes, std::size_t product);
+
+/// Bits per value, as the mean over the operands. `sizes` is M, K and N.
+double operand_bits(const Recipe& recipe, std::span<const Operand> operands, const Shape& sizes);
 
 }  // namespace fp4lab::detail

@@ -115,6 +115,7 @@ int run_study(const fs::path& path, const Arguments& arguments) {
   if (!measure_all(inputs, arguments, results)) return kSuccess;
   if (results.items.empty()) return kBadInput;
   note_products(results);
+  study::count_bits(results.study, results.items);
   study::choose_summarized(results.study, results.items);
   results.groups = study::summarize(results.study, results.items);
   outputs.write([&] { return report::study_records(results); },

@@ -16,6 +16,7 @@ using Summaries = std::vector<detail::RecipeSummary>;
 /// By y, the one product that every layer has.
 Standings standings_of(const LayerAnalysis& analysis) {
   Standings standings;
+  const std::vector<Operand> operands = detail::compared_operands(analysis.recipes, 0);
   for (std::size_t r = 0; r < analysis.recipes.size(); ++r) {
     detail::FiniteMean decibels;
     double bits = 0;
@@ -24,7 +25,7 @@ Standings standings_of(const LayerAnalysis& analysis) {
       const LayerError& error = analysis.errors[r][i];
       const Shape sizes = {error.rows, analysis.layers[i].inputs, analysis.layers[i].outputs};
       decibels.add(error.y.stats.sqnr_db());
-      const double own = detail::operand_bits(analysis.recipes[r], 0, sizes);
+      const double own = detail::operand_bits(analysis.recipes[r], operands, sizes);
       if (!std::isfinite(own)) continue;
       bits += own * static_cast<double>(sizes[0] * sizes[2]);
       outputs += static_cast<double>(sizes[0] * sizes[2]);
