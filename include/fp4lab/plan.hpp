@@ -30,6 +30,8 @@ struct ModelShape {
   double attention_work = 0;  ///< The two causal attention products.
   /// What had to be assumed or left out, a sentence each.
   std::vector<std::string> assumptions{};
+  /// The parameters outside `layers`, such as the embedding's. They are stored in BF16.
+  double other_weights = 0;
 };
 
 /// Sizes a decoder from a Hugging Face config.json. A `sequence` of 0 leaves out the attention
@@ -61,16 +63,25 @@ inline constexpr GpuRates kGb300 = {"GB300", 15, 5, 2.5};
 
 enum class Precision { recipe, fp8, bf16 };
 
+/// Which layers are kept in BF16 first. Layers that runtimes fuse count as one.
+enum class Ranking {
+  damage,           ///< For a relative error: the mean, weighted by work.
+  damage_per_work,  ///< For a damage that adds up over layers, as `DamageMeasure::loss` does.
+  ends,             ///< The last and the first by turns. Only an infinite damage goes before.
+};
+
 struct PlanSettings {
   /// The share of the linear layers' work that may be kept in BF16, from 0 to 1.
   double budget = 0.15;
   Precision unselected = Precision::fp8;
+  Ranking ranking = Ranking::damage;
 };
 
 struct PlannedLayer {
   LinearLayer layer{};
   double share = 0;  ///< Of the linear layers' work.
   Precision precision = Precision::recipe;
+  std::string fused{};  ///< Equal for layers that runtimes load as one, such as q, k and v.
 };
 
 /// Bytes with every linear layer in BF16, with every one in FP8, and under the plan.
@@ -78,6 +89,8 @@ struct Footprint {
   double bf16 = 0;
   double fp8 = 0;
   double planned = 0;
+
+  [[nodiscard]] double bits_per_value() const { return 16 * planned / bf16; }
 };
 
 struct PrecisionPlan {
@@ -93,12 +106,14 @@ struct PrecisionPlan {
   double bf16_work = 0;
   double fixed_work = 0;  ///< The part of `bf16_work` that the FP8 baseline does in BF16 too.
 
-  Footprint weights{};  ///< One copy of the linear layers' weights, as Fprop reads them.
+  Footprint weights{};  ///< One copy of the whole model, with linear layers as Fprop reads them.
   Footprint inputs{};   ///< Per token, each layer's x as it is saved for Wgrad.
+  Footprint linear_weights{};  ///< The part of `weights` that is the linear layers'.
 };
 
-/// Goes down the layers by damage and keeps each that still fits the budget. If no layer has a
-/// damage, it keeps the last ones. Throws InputError for a budget or a size that is impossible.
+/// Goes down the ranking and keeps each layer that still fits the budget, together with the
+/// selected ones that runtimes fuse with it, which their names tell. If no layer has a damage, it
+/// keeps the last ones. Throws InputError for a budget or a size that is impossible.
 [[nodiscard]] PrecisionPlan plan_precision(const ModelShape& model, const Recipe& recipe,
                                            const PlanSettings& settings = {});
 

@@ -18,9 +18,9 @@ constexpr auto kWords = std::to_array<std::pair<Word, std::string_view>>({
      "*mlp*,*ffn*,ff,ff_*,*_ff,*feed_forward*,*feedforward*,densereludense,moe,*_moe,"
      "shared_expert,shared_experts"},
     {Word::experts,
-     "experts,expert,expert_[0-9]*,local_experts,routed_experts,deepspeed_experts,"
+     "experts,expert,expert[0-9_]*,local_experts,routed_experts,deepspeed_experts,"
      "switch_mlp,*_exps"},
-    {Word::router, "router,*_router,ffn_gate_inp*,shared_expert_gate"},
+    {Word::router, "router,*_router,ffn_gate_inp*,*expert_gate"},
     {Word::head, "head,*_head,lm_heads,classifier,cls,qa_outputs,embed_out,unembed*,logits*"},
     {Word::block, "[0-9]*,*_[0-9],*_[0-9][0-9],*_[0-9][0-9][0-9]"},
 
@@ -38,7 +38,9 @@ constexpr auto kWords = std::to_array<std::pair<Word, std::string_view>>({
     {Word::norm, "*norm*,ln,ln[0-9_]*,*_ln,bn,bn[0-9]*"},
     {Word::conv1d, "c_attn,q_attn,c_proj,c_fc"},
     {Word::widens, "c_attn,c_fc,gate_up_proj,input_linear"},
-    {Word::narrows, "down_proj,w2,wo,*fc2,output_linear,ffn_down*"},
+    {Word::output,
+     "down,down_proj,w2,wo,*fc2,fc_out,linear2,output_linear,ffn_down*,o,o_proj,out_proj,c_proj,"
+     "dense,dense_4h_to_h,attn_output"},
     {Word::qkv,
      "[qkv],[qkv]_proj,w[qkv],to_[qkv],[qkv]_lin,linear_[qkv],attn_[qkv],query,key,"
      "value,query_proj,key_proj,value_proj"},

@@ -28,7 +28,7 @@ enum class Word {
   norm,
   conv1d,
   widens,
-  narrows,
+  output,
   qkv,
   gate_up,
   latent_qkv,

@@ -64,6 +64,7 @@ class Layers {
   [[nodiscard]] TensorRole describe(Path layer, bool is_stack) const {
     TensorRole found = {is_stack ? Role::expert : role_of(layer), 0, std::string(text_of(layer))};
     found.fused = found.layer;
+    found.is_output = layer.back().is(Word::output) && !has_word(parent_of(layer), Word::mlp_layer);
     if (found.role == Role::expert) {
       found.fused =
           renamed(layer, std::min(find_word(layer, Word::experts), layer.end() - 1), "experts");
@@ -197,7 +198,7 @@ bool stores_transposed_stacks(std::span<const Tensor> tensors, const io::ModelFi
     });
   };
   const auto gate_up = stack_that(Word::widens);
-  const auto down = stack_that(Word::narrows);
+  const auto down = stack_that(Word::output);
   if (gate_up != tensors.end() && down != tensors.end()) {
     if (gate_up->rows() == 2 * down->cols() && gate_up->cols() == down->rows()) return false;
     if (gate_up->cols() == 2 * down->rows() && gate_up->rows() == down->cols()) return true;
@@ -208,7 +209,7 @@ bool stores_transposed_stacks(std::span<const Tensor> tensors, const io::ModelFi
                                                      : std::max(router->rows(), router->cols());
   for (const Tensor& tensor : tensors) {
     if (!tensor.is_stack() || (tensor.rows() == width) == (tensor.cols() == width)) continue;
-    return tensor.own().is(Word::narrows) == (tensor.cols() == width);
+    return tensor.own().is(Word::output) == (tensor.cols() == width);
   }
   return std::ranges::count(kTransposedStackTypes, config.model_type) > 0;
 }

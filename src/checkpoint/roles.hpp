@@ -50,6 +50,7 @@ struct TensorRole {
   /// Equal for layers that runtimes load as one, and which must therefore share a precision:
   /// q, k and v; gate and up; all the experts of a block. Otherwise it is `layer`.
   std::string fused{};
+  bool is_output = false;  ///< Whether it is the last layer of an attention or an MLP.
 };
 
 /// One for each entry, from all their names and shapes. Unless they are a model's, with at least

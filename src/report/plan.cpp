@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 
 #include "text/numbers.hpp"
 
@@ -13,6 +14,7 @@ namespace fp4lab::report {
 namespace {
 
 constexpr std::array kGpus = {kGb200, kGb300};
+constexpr std::array kRankingNames = {"damage", "damage_per_work", "ends"};
 
 bool is_kept(const PlannedLayer& planned) {
   return planned.layer.selected && planned.precision == Precision::bf16;
@@ -35,7 +37,7 @@ std::string damage_caption(DamageMeasure measure) {
   constexpr std::array<std::string_view, 5> kCaptions = {
       "the mean relative squared error of their products", "the relative squared error of y",
       "the relative squared error of dx", "the relative squared error of dW",
-      "the variance that Fprop adds to the loss"};
+      "the variance that Fprop adds to the loss, over their work"};
   return std::string(kCaptions.at(static_cast<std::size_t>(measure)));
 }
 
@@ -102,29 +104,44 @@ Table kinds_table(const PrecisionPlan& plan, const PlanContext& context) {
   return table;
 }
 
-std::string_view purpose_text(DamageMeasure measure) {
-  if (measure == DamageMeasure::products)
-    return " That is for training; for inference, use --damage loss.";
-  const bool forward = measure == DamageMeasure::y || measure == DamageMeasure::loss;
+std::string_view purpose_text(const PlanContext& context) {
+  if (context.settings.ranking == Ranking::ends) {
+    return " Without every layer's dy, the recording does not show which layers matter, so these "
+           "are the first and the last. Record a backward pass for a better plan.";
+  }
+  const bool forward =
+      context.measure == DamageMeasure::y || context.measure == DamageMeasure::loss;
   return forward ? " That counts only the error of the forward pass." : "";
+}
+
+/// The least budget under which a layer is kept; infinite if there is none.
+double least_budget(const PrecisionPlan& plan, const PlanContext& context) {
+  std::map<std::string_view, double> shares;
+  for (const PlannedLayer& planned : plan.layers) shares[planned.fused] += planned.share;
+  if (!context.measure) return shares[plan.layers.front().fused];
+  double least = INFINITY;
+  for (const PlannedLayer& planned : plan.layers) {
+    if (planned.layer.damage > 0) least = std::min(least, shares[planned.fused]);
+  }
+  return least;
 }
 
 std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
   const std::int64_t kept = std::ranges::count_if(plan.layers, is_kept);
   const std::string budget = text::percent(context.settings.budget);
   if (kept == 0) {
-    const PlannedLayer& first = plan.layers.front();
     if (context.settings.budget == 0) return "With a budget of 0%, no layer is kept in BF16.";
-    if (first.layer.damage == 0) return "No layer is damaged, so none is kept in BF16.";
+    const double least = least_budget(plan, context);
+    if (std::isinf(least)) return "No layer is damaged, so none is kept in BF16.";
     return fmt::format(
-        "No layer is kept in BF16: the first choice takes {} of the work, and --budget is {}.",
-        text::percent(first.share), budget);
+        "No layer is kept in BF16: the smallest choice takes {} of the work, and --budget is {}.",
+        text::percent(least), budget);
   }
   const std::string share = fmt::format("{} of the linear layers' work, within a budget of {}",
                                         text::percent(plan.kept_share), budget);
   if (context.measure) {
     return fmt::format("Keep {} in BF16: {}.{}", text::counted(kept, "layer"), share,
-                       purpose_text(*context.measure));
+                       purpose_text(context));
   }
   return fmt::format(
       "Keep the last {} in BF16, from {} on: {}. A config shows no damage, so this follows "
@@ -156,11 +173,17 @@ PlanWording plan_wording(const PrecisionPlan& plan, const PlanContext& context) 
                        gpu.name);
   };
   const std::string& recipe = plan.recipe.name();
-  return {context.measure
+  return {context.settings.ranking == Ranking::ends
+              ? fmt::format("Layers under {}, from both ends inward, with {}", recipe,
+                            damage_caption(*context.measure))
+          : context.measure
               ? fmt::format("Layers under {}, worst first by {}", recipe,
                             damage_caption(*context.measure))
               : fmt::format("Linear layers, and how many run in {}, FP8 and BF16", recipe),
           choice_text(plan, context) + unselected_text(plan, context),
+          fmt::format("Bits per weight: {} in the linear layers, and {} in the whole model.",
+                      text::fixed(plan.linear_weights.bits_per_value()),
+                      text::fixed(plan.weights.bits_per_value())),
           fmt::format("Ceiling on the speed-up over FP8: {}, {}", ceiling_on(kGb200),
                       ceiling_on(kGb300)),
           fmt::format("{}: {} of the multiply-adds in FP4, {} in FP8 and {} in BF16, all "
@@ -174,7 +197,8 @@ Table memory_table(const PrecisionPlan& plan) {
   Table table = {
       Keys::whole,
       {{"memory", Align::left}, {"BF16"}, {"FP8"}, {"plan"}, {"saved vs BF16"}, {"vs FP8"}}};
-  for (const auto& [name, bytes] : {std::pair("weights, one copy", plan.weights),
+  for (const auto& [name, bytes] : {std::pair("the model, one copy", plan.weights),
+                                    std::pair("its linear layers", plan.linear_weights),
                                     std::pair("x kept for Wgrad, a token", plan.inputs)}) {
     Row& row = table.rows.emplace_back(Row{name});
     for (const double size : {bytes.bf16, bytes.fp8, bytes.planned}) {
@@ -196,7 +220,7 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
   io::JsonArray kept;
   for (const PlannedLayer& planned : plan.layers) {
     const LinearLayer& layer = planned.layer;
-    if (is_kept(planned)) kept.emplace_back(layer.name);
+    if (planned.precision == Precision::bf16) kept.emplace_back(layer.name);
     const auto found = context.layers.find(layer.name);
     const Pooled pooled = found == context.layers.end() ? Pooled() : found->second;
     io::JsonObject record = {
@@ -210,6 +234,7 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
         {"work_share", planned.share},
         {"damage", layer.damage},
         {"recordings", pooled.recordings},
+        {"fused", planned.fused},
         {"selected", layer.selected},
         {"kept", is_kept(planned)},
         {"recipe", precision_name(planned.precision, plan.recipe)}};
@@ -222,6 +247,9 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
       std::move(results),
       {{"recipe", plan.recipe.name()},
        {"damage", context.measure ? io::Json(context.measure_name) : io::Json()},
+       {"ranking", context.measure
+                       ? kRankingNames.at(static_cast<std::size_t>(context.settings.ranking))
+                       : "last"},
        {"budget", context.settings.budget},
        {"kept_share", plan.kept_share},
        {"keep_in_bf16", std::move(kept)},
@@ -232,6 +260,9 @@ Records plan_records(const PrecisionPlan& plan, const PlanContext& context) {
                                                   {"head", context.model.head_work},
                                                   {"attention", context.model.attention_work}}},
        {"weight_bytes", footprint_record(plan.weights)},
+       {"linear_weight_bytes", footprint_record(plan.linear_weights)},
+       {"bits_per_weight", plan.linear_weights.bits_per_value()},
+       {"model_bits_per_weight", plan.weights.bits_per_value()},
        {"input_bytes_per_token", footprint_record(plan.inputs)},
        {"speedup_ceiling", std::move(ceilings)},
        {"assumptions", io::JsonArray(assumptions.begin(), assumptions.end())},
@@ -247,8 +278,9 @@ std::string plan_text(const PrecisionPlan& plan, const PlanContext& context, con
   text += groups_text(context, page);
   for (const std::string& assumption : context.model.assumptions)
     text += paragraph(assumption, page);
-  return text + paragraph(words.choice, page) + '\n' + render(memory_table(plan), page) + '\n' +
-         paragraph(words.ceiling, page) + paragraph(words.work, page);
+  return text + paragraph(words.choice, page) + '\n' + render(memory_table(plan), page) +
+         paragraph(words.bits, page) + '\n' + paragraph(words.ceiling, page) +
+         paragraph(words.work, page);
 }
 
 }  // namespace fp4lab::report

@@ -39,6 +39,7 @@ struct PlanContext {
 struct PlanWording {
   std::string layers;  // the caption of `layers_table`
   std::string choice;
+  std::string bits;
   std::string ceiling;  // without a full stop, as the caption
   std::string work;
 };

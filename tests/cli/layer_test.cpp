@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "cli/program.hpp"
+#include "fp4lab/recipe.hpp"
 #include "report/text.hpp"
 #include "support/catch.hpp"
 
@@ -76,6 +77,8 @@ TEST_CASE_METHOD(Recorded, "layer sweeps recipes and schemes, quoted or not") {
   CHECK(recipes("--recipe fp8 --x-scheme bf16") == Names{"fp8:x=bf16"});
   CHECK(recipes("--recipe te_nvfp4 --x-scheme nvfp4 --dy-scheme nvfp4:round=stochastic") ==
         Names{"te_nvfp4"});
+  CHECK(Recipe(recipes("--w-scheme nvfp4:rht=16").at(0)) ==
+        Recipe("w=nvfp4,fprop.rht=16,dgrad.rht=16"));
   // Of four combinations, two have a Hadamard transform on one side only.
   CHECK(recipes("--x-scheme 'nvfp4:rht={off,16}' --w-scheme 'nvfp4:rht={off,16}'").size() == 2);
   CHECK_THAT(run(*this, "fp4lab layer r --w-scheme nvfp4").err, contains("'fp32' was used"));
@@ -107,6 +110,8 @@ TEST_CASE_METHOD(Recorded, "layer takes experts, and keeps names as text") {
   CHECK(number(at(records.at(2), "y"), "non_finite") == 1);
   const Outcome outcome = run(*this, command + " --csv c && cat c");
   CHECK_THAT(outcome.out + outcome.err, !contains("\x1b") && contains(",'=") && contains("NaN"));
+  CHECK(io::dump(results(*this, "fp4lab layer moe -s mxfp4 --groups 0,0,1")) == io::dump(records));
+  CHECK_THAT(refusal(*this, "fp4lab layer moe --groups 0,1,2"), contains("starts:0,1,2"));
   CHECK_THAT(refusal(*this, "fp4lab layer moe"), contains("--groups"));
   CHECK_THAT(run(*this, "fp4lab layer moe --groups 0,0,1,1").err, contains("1 of the 2 rows"));
 }
@@ -145,6 +150,32 @@ TEST_CASE_METHOD(Recorded, "plan weighs layers by their rows, and ranks all by o
   CHECK(io::text_member(report("fp4lab plan r"), "damage") == "y");
 }
 
+TEST_CASE_METHOD(Recorded, "plan counts what a layer costs, and says when it has no gradients") {
+  // The 7s become 6, so the loss's variances are 3 * (1 * 1)^2 and (1.5 * 1)^2.
+  write("two", safetensors({{"wide.x", "F32", "1,1", floats({7})},
+                            {"wide.w", "F32", "3,1", floats({1, 1, 1})},
+                            {"wide.dy", "F32", "1,3", floats({1, 1, 1})},
+                            {"small.x", "F32", "1,1", floats({7})},
+                            {"small.w", "F32", "1,1", floats({1})},
+                            {"small.dy", "F32", "1,1", floats({1.5F})}}));
+  const io::Json plan = report("fp4lab plan two -s mxfp4 --budget 75%");
+  CHECK(io::dump(at(plan, "keep_in_bf16")) == R"(["small"])");
+  CHECK(io::text_member(plan, "ranking") == "damage_per_work");
+  CHECK_THAT(run(*this, "fp4lab plan two").out,
+             contains("Bits per weight") && contains("embedding"));
+
+  CHECK(io::text_member(report("fp4lab plan r"), "ranking") == "ends");
+  CHECK_THAT(run(*this, "fp4lab plan r --budget 1").out,
+             contains("backward") && !contains("training"));
+}
+
+TEST_CASE_METHOD(Recorded, "plan gives fused layers one precision, and lists all that stay BF16") {
+  const io::Json plan =
+      report("fp4lab plan config.json --tensors '*0*.q_proj' --budget 0 --others bf16");
+  CHECK(at(plan, "keep_in_bf16").as<io::JsonArray>()->size() == 12 - 3);
+  CHECK_THAT(io::dump(at(plan, "keep_in_bf16")), !contains("0.self_attn.k_proj"));
+}
+
 TEST_CASE_METHOD(Recorded, "layer gives no verdict on a gradient that is undefined") {
   const std::string nan = floats({std::nanf("")});
   write("n", safetensors(
@@ -163,7 +194,8 @@ TEST_CASE_METHOD(Recorded, "layer and plan refuse bad input with the cause") {
              contains("'l.2.dy' is quantized"));
   CHECK_THAT(error("plan r --others bf16"), contains("--mlp-only"));
   CHECK_THAT(error("layer r --recipe te_nvfp4 --x-scheme nvfp4:rht=32"),
-             contains("fprop.x") && contains("fprop.w"));
+             contains("--recipe te_nvfp4 --x-scheme nvfp4:rht=32: ") && contains("fprop.x") &&
+                 contains("fprop.w") && !contains("recipe '"));
   CHECK_THAT(error("layer r --recipe fp8 -s nvfp4"), contains("all=SCHEME"));
   CHECK_THAT(error("layer r --accumulate hopper"), contains("fp32"));
   CHECK_THAT(error("layer r --seeds 0"), contains("--seeds"));

@@ -63,6 +63,43 @@ TEST_CASE("a plan keeps the worst layers that fit the budget") {
   CHECK(kept_for(0.5) == Names{"d", "c"});
 }
 
+TEST_CASE("a ranking may count the work, or only the places") {
+  ModelShape model = {{{.name = "a", .inputs = 16, .outputs = 16, .damage = 3},
+                       {.name = "b", .inputs = 16, .outputs = 32, .damage = 5},
+                       {.name = "c", .inputs = 16, .outputs = 16, .damage = 4},
+                       {.name = "d", .inputs = 16, .outputs = 16, .damage = 1}}};
+  const auto kept_by = [&](Ranking ranking) {
+    return kept(plan_precision(model, "te_nvfp4", {.budget = 0.4, .ranking = ranking}));
+  };
+  CHECK(kept_by(Ranking::damage) == Names{"b"});
+  CHECK(kept_by(Ranking::damage_per_work) == Names{"c", "a"});
+  CHECK(kept_by(Ranking::ends) == Names{"d", "a"});
+  model.layers[2].damage = INFINITY;
+  CHECK(kept_by(Ranking::ends) == Names{"c", "d"});
+}
+
+TEST_CASE("layers that runtimes fuse are kept together or not at all") {
+  const ModelShape model = {{{.name = "q_proj", .inputs = 16, .outputs = 16, .damage = 0},
+                             {.name = "k_proj", .inputs = 16, .outputs = 16, .damage = 0},
+                             {.name = "v_proj", .inputs = 16, .outputs = 16, .damage = 9},
+                             {.name = "o_proj", .inputs = 16, .outputs = 16, .damage = 1}}};
+  CHECK(kept(plan_precision(model, "te_nvfp4", {0.5})) == Names{"o_proj"});
+  CHECK(kept(plan_precision(model, "te_nvfp4", {0.75})) == Names{"v_proj", "k_proj", "q_proj"});
+  // The down projection is 0.84% of the work, and gate and up are as much again each.
+  CHECK(kept(plan_precision(sized(kLlama8B), "te_nvfp4", {0.02})) ==
+        Names{"layers.31.mlp.down_proj"});
+}
+
+TEST_CASE("the size is the whole model's") {
+  const PrecisionPlan plan = plan_precision(sized(kLlama8B), "all=mxfp4", {0});
+  const double linear = weights_in(sized(kLlama8B));
+  CHECK(plan.weights.bf16 == 2 * 8'030'261'248);
+  CHECK(plan.weights.planned == linear * 4.25 / 8 + 2 * (8'030'261'248 - linear));
+  CHECK(plan.linear_weights.bits_per_value() == 4.25);
+  const ModelShape tied = sized(std::string(kLlama8B) + R"(, "tie_word_embeddings": true)");
+  CHECK(tied.other_weights == (128256 + 65) * 4096);
+}
+
 TEST_CASE("the ceiling follows the width of each product's operands") {
   const ModelShape model = {{{"a", 64, 64}}};
   const auto ceiling = [&](const Recipe& recipe) {

@@ -24,8 +24,8 @@ ConfigKeys::ConfigKeys(io::JsonObject members) : members_(std::move(members)) {
     const io::Json* nested = find(name);
     if (nested == nullptr) continue;
     io::JsonObject inner = of_kind<io::JsonObject>(*nested, name, "an object");
-    // Some models keep these two outside; the inner ones come first, and so win.
-    for (const char* shared : {"vocab_size", "is_encoder_decoder"}) {
+    // Some models keep these outside; the inner ones come first, and so win.
+    for (const char* shared : {"vocab_size", "is_encoder_decoder", "tie_word_embeddings"}) {
       if (const io::Json* outer = find(shared)) inner.emplace_back(shared, *outer);
     }
     members_ = std::move(inner);

@@ -29,6 +29,12 @@ constexpr auto kPlainTypes =
 // These leave out the MLP's width when it is four times the model's.
 constexpr auto kFourfoldTypes =
     std::to_array<Text>({"gpt2", "gptj", "gpt_neo", "gpt_bigcode", "bloom", "falcon", "codegen"});
+// Unless the config says otherwise, their head is their embedding.
+constexpr auto kTiedTypes =
+    std::to_array<Text>({"gpt2", "gpt_neo", "gpt_bigcode", "starcoder2", "opt", "bloom", "falcon",
+                         "gemma", "gemma2", "gemma3_text", "cohere", "cohere2", "smollm3"});
+constexpr auto kLearnedPositionTypes =
+    std::to_array<Text>({"gpt2", "gpt_neo", "gpt_bigcode", "opt"});
 // Parts of the names of keys that give away blocks other than attention and an MLP.
 constexpr auto kOtherBlocks =
     std::to_array<Text>({"mamba", "ssm_", "state_size", "hybrid_override_pattern", "block_configs",
@@ -107,7 +113,11 @@ class ModelSizer {
     }
     const std::optional<Index> vocabulary = config_.size({"vocab_size"});
     model_.head_work += static_cast<double>(vocabulary.value_or(0) * hidden_);
-    if (!vocabulary) model_.assumptions.emplace_back("Without vocab_size, the head is left out.");
+    if (!vocabulary) {
+      model_.assumptions.emplace_back(
+          "Without vocab_size, the head and the embedding are left out.");
+    }
+    add_other_weights(vocabulary.value_or(0), blocks);
     return model_;
   }
 
@@ -115,6 +125,18 @@ class ModelSizer {
   void add(Text name, Index inputs, Index outputs, Index stored = 1, Index active = 1) {
     model_.layers.push_back({fmt::format("layers.{}.{}", block_, name), inputs, outputs, stored,
                              static_cast<double>(active)});
+  }
+
+  /// The head and the routers, the embeddings, and two norms a block; but no biases.
+  void add_other_weights(Index vocabulary, Index blocks) {
+    const bool tied =
+        config_.flag("tie_word_embeddings").value_or(std::ranges::count(kTiedTypes, type_) > 0);
+    const Index positions =
+        std::ranges::count(kLearnedPositionTypes, type_) > 0
+            ? config_.size({"n_positions", "max_position_embeddings"}).value_or(0)
+            : 0;
+    const Index rows = (tied ? 0 : vocabulary) + positions + 2 * blocks + 1;
+    model_.other_weights = model_.head_work + static_cast<double>(rows * hidden_);
   }
 
   bool is_gated() {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
+#include "checkpoint/roles.hpp"
 #include "fp4lab/error.hpp"
 #include "numeric/float_mode.hpp"
 #include "recipe/products.hpp"
@@ -26,47 +28,82 @@ double work_of(const LinearLayer& layer) {
 
 std::vector<PlannedLayer> with_shares(const std::vector<LinearLayer>& layers) {
   double total = 0;
+  std::vector<std::string> names;
   for (const LinearLayer& layer : layers) {
     const bool active_fits = layer.active >= 0 && layer.active <= static_cast<double>(layer.stored);
     if (std::min(layer.inputs, layer.outputs) < 0 || !active_fits) {
       throw InputError(fmt::format("the layer '{}' has an impossible size", layer.name));
     }
     total += work_of(layer);
+    names.push_back(layer.name);
   }
   std::vector<PlannedLayer> planned;
   planned.reserve(layers.size());
-  for (const LinearLayer& layer : layers) {
-    planned.push_back({layer, total > 0 ? work_of(layer) / total : 0});
+  for (const checkpoint::TensorRole& role : checkpoint::layer_roles(names)) {
+    const LinearLayer& layer = layers[planned.size()];
+    planned.push_back(
+        {layer, total > 0 ? work_of(layer) / total : 0, Precision::recipe, role.fused});
   }
   return planned;
 }
 
-/// Among equals the later layer goes first, since late layers suffer most (arXiv 2509.25149).
-void rank(std::vector<PlannedLayer>& layers) {
-  std::ranges::reverse(layers);
-  std::ranges::stable_sort(layers, std::greater(), [](const PlannedLayer& planned) {
-    const LinearLayer& layer = planned.layer;
-    return std::pair(layer.selected, std::isnan(layer.damage) ? -kInfinity : layer.damage);
-  });
+struct FusedSet {
+  std::vector<const PlannedLayer*> layers{};
+  double share = 0;
+  double damage = kUndefined;  // as the ranking has it
+};
+
+/// In the model's order.
+std::vector<FusedSet> selected_sets(const std::vector<PlannedLayer>& layers, Ranking ranking) {
+  std::vector<FusedSet> sets;
+  std::map<std::string_view, std::size_t> places;
+  for (const PlannedLayer& planned : layers) {
+    if (!planned.layer.selected) continue;
+    const auto [place, is_new] = places.try_emplace(planned.fused, sets.size());
+    FusedSet& set = is_new ? sets.emplace_back() : sets[place->second];
+    set.layers.push_back(&planned);
+    set.share += planned.share;
+    const double weight = ranking == Ranking::damage_per_work ? 1 : planned.share;
+    const double damage = weight * planned.layer.damage;
+    if (!std::isnan(damage)) set.damage = damage + (std::isnan(set.damage) ? 0 : set.damage);
+  }
+  for (FusedSet& set : sets) set.damage /= set.share > 0 ? set.share : 1;
+  return sets;
 }
 
-void spend_budget(PrecisionPlan& plan, const PlanSettings& settings) {
+/// Among equals the later layer goes first, since late layers suffer most (arXiv 2509.25149).
+void rank(std::vector<FusedSet>& sets, Ranking ranking) {
+  std::ranges::reverse(sets);
+  if (ranking != Ranking::ends) {
+    std::ranges::stable_sort(sets, std::greater(), [](const FusedSet& set) {
+      return std::isnan(set.damage) ? -kInfinity : set.damage;
+    });
+    return;
+  }
+  std::vector<FusedSet> by_turns;
+  by_turns.reserve(sets.size());
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    by_turns.push_back(std::move(sets[i % 2 == 0 ? i / 2 : sets.size() - 1 - i / 2]));
+  }
+  std::ranges::stable_partition(by_turns,
+                                [](const FusedSet& set) { return std::isinf(set.damage); });
+  sets = std::move(by_turns);
+}
+
+void spend_budget(PrecisionPlan& plan, const std::vector<FusedSet>& sets, double budget) {
   constexpr double kRoundingSlack = 1e-12;  // so that three tenths fit a budget of 30%
-  const bool measured = std::ranges::any_of(
-      plan.layers, [](const PlannedLayer& planned) { return !std::isnan(planned.layer.damage); });
+  const bool measured =
+      std::ranges::any_of(sets, [](const FusedSet& set) { return !std::isnan(set.damage); });
   bool open = true;
-  for (PlannedLayer& planned : plan.layers) {
-    if (!planned.layer.selected) {
-      planned.precision = settings.unselected;
-      continue;
-    }
-    const bool fits = plan.kept_share + planned.share <= settings.budget + kRoundingSlack;
+  for (const FusedSet& set : sets) {
+    const bool fits = plan.kept_share + set.share <= budget + kRoundingSlack;
     // Without measurements, nothing speaks for a small layer from further up the model.
     open = open && (fits || measured);
-    const bool gains = !measured || planned.layer.damage > 0;
-    if (!open || !fits || !gains) continue;
-    planned.precision = Precision::bf16;
-    plan.kept_share += planned.share;
+    const bool keeps = open && fits && (!measured || set.damage > 0);
+    plan.kept_share += keeps ? set.share : 0;
+    for (auto layer = set.layers.rbegin(); layer != set.layers.rend(); ++layer) {
+      plan.layers.emplace_back(**layer).precision = keeps ? Precision::bf16 : Precision::recipe;
+    }
   }
 }
 
@@ -98,16 +135,16 @@ void add_work(PrecisionPlan& plan, const LinearLayer& layer, const Recipe& recip
   }
 }
 
-void add_costs(PrecisionPlan& plan) {
+void add_costs(PrecisionPlan& plan, double other_weights) {
   const Recipe fp8 = "fp8";
   const Recipe bf16 = "bf16";
-  for (const auto& [layer, share, precision] : plan.layers) {
+  for (const auto& [layer, share, precision, fused] : plan.layers) {
     const Recipe& own = precision == Precision::recipe ? plan.recipe
                         : precision == Precision::fp8  ? fp8
                                                        : bf16;
     add_work(plan, layer, own);
     for (const auto& [footprint, bytes] :
-         {std::pair(&plan.weights, &weight_bytes), std::pair(&plan.inputs, &input_bytes)}) {
+         {std::pair(&plan.linear_weights, &weight_bytes), std::pair(&plan.inputs, &input_bytes)}) {
       footprint->bf16 += bytes(layer, bf16);
       footprint->fp8 += bytes(layer, fp8);
       footprint->planned += bytes(layer, own);
@@ -117,6 +154,9 @@ void add_costs(PrecisionPlan& plan) {
     *work /= detail::kProducts.size();
   }
   plan.bf16_work += plan.fixed_work;
+  const auto [in_bf16, in_fp8, planned] = plan.linear_weights;
+  const double others = 2 * other_weights;
+  plan.weights = {in_bf16 + others, in_fp8 + others, planned + others};
 }
 
 }  // namespace
@@ -148,12 +188,15 @@ PrecisionPlan plan_precision(const ModelShape& model, const Recipe& recipe,
     throw InputError(
         fmt::format("the budget must be a share from 0 to 1, not {}", settings.budget));
   }
-  PrecisionPlan plan = {.recipe = recipe,
-                        .layers = with_shares(model.layers),
-                        .fixed_work = model.head_work + model.attention_work};
-  rank(plan.layers);
-  spend_budget(plan, settings);
-  add_costs(plan);
+  PrecisionPlan plan = {.recipe = recipe, .fixed_work = model.head_work + model.attention_work};
+  const std::vector<PlannedLayer> layers = with_shares(model.layers);
+  std::vector<FusedSet> sets = selected_sets(layers, settings.ranking);
+  rank(sets, settings.ranking);
+  spend_budget(plan, sets, settings.budget);
+  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
+    if (!layer->layer.selected) plan.layers.emplace_back(*layer).precision = settings.unselected;
+  }
+  add_costs(plan, model.other_weights);
   return plan;
 }
 

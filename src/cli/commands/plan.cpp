@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "checkpoint/roles.hpp"
 #include "cli/flags/flags.hpp"
@@ -40,9 +41,10 @@ constexpr Flag kOthers = {
     "What the layers outside that selection run in: fp8 (the default) or bf16"};
 constexpr Flag kSequence = {"--sequence", "N",
                             "For a config: count the attention products of N tokens"};
-constexpr Flag kDamage = {"--damage", "NAME",
-                          "For a recording: rank by the relative error of y, dx or dw, by their "
-                          "mean (products, the default), or by the noise added to the loss (loss)"};
+constexpr Flag kDamage = {
+    "--damage", "NAME",
+    "For a recording: rank by the noise added to the loss, over the layer's work (loss, the "
+    "default); by the relative error of y, dx or dw; or by the mean of those (products)"};
 
 // In the order of DamageMeasure.
 const std::initializer_list<std::string_view> kMeasureNames = {"products", "y", "dx", "dw", "loss"};
@@ -82,40 +84,54 @@ void refuse_flags(const Arguments& arguments, std::initializer_list<Flag> flags,
 }
 
 void select_layers(ModelShape& model, const Arguments& arguments) {
-  std::vector<std::string_view> names;
-  for (const LinearLayer& layer : model.layers) names.emplace_back(layer.name);
+  std::vector<std::string> names;
+  for (const LinearLayer& layer : model.layers) names.push_back(layer.name);
+  const std::vector<checkpoint::TensorRole> roles = checkpoint::layer_roles(names);
   NameFilter filter(arguments.all(kLayers));
-  const auto roles = checkpoint::layer_roles(std::vector<std::string>(names.begin(), names.end()));
-  for (std::size_t i = 0; i < roles.size(); ++i) {
-    model.layers[i].selected = filter.selects(model.layers[i].name) &&
-                               (!arguments.has(kMlpOnly) || is_feed_forward(roles[i].role));
+  std::set<std::string_view> sets;
+  std::size_t matches = 0;
+  for (const checkpoint::TensorRole& each : roles) {
+    if (!filter.selects(each.layer) || (arguments.has(kMlpOnly) && !is_feed_forward(each.role)))
+      continue;
+    sets.insert(each.fused);
+    ++matches;
   }
-  filter.require_every_pattern_used(names);
-  if (std::ranges::none_of(model.layers, &LinearLayer::selected)) {
+  filter.require_every_pattern_used(std::vector<std::string_view>(names.begin(), names.end()));
+  if (matches == 0) {
     throw InputError("--mlp-only: no selected layer is named like an MLP's; use --tensors instead");
+  }
+  for (std::size_t i = 0; i < roles.size(); ++i)
+    model.layers[i].selected = sets.contains(roles[i].fused);
+  if (std::cmp_greater(std::ranges::count(model.layers, true, &LinearLayer::selected), matches)) {
+    model.assumptions.emplace_back(
+        "The layers that runtimes fuse with a selected one are selected too.");
   }
 }
 
 /// Takes the recordings of the layers that are not selected out of the work.
-DamageMeasure choose_measure(Recording& recording, ModelShape& model, const Arguments& arguments) {
+void choose_measure(Recording& recording, const Arguments& arguments,
+                    report::PlanContext& context) {
   std::set<std::string_view> selected;
-  for (const LinearLayer& layer : model.layers) {
+  for (const LinearLayer& layer : context.model.layers) {
     if (layer.selected) selected.insert(layer.name);
   }
   std::vector<RecordedLayer>& layers = recording.layers;
   std::erase_if(layers,
                 [&](const RecordedLayer& layer) { return !selected.contains(layer.name()); });
-  const auto measure =
-      static_cast<DamageMeasure>(choice_value(arguments, kDamage, kMeasureNames).value_or(0));
+  const auto named = choice_value(arguments, kDamage, kMeasureNames);
+  context.measure = named ? static_cast<DamageMeasure>(*named) : DamageMeasure::loss;
   const auto without_dy = std::ranges::find(layers, false, &RecordedLayer::has_dy);
-  if (without_dy == layers.end() || measure == DamageMeasure::y) return measure;
-  if (measure != DamageMeasure::products) {
+  if (without_dy == layers.end() || context.measure == DamageMeasure::y) {
+    if (context.measure == DamageMeasure::loss) context.settings.ranking = Ranking::damage_per_work;
+    return;
+  }
+  if (named && context.measure != DamageMeasure::products) {
     throw InputError(fmt::format("--damage {} needs the dy of {}, which was not recorded",
                                  *arguments.one(kDamage), without_dy->parts.front().x.text()));
   }
-  if (std::ranges::none_of(layers, &RecordedLayer::has_dy)) return measure;
-  model.assumptions.emplace_back("Some layers have no dy, so all are ranked by y alone.");
-  return DamageMeasure::y;
+  // The error of y alone ranks real models' layers worse than their places do.
+  context.measure = DamageMeasure::y;
+  context.settings.ranking = Ranking::ends;
 }
 
 /// False on a rank other than 0.
@@ -123,7 +139,7 @@ bool measure_model(Recording& recording, const Recipe& recipe, const Arguments& 
                    report::PlanContext& context) {
   context.model = recorded_shape(recording);
   select_layers(context.model, arguments);
-  context.measure = choose_measure(recording, context.model, arguments);
+  choose_measure(recording, arguments, context);
   context.measure_name = std::data(kMeasureNames)[static_cast<std::size_t>(*context.measure)];
   LayerSettings settings = layer_settings(arguments);
   settings.sources = false;
@@ -185,7 +201,7 @@ Command definition() {
            kMlpOnly,  kLayers,   kOthers,    kSequence,   kDamage,
            kRows,     kSeeds,    kSeed,      kAccumulate, kJson,
            kCsv,      kHtml,     kJournal,   kResume,     kThreads},
-          {"plan run.safetensors --budget 15%", "plan run.safetensors --damage loss --rows 512",
+          {"plan run.safetensors --budget 15%", "plan run.safetensors -s nvfp4 --json plan.json",
            "plan config.json --mlp-only --budget 0 --sequence 8192",
            "plan --x '{step}/{layer}.in.pt' --dy '{step}/{layer}.grad.pt' --weights model/"},
           run};

@@ -3,8 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
+#include "checkpoint/roles.hpp"
 #include "fp4lab/error.hpp"
+#include "scheme/words.hpp"
+#include "tensor/index.hpp"
 
 namespace fp4lab::cli {
 namespace {
@@ -34,13 +38,49 @@ report::Pooled pooled(const report::LayerAnalysis& analysis, const report::Label
   report::Pooled result = {analysis.layers[group.members.front()].labels, std::ssize(group.members),
                            0};
   for (const std::size_t member : group.members) {
-    result.damage += layer_damage(analysis.errors.front()[member], measure);
+    const LayerError& error = analysis.errors.front()[member];
+    // The loss's variance is a sum over rows, of which --rows takes a sample.
+    const bool scales = measure == DamageMeasure::loss && error.rows > 0;
+    const double rows = static_cast<double>(analysis.layers[member].rows);
+    result.damage +=
+        layer_damage(error, measure) * (scales ? rows / static_cast<double>(error.rows) : 1);
     const report::Labels& own = analysis.layers[member].labels;
     std::erase_if(result.labels,
                   [&own](const auto& label) { return own.at(label.first) != label.second; });
   }
   result.damage /= static_cast<double>(result.recordings);
   return result;
+}
+
+/// As the recorder noted it, or else from a checkpoint that holds the weights. 0 if neither does.
+double parameters_of(const Pair& pair) {
+  const auto& metadata = pair.x.checkpoint.metadata();
+  if (const auto noted = metadata.find("parameters"); noted != metadata.end()) {
+    return static_cast<double>(detail::to_unsigned(noted->second).value_or(0));
+  }
+  using enum checkpoint::Role;
+  const std::vector<checkpoint::TensorRole> roles = checkpoint::tensor_roles(pair.w.checkpoint);
+  double count = 0;
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    if (std::ranges::count(std::array{tensor, scale, buffer, optimizer}, roles[i].role) > 0)
+      continue;
+    const auto [rows, cols] = detail::folded(pair.w.checkpoint.entries()[i].shape);
+    count += static_cast<double>(rows * cols);
+  }
+  return count;
+}
+
+void add_other_weights(ModelShape& model, const Pair& pair) {
+  double others = parameters_of(pair);
+  if (others == 0) {
+    model.assumptions.emplace_back(
+        "The recording does not give the model's size, so the embedding and whatever else was not "
+        "recorded are left out.");
+  }
+  for (const LinearLayer& layer : model.layers) {
+    others -= static_cast<double>(layer.inputs * layer.outputs);
+  }
+  model.other_weights = std::max(others, 0.0);
 }
 
 }  // namespace
@@ -63,6 +103,7 @@ ModelShape recorded_shape(const Recording& recording) {
   if (model.layers.size() < recording.layers.size()) {
     model.assumptions.emplace_back("A layer's damage is the mean over its recordings.");
   }
+  add_other_weights(model, recording.layers.front().parts.front());
   return model;
 }
 

@@ -35,8 +35,9 @@ Markup work_chart(const PrecisionPlan& plan) {
 
 /// Damage that is relative to the signal is an SQNR in other units.
 Section steps_of(const PrecisionPlan& plan, const PlanContext& context) {
-  if (context.measure == DamageMeasure::loss) return {};
-  Comparison comparison = {"layer", "SQNR", {plan.recipe.name()}, {}, context.labelling.by};
+  const char* measure =
+      context.measure == DamageMeasure::loss ? "inverse variance of the loss" : "SQNR";
+  Comparison comparison = {"layer", measure, {plan.recipe.name()}, {}, context.labelling.by};
   for (const Pooled& group : context.groups) {
     comparison.lines.push_back({"", {-10 * std::log10(group.damage)}, group.labels});
   }
@@ -56,7 +57,7 @@ std::string plan_page(const PrecisionPlan& plan, const PlanContext& context) {
   }
   page.add(steps_of(plan, context));
   page.add({"Work by precision", words.ceiling + ". " + words.work, work_chart(plan)});
-  page.add({"Memory", "", table(memory_table(plan))});
+  page.add({"Memory", words.bits, table(memory_table(plan))});
   page.add({"Layers", words.layers + ".", table(layers_table(plan, context))});
   return render(page);
 }
