@@ -40,8 +40,9 @@ void require_recordable(const std::filesystem::path& path) {
 
 void save_floats(const std::filesystem::path& path, const std::vector<std::string>& names,
                  const std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>& arrays,
-                 bool force) {
+                 bool force, std::optional<std::int64_t> parameters) {
   io::FilePlan plan;
+  if (parameters) plan.metadata["parameters"] = std::to_string(*parameters);
   std::vector<TensorView> views;
   for (std::size_t i = 0; i < names.size(); ++i) {
     const TensorView& view = views.emplace_back(view_of(Array(arrays.at(i))));
@@ -94,7 +95,8 @@ void bind_files(nb::module_& module) {
         return load_quantized(file, name);
       });
   module.def("require_recordable", require_recordable);
-  module.def("save_floats", save_floats);
+  module.def("save_floats", save_floats, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
 }
 
 }  // namespace fp4lab::python

@@ -1,10 +1,14 @@
 // Matrix products, and a linear layer's passes.
 #include "products.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "fp4lab/recipe.hpp"
 #include "numeric/bits.hpp"
+#include "recipe/products.hpp"
+#include "recipe/streams.hpp"
 
 namespace fp4lab::python {
 namespace {
@@ -56,6 +60,20 @@ nb::object run_backward(const Array& x, const Array& w, const Array& dy, bool of
   return result_of(*std::move(of_weight ? gradients.dw : gradients.dx), pass.gemm.output);
 }
 
+/// Empty unless no model is named and Blackwell cannot do one of the products.
+std::string fallback_note(const Recipe& recipe, const GemmSettings& settings) {
+  for (const detail::LayerProduct& product : detail::kProducts) {
+    detail::check_accumulation(recipe, product, settings);
+    const Scheme& left = recipe.scheme(product.left);
+    const Scheme& right = recipe.scheme(product.right);
+    if (settings.accumulation || can_multiply(Accumulation::blackwell, left, right)) continue;
+    return fmt::format(
+        "Blackwell cannot multiply '{}' by '{}', so {} is summed in the model 'fp32'", left.name(),
+        right.name(), product.name);
+  }
+  return "";
+}
+
 }  // namespace
 
 void bind_products(nb::module_& module) {
@@ -73,6 +91,8 @@ void bind_products(nb::module_& module) {
                           std::uint64_t step, const GemmSettings& settings) {
         new (self) PassSettings{{seed, layer_number(layer), step}, settings};
       });
+  module.def("independent_of", detail::independent_of);
+  module.def("fallback_note", fallback_note);
   module.def("gemm", multiply);
   module.def("forward", run_forward, arg(), arg(), arg().none(), arg(), arg(), arg());
   module.def("backward", run_backward);

@@ -24,6 +24,7 @@ void bind_roles(nb::module_& module) {
       .def_prop_ro("is_linear", [](const TensorRole& self) { return is_linear(self.role); })
       .def_prop_ro("is_feed_forward",
                    [](const TensorRole& self) { return is_feed_forward(self.role); })
+      .def_ro("is_output", &TensorRole::is_output)
       .def_ro("axis", &TensorRole::axis)
       .def_ro("layer", &TensorRole::layer)
       .def_ro("fused", &TensorRole::fused);

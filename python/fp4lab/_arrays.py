@@ -1,6 +1,7 @@
 """Arrays of any library as NumPy sees their memory, which is how the core takes them."""
 
 import sys
+import zlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -77,3 +78,7 @@ def in_library_of(model: ArrayLike, values: Array) -> Any:
     if _is_from(model, "cupy", "ndarray"):
         return sys.modules["cupy"].asarray(values)
     return values
+
+
+def checksum(values: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)

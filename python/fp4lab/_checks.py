@@ -8,7 +8,7 @@ from . import _core
 from ._arrays import FLOAT_NAMES, ArrayLike, as_floats, memory_of
 from ._dumps import code_bytes, dump_of
 from ._names import scheme_of
-from ._products import addends_of, operand_of, settings_of
+from ._products import addends_of, operands_of, settings_of
 from ._quantized import Quantized
 
 
@@ -133,8 +133,7 @@ def check_gemm(
     has been widened.
     """
     settings = settings_of(accumulate, split_k, promote_every, output_type)
-    left = operand_of(a, scheme, "a", threads)
-    right = operand_of(b, b_scheme or scheme, "b", threads)
+    left, right = operands_of(a, b, scheme, b_scheme, threads)
     return _result_of(
         _core.check_gemm(
             *left, *right, as_floats(d, "d"), settings, addends_of(c, bias, alpha), threads

@@ -72,6 +72,7 @@ class TensorRole:
     role: str
     is_linear: bool
     is_feed_forward: bool
+    is_output: bool
     axis: int
     layer: str
     fused: str
@@ -84,6 +85,8 @@ def quantize(x: _Array, scheme: Scheme, layout: str, threads: int, /) -> Quantiz
 def gemm(
     a: Quantized, b: Quantized, settings: GemmSettings, addends: Addends, threads: int, /
 ) -> tuple[_Array, str]: ...
+def independent_of(scheme: Scheme, other: Scheme, /) -> Scheme: ...
+def fallback_note(recipe: Recipe, settings: GemmSettings, /) -> str: ...
 def forward(
     x: _Array, w: _Array, bias: _Array | None, recipe: Recipe, settings: Pass, threads: int, /
 ) -> _Array: ...
@@ -123,5 +126,10 @@ def assemble(dump: Dump, scheme: Scheme, shapes: Sequence[Sequence[int]], /) -> 
 def shapes_of_codes(scheme: Scheme, byte_shape: Sequence[int], /) -> list[list[int]]: ...
 def require_recordable(path: str | PathLike[str], /) -> None: ...
 def save_floats(
-    path: str | PathLike[str], names: list[str], arrays: list[_Array], force: bool, /
+    path: str | PathLike[str],
+    names: list[str],
+    arrays: list[_Array],
+    force: bool,
+    parameters: int | None,
+    /,
 ) -> None: ...

@@ -103,14 +103,15 @@ class Recording:
             self._layers[name] = LayerRecord(self._max_rows, self._seed)
         return self._layers[name]
 
-    def save(self, names: dict[str, str] | None = None) -> None:
-        """`names` renames layers."""
+    def save(self, names: dict[str, str] | None = None, parameters: int | None = None) -> None:
+        """`names` renames layers, and `parameters` is the whole model's count, for `plan`."""
         entries = {}
         for name in list(self._layers):
             prefix = (names or {}).get(name, name)
             for part, values in self._layers.pop(name).entries().items():
                 entries[f"{prefix}.{part}" if prefix else part] = np.ascontiguousarray(values)
         if entries:
-            _core.save_floats(self._path, list(entries), list(entries.values()), self._force)
+            arrays = list(entries.values())
+            _core.save_floats(self._path, list(entries), arrays, self._force, parameters)
         else:
             warnings.warn(f"no chosen layer ran, so {self._path} was not written", stacklevel=4)

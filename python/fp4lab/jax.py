@@ -2,31 +2,32 @@
 
 import contextlib
 import functools
+import inspect
 import math
 import os
 import sys
 import threading
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
 from . import _core
-from ._arrays import FLOAT_NAMES, Array, as_floats
+from ._arrays import FLOAT_NAMES, Array, as_floats, checksum
 from ._names import counter_of, recipe_of
+from ._products import check_accumulation
 from ._recording import Recording
 
 __all__ = ["dot_general", "record"]
 
 _Axes = tuple[Sequence[int], Sequence[int]]
-
-
-def _checksum(values: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+# What JAX traces once and runs for many layers or devices.
+_REPEATERS = ("scan", "fori_loop", "while_body", "pmap", "shard_map")
+_EINSUM = ("jax._src.numpy.einsum", "_einsum")
 
 
 class _Recorder:
@@ -39,12 +40,12 @@ class _Recorder:
         self._lock = threading.Lock()
 
     def add(self, name: str, x: Array, w: Array, dy: Array | None) -> None:
-        checksum = _checksum(w)
+        variant = checksum(w)
         with self._lock:
             variants = self._variants.setdefault(name, [])
-            if checksum not in variants:
-                variants.append(checksum)
-            layer = self._recording.layer(f"{name}.{variants.index(checksum)}")
+            if variant not in variants:
+                variants.append(variant)
+            layer = self._recording.layer(f"{name}.{variants.index(variant)}")
             if self._weights and layer.w is None:
                 layer.w = w.copy()
             for run in layer.sample(len(x), dy is not None):
@@ -67,24 +68,23 @@ class _Layer:
     recipe: str
     name: str
     seed: int
-    has_step: bool
+    is_unique: bool  # whether no other product can have this name and step
     accumulate: str | None
 
-    def _pass(self, step: Any, drawn_from: tuple[Array, Array], output: Any) -> _core.Pass:
-        number = (
-            int(np.asarray(step))
-            if self.has_step
-            else _checksum(drawn_from[0]) << 32 | _checksum(drawn_from[1])
-        )
+    def _stream_name(self, *operands: Array) -> str:
+        return self.name if self.is_unique else f"{self.name}#{[*map(checksum, operands)]}"
+
+    def _pass(self, name: str, step: Any, output: Any) -> _core.Pass:
         settings = _core.GemmSettings(self.accumulate, 1, 0, output == jnp.bfloat16)
-        return _core.Pass(self.seed, self.name, number, settings)
+        return _core.Pass(self.seed, name, int(np.asarray(step)), settings)
 
     def forward(self, dtype: Any, x: Any, w: Any, step: Any) -> Array:
         x, w = as_floats(x, "lhs"), as_floats(w, "rhs")
         for recorder in _recorders:
             recorder.add(self.name or "dot_general", x, w, None)
+        name = self._stream_name(x, w)
         return _as_type(
-            _core.forward(x, w, None, recipe_of(self.recipe), self._pass(step, (x, w), dtype), 0),
+            _core.forward(x, w, None, recipe_of(self.recipe), self._pass(name, step, dtype), 0),
             dtype,
         )
 
@@ -93,10 +93,10 @@ class _Layer:
         x, w, dy = as_floats(x, "lhs"), as_floats(w, "rhs"), as_floats(dy, "the gradient")
         for recorder in _recorders:
             recorder.add(self.name or "dot_general", x, w, dy)
-        recipe = recipe_of(self.recipe)
+        recipe, name = recipe_of(self.recipe), self._stream_name(x, w, dy)
         return tuple(
             _as_type(
-                _core.backward(x, w, dy, of_weight, recipe, self._pass(step, (x, dy), dtype), 0),
+                _core.backward(x, w, dy, of_weight, recipe, self._pass(name, step, dtype), 0),
                 dtype,
             )
             for of_weight, dtype in zip((False, True), dtypes, strict=True)
@@ -143,6 +143,35 @@ def _flax_path() -> str:
     return "" if module is None else ".".join(module.path)
 
 
+def _is_repeated() -> bool:
+    """Whether the call that is being traced stands for several, as in a loop or under `vmap`."""
+    trace = jax.extend.core.find_top_trace(())
+    while trace is not None:
+        traced = getattr(getattr(trace, "frame", None), "debug_info", None)
+        maps = type(trace).__name__ in ("BatchTrace", "ShardMapTrace")
+        if maps or getattr(traced, "traced_for", None) in _REPEATERS:
+            return True
+        trace = getattr(trace, "parent_trace", None)
+    return False
+
+
+def _has_weights_left(lhs: Any, rhs: Any, dimension_numbers: tuple[_Axes, _Axes]) -> bool:
+    """Activations are summed over their last axis, and their tokens lead the result."""
+    (lhs_summed, rhs_summed), (lhs_batch, _) = dimension_numbers
+    lhs_ends, rhs_ends = lhs.ndim - 1 in lhs_summed, rhs.ndim - 1 in rhs_summed
+    if lhs_ends != rhs_ends:
+        return bool(rhs_ends)
+    # einsum passes its operands in either order, and transposes the result afterwards.
+    frame = inspect.currentframe()
+    while frame and (frame.f_globals["__name__"], frame.f_code.co_name) != _EINSUM:
+        frame = frame.f_back
+    if frame is None:
+        return False
+    places = [frame.f_locals["names"].index(axis) for axis in frame.f_locals["result_names"]]
+    first = next((place for place in places if place >= len(lhs_batch)), -1)
+    return bool(first >= lhs.ndim - len(lhs_summed))
+
+
 def dot_general(
     lhs: Any,
     rhs: Any,
@@ -155,17 +184,21 @@ def dot_general(
     seed: int = 0,
     step: Any = None,
     accumulate: str | None = None,
+    weights: str | None = None,
     out_sharding: Any = None,
 ) -> Any:
-    """`jax.lax.dot_general` with `lhs` as the activations and `rhs` as the weights, whose product
-    and gradients follow the recipe. It runs on the host, and ignores `precision` and
-    `out_sharding`.
+    """`jax.lax.dot_general`, whose product and gradients follow the recipe. It runs on the host,
+    and ignores `precision` and `out_sharding`.
 
-    `seed`, `name` and `step` choose the random bits. The name is by default the path of the Flax
-    module. `step` may be a traced integer; without it a checksum of the operands stands in, so that
-    each step has fresh bits with no state. Each index of a batch axis, or under `vmap`, is a
-    product of its own, with its own tensor scales.
+    `weights` is 'lhs' or 'rhs'. By default the activations are the one operand that is summed over
+    its last axis; else, in `einsum`, the one whose axis leads the result; and else `lhs`.
+
+    `seed`, `name` and `step`, which may be traced, choose the random bits. Checksums of the
+    operands join them unless `name` and `step` are both given and the call stands for a single
+    product. Each index of a batch axis, or under `vmap`, is a product with its own tensor scales.
     """
+    if weights not in (None, "lhs", "rhs"):
+        raise ValueError(f"weights takes 'lhs' or 'rhs', not {weights!r}")
     lhs, rhs = jnp.asarray(lhs), jnp.asarray(rhs)
     for what, operand in (("lhs", lhs), ("rhs", rhs)):
         if operand.dtype.name not in FLOAT_NAMES:
@@ -177,26 +210,23 @@ def dot_general(
         lhs,
         rhs,
     ).shape
+    # An error on the host would reach the caller only as XLA's, so a bad model is found here.
+    check_accumulation(recipe, accumulate)
+    (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
     layer = _Layer(
         recipe_of(recipe).name,
         _flax_path() if name is None else name,
-        counter_of(seed, "seed"),
-        step is not None,
+        counter_of(seed, "seed") ^ jax.process_index() << 32,
+        bool(name) and step is not None and not lhs_batch and not _is_repeated(),
         accumulate,
     )
-    # An error on the host would reach the caller only as XLA's, so a bad model is found here.
-    nothing = np.zeros((0, 0), np.float32)
-    _core.forward(
-        nothing, nothing, None, recipe_of(recipe), layer._pass(0, (nothing, nothing), dtype), 1
-    )
-
-    (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
-    x, w = _as_matrices(lhs, lhs_summed, lhs_batch), _as_matrices(rhs, rhs_summed, rhs_batch)
+    swaps = weights == "lhs" if weights else _has_weights_left(lhs, rhs, dimension_numbers)
+    matrices = _as_matrices(lhs, lhs_summed, lhs_batch), _as_matrices(rhs, rhs_summed, rhs_batch)
+    x, w = matrices[::-1] if swaps else matrices
     product = functools.partial(_product, layer, dtype)
     number = jnp.asarray(0 if step is None else step).astype(jnp.uint32)
-    if not lhs_batch:
-        return product(x[0], w[0], number).reshape(shape)
-    return jax.vmap(product, in_axes=(0, 0, None))(x, w, number).reshape(shape)
+    y = jax.vmap(product, (0, 0, None))(x, w, number) if lhs_batch else product(x[0], w[0], number)
+    return (y.mT if swaps else y).reshape(shape)
 
 
 @contextlib.contextmanager

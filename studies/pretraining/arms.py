@@ -9,7 +9,6 @@ from torch import nn
 from .errors import ParityError
 
 LAST_SHARE = 0.15
-HEADS = ("classifier", "embed_out", "head", "lm_head", "output", "score", "unembed")
 
 
 @dataclass(frozen=True)
@@ -78,26 +77,15 @@ def emulated_layers(model: nn.Module) -> dict[str, nn.Module]:
     }
 
 
-def _heads(names: Sequence[str]) -> list[str]:
-    return [name for name in names if name in HEADS]
-
-
 def apply_arm(arm: Arm, model: nn.Module, seed: int, spared: "ft.Selection | None" = None) -> None:
-    untouched: list[ft.Selection] = [_heads, spared or []]
     try:
-        ft.convert(model, "bf16", exclude=untouched, accumulate="fp32")
-        ft.convert(
-            model,
-            arm.recipe,
-            include=arm.include,
-            exclude=[*untouched, arm.exclude or []],
-            seed=seed,
-            accumulate=arm.accumulate,
+        ft.convert(model, "bf16", exclude=spared, seed=seed, accumulate="fp32")
+        ft.set_recipe(
+            model, arm.recipe, include=arm.include, exclude=arm.exclude, accumulate=arm.accumulate
         )
     except ValueError as error:
         raise ParityError(f"{arm.name}: {error}") from None
 
 
 def switch_to_bf16(model: nn.Module) -> None:
-    for layer in emulated_layers(model).values():
-        layer.recipe, layer.accumulate = "bf16", "fp32"
+    ft.set_recipe(model, "bf16", accumulate="fp32")

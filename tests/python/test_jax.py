@@ -126,3 +126,57 @@ def test_the_flax_example_learns():
         "te_nvfp4", 100
     )
     assert np.mean(losses[-10:]) < losses[0] / 4
+
+
+@pytest.mark.parametrize(
+    "axes",
+    ["bd,df->bf", "bd,df->fb", "btd,dhk->bhtk", "btd,hkd->bhtk", "btd,fd->bft", "ecd,edf->efc"],
+)
+@pytest.mark.parametrize("weights_first", [False, True])
+def test_einsum_quantizes_the_weights_on_either_side(axes, weights_first):
+    # Under MXFP4, a block of 7s becomes 6s.
+    inputs, result = axes.split("->")
+    names = inputs.split(",")
+    x, w = (
+        np.full([32 if a == "d" else 2 for a in name], v, "f")
+        for name, v in zip(names, (1, 7), strict=True)
+    )
+    order = -1 if weights_first else 1
+    product = functools.partial(fj.dot_general, recipe="w=mxfp4", accumulate="fp32")
+    y = jnp.einsum(f"{','.join(names[::order])}->{result}", *(x, w)[::order], _dot_general=product)
+    assert set(y.ravel().tolist()) == {32 * 6}
+
+
+def test_weights_on_the_left_give_the_transposed_bits(normal):
+    x, w, dy = normal(16, 32), normal(48, 32), normal(16, 48)
+    product = functools.partial(
+        fj.dot_general, dimension_numbers=(((1,), (1,)), ((), ())), name="up", step=0
+    )
+    passes = (product, lambda x, w: product(w, x, weights="lhs").T)
+    right, left = ([y, *backward(dy)] for y, backward in (jax.vjp(f, x, w) for f in passes))
+    assert [part.tobytes() for part in left] == [part.tobytes() for part in right]
+
+
+@pytest.mark.parametrize(
+    ("name", "each"),
+    [
+        (None, lambda f, ws: [f(w) for w in ws]),
+        (None, jax.lax.map),
+        ("block", jax.lax.map),
+        ("block", lambda f, ws: jax.lax.map(jax.checkpoint(f), ws)),
+        ("block", lambda f, ws: jax.vmap(f)(ws)),
+    ],
+)
+def test_layers_that_share_a_name_and_a_step_draw_their_own_bits(name, each, normal):
+    x, dy = normal(16, 32), normal(16, 16)
+
+    def dw(w):  # which depends on w only through the random bits
+        return jax.vjp(lambda w: fj.dot_general(x, w, PLAIN, name=name, step=3), w)[1](dy)[0]
+
+    first, second = each(dw, normal(2, 32, 16))
+    assert first.tobytes() != second.tobytes()
+
+
+def test_sums_that_are_not_blackwells_are_announced():
+    with pytest.warns(UserWarning, match="'fp32'"):
+        fj.dot_general(jnp.ones((4, 4)), jnp.ones((4, 4)), PLAIN, recipe="w=nvfp4")

@@ -149,8 +149,26 @@ def test_fused_sets():
 
 @pytest.mark.parametrize(
     "model_type",
-    "gpt2 gpt_bigcode gpt_neox bert t5 llama opt falcon phi3 vit mamba whisper mixtral qwen2_moe "
-    "gpt_oss llama4_text deepseek_v3 granitemoe".split(),
+    [
+        "gpt2",
+        "gpt_bigcode",
+        "gpt_neox",
+        "bert",
+        "t5",
+        "llama",
+        "opt",
+        "falcon",
+        "phi3",
+        "vit",
+        "mamba",
+        "whisper",
+        "mixtral",
+        "qwen2_moe",
+        "gpt_oss",
+        "llama4_text",
+        "deepseek_v3",
+        "granitemoe",
+    ],
 )
 def test_the_weights_of_real_modules(model_type):
     torch = pytest.importorskip("torch")

@@ -1,4 +1,7 @@
 import copy
+import functools
+import pickle
+import warnings
 
 import fp4lab
 import ml_dtypes
@@ -240,4 +243,127 @@ def test_an_encoder_with_padding_is_converted_and_recorded_in_inference(tmp_path
         with ft.record(model, tmp_path / "r"):
             model(**arguments)
         assert ft.convert(model)(**arguments).shape == (1, 4, 32)
-    assert "layers.0.linear1.x" in fp4lab.load(tmp_path / "r")
+    assert {"layers.0.linear1.x", "layers.0.self_attn.k_proj.x"} < set(fp4lab.load(tmp_path / "r"))
+
+
+def test_a_second_conversion_replaces_the_first():
+    x, names = torch.randn(4, 32), ["h.0.attn", "h.3.mlp.2"]
+    for choice in ({"exclude": names}, {"include": names}):
+        again, once = ft.convert(ft.convert(Model()), "fp8", **choice), Model()
+        assert torch.equal(again(x), ft.convert(once, "fp8", **choice)(x))
+        assert list(map(type, again.modules())) == list(map(type, once.modules()))
+
+
+def test_whole_names_are_looked_up_and_not_matched(monkeypatch):
+    model = Model()
+    monkeypatch.delattr(ft._selection, "fnmatchcase")
+    assert converted(ft.convert(model, exclude=converted(ft.convert(Model()))[1:])) == ["h.0.attn"]
+
+
+@pytest.mark.parametrize("head", ["head", "output", "classifier", "score"])
+def test_a_head_is_left_under_any_usual_name(head):
+    block = nn.ModuleDict({"output": nn.Linear(8, 8)})
+    model = nn.ModuleDict({"blocks": nn.ModuleList([block]), head: nn.Linear(8, 2)})
+    assert converted(ft.convert(model)) == ["blocks.0.output"]
+
+
+def test_sums_that_are_not_blackwells_are_announced_or_refused():
+    with pytest.warns(UserWarning, match="cannot multiply 'nvfp4:block=8'.*'fp32'"):
+        model = ft.convert(Model(), "all=nvfp4:block=8")
+    with pytest.warns(UserWarning, match="Wgrad"):
+        ft.set_recipe(model, "te_nvfp4:wgrad.block=8")
+    with pytest.raises(ValueError, match="blackwell cannot multiply"):
+        ft.convert(Model(), "w=nvfp4", accumulate="blackwell")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ft.convert(Model(), "w=nvfp4", accumulate="fp32")
+
+
+def test_converting_inside_a_recording_quantizes(tmp_path):
+    model, x = Model(), torch.randn(4, 32)
+    expected = ft.convert(Model())(x)
+    with ft.record(model, tmp_path / "r"):
+        assert torch.equal(ft.convert(model)(x), expected)
+    assert torch.equal(model(x), expected)
+    assert len(fp4lab.load(tmp_path / "r")) == 2 * 12
+
+
+@pytest.mark.parametrize("kdim", [32, 16])
+def test_multihead_attention_is_converted_and_recorded(kdim, tmp_path):
+    attention = nn.MultiheadAttention(32, 1, bias=False, kdim=kdim, vdim=kdim, batch_first=True)
+    x, memory = torch.randn(1, 5, 32), torch.randn(1, 7, kdim)
+    weights = [attention.q_proj_weight, attention.k_proj_weight, attention.v_proj_weight]
+    wq, wk, wv = attention.in_proj_weight.chunk(3) if kdim == 32 else weights
+    plain = attention(x, memory, memory)[0]
+    with ft.record(attention, tmp_path / "r"):
+        torch.testing.assert_close(attention(x, memory, memory)[0], plain)
+    recorded = fp4lab.load(tmp_path / "r")
+    assert recorded["v_proj.w"].tolist() == wv.tolist()
+    assert len(recorded) == 2 * 4
+
+    q, k, v = (fp4lab.gemm(a[0], w, "nvfp4") for a, w in ((x, wq), (memory, wk), (memory, wv)))
+    expected = fp4lab.gemm((q @ k.T / 32**0.5).softmax(-1) @ v, attention.out_proj.weight, "nvfp4")
+    twin = pickle.loads(pickle.dumps(ft.convert(attention, "all=nvfp4")))
+    for each in (attention, twin):
+        torch.testing.assert_close(each(x, memory, memory)[0][0], expected)
+    twin(x, memory, memory)[0].sum().backward()
+    assert all(weight.grad.any() for weight in twin.parameters())
+
+
+class Experts(nn.Module):
+    def __init__(self, product):
+        super().__init__()
+        torch.manual_seed(0)
+        self.experts = nn.ParameterDict({"up": torch.randn(2, 16, 32)})
+        self.product = product
+
+    def forward(self, x):
+        return self.product(x, self.experts["up"])
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, w: torch.stack([nn.functional.linear(x[g], w[g]) for g in range(2)]),
+        lambda x, w: torch.stack([x[g] @ w[g].T for g in range(2)]),
+        lambda x, w: torch.bmm(x, w.mT),
+    ],
+)
+def test_stacked_experts_are_converted(product):
+    model, x = ft.convert(Experts(product), "all=nvfp4"), torch.randn(2, 4, 32)
+    expected = [fp4lab.gemm(*pair, "nvfp4") for pair in zip(x, model.experts["up"], strict=True)]
+    assert torch.equal(model(x), torch.stack(expected))
+
+
+def test_experts_that_cannot_be_followed_are_an_error():
+    model = ft.convert(Experts(functools.partial(torch.einsum, "emk,enk->emn")))
+    with pytest.raises(ValueError, match=r"'experts\.up' goes through einsum"):
+        model(torch.randn(2, 4, 32))
+
+
+def test_a_resumed_run_equals_the_uninterrupted_one(tmp_path):
+    def plain():
+        torch.manual_seed(0)
+        return nn.TransformerEncoderLayer(32, 2, 64, 0)
+
+    def train(model, steps):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(torch.ones(16, 32).cumsum(0).mul(torch.arange(32)).sin())[:, 0].sum().backward()
+            optimizer.step()
+        return model
+
+    torch.save(train(ft.convert(plain()), 2).state_dict(), tmp_path / "s")
+    saved, resumed = torch.load(tmp_path / "s", weights_only=True), ft.convert(plain())
+    resumed.load_state_dict(saved)
+    whole = train(ft.convert(plain()), 4).state_dict()
+    torch.testing.assert_close(train(resumed, 2).state_dict(), whole, rtol=0, atol=0)
+    plain().load_state_dict(saved)
+    resumed.load_state_dict(plain().state_dict())
+
+
+def test_layers_without_names_draw_their_own_bits():
+    x, dy = torch.randn(16, 32), torch.randn(16, 16)
+    layers = [ft.Linear(32, 16) for _ in range(2)]  # dw depends on w only through the bits
+    assert not torch.equal(*(torch.autograd.grad(each(x), each.weight, dy)[0] for each in layers))

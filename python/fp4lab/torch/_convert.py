@@ -1,25 +1,19 @@
 """Putting a recipe into a model."""
 
 import warnings
-from typing import TypeVar
+from collections.abc import Mapping
+from types import EllipsisType
+from typing import Any, TypeVar
 
 import torch
 
-from .. import _core
 from .._names import counter_of, recipe_of
-from ._linear import Conv1D, Emulated, Linear
-from ._selection import Selection, choose, is_conv1d, linear_layers, stacked_experts
+from .._products import check_accumulation
+from ._inner import InnerLayer, follow_products
+from ._linear import Conv1D, Emulated, Linear, inner_emulations, save_steps, wrappable_forward
+from ._selection import Layers, Selection, is_conv1d
 
 Model = TypeVar("Model", bound=torch.nn.Module)
-
-
-def _emulated(model: torch.nn.Module) -> dict[str, Emulated]:
-    layers = {
-        name: module for name, module in model.named_modules() if isinstance(module, Emulated)
-    }
-    if not layers:
-        raise ValueError("the model has no fp4lab layer; call convert first")
-    return layers
 
 
 def _is_plain(module: torch.nn.Module) -> bool:
@@ -36,44 +30,108 @@ def _is_plain(module: torch.nn.Module) -> bool:
     )
 
 
+def _change_class(layer: torch.nn.Module, kind: type[torch.nn.Module]) -> None:
+    layer.__class__ = kind
+    if hasattr(layer, "_old_forward"):
+        setattr(layer, *wrappable_forward(layer))
+
+
+def _restore(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        inner_emulations(module).clear()
+        if isinstance(module, Emulated):
+            _change_class(module, vars(module).pop("_plain_class", torch.nn.Linear))
+
+
+def _emulate(layer: "torch.nn.Module | InnerLayer") -> dict[str, Emulated]:
+    """The emulations, yet to be configured, by the suffixes of their names."""
+    if not isinstance(layer, InnerLayer):
+        layer._plain_class = type(layer)
+        _change_class(layer, Conv1D if is_conv1d(layer) else Linear)
+        save_steps(layer)
+        return {"": layer}
+    follow_products(layer.caller)
+    save_steps(layer.caller)
+    made = {suffix: Emulated() for suffix in layer.suffixes}
+    inner_emulations(layer.caller).update({layer.path + end: each for end, each in made.items()})
+    return made
+
+
+def _emulations(layer: "torch.nn.Module | InnerLayer") -> list[Emulated]:
+    if not isinstance(layer, InnerLayer):
+        return [layer] if isinstance(layer, Emulated) else []
+    known = inner_emulations(layer.caller)
+    return [known[layer.path + end] for end in layer.suffixes if layer.path + end in known]
+
+
+def _converted(layers: Layers) -> dict[str, list[Emulated]]:
+    found = {name: each for name, layer in layers.all.items() if (each := _emulations(layer))}
+    if not found:
+        raise ValueError("the model has no fp4lab layer; call convert first")
+    return found
+
+
+def _planned(plan: Mapping[str, Any], layers: Layers) -> dict[str, str]:
+    if "keep_in_bf16" not in plan:
+        raise ValueError("a plan is the JSON report of 'fp4lab plan', and has 'keep_in_bf16'")
+    return {
+        name: result["recipe"]
+        for result in plan["results"]
+        if result["recipe"] != "bf16"
+        for name in layers.matching(result["layer"])
+    }
+
+
+def _avoid_fused_paths(model: torch.nn.Module) -> None:
+    """These would pass the linear layers by."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.TransformerEncoderLayer):
+            module.activation_relu_or_gelu = 0
+        elif isinstance(module, torch.nn.TransformerEncoder):
+            module.use_nested_tensor = False
+        elif isinstance(module, torch.nn.MultiheadAttention):
+            follow_products(module)
+
+
 def convert(
     model: Model,
-    recipe: str = "te_nvfp4",
+    recipe: str | Mapping[str, Any] = "te_nvfp4",
     *,
     include: "Selection | None" = None,
     exclude: "Selection | None" = None,
     seed: int = 0,
     accumulate: str | None = None,
 ) -> Model:
-    """Makes the model's linear layers, and Transformers' Conv1D, compute under a recipe.
+    """Makes the chosen linear layers compute under a recipe, and all others as plain PyTorch does.
 
     The layers are changed in place, and keep their parameters and hooks, so an optimizer made
     earlier still works. `include=mlp` takes the feed-forward layers only, and
-    `exclude=outer_blocks(2, 8)` keeps the first two and the last eight blocks as they are. The
-    output head and the routers of experts are left alone, unless `include` names them in full.
+    `exclude=outer_blocks(2, 8)` leaves out the first two and the last eight blocks. The output
+    head and the routers of experts are left out, unless `include` names them in full. In place of
+    a recipe, the JSON report of `fp4lab plan` gives each layer its own.
     """
-    recipe_of(recipe)
     counter_of(seed, "seed")
-    _core.GemmSettings(accumulate, 1, 0, False)
-    layers = linear_layers(model)
-    chosen = choose(model, list(layers), include, exclude)
-    left = [name for name in chosen if not _is_plain(layers[name])]
-    for name in chosen:
-        if name in left:
+    layers = Layers(model)
+    if isinstance(recipe, Mapping):
+        recipes = _planned(recipe, layers)
+        chosen = set(layers.choose(include, exclude, spares=False))
+        recipes = {name: each for name, each in recipes.items() if name in chosen}
+    else:
+        recipes = dict.fromkeys(layers.choose(include, exclude), recipe_of(recipe).name)
+    for each in set(recipes.values()):
+        check_accumulation(each, accumulate)
+
+    _restore(model)
+    left = []
+    for name, each in recipes.items():
+        layer = layers.all[name]
+        if not isinstance(layer, InnerLayer) and not _is_plain(layer):
+            left.append(name)
             continue
-        layer = layers[name]
-        layer.__class__ = Conv1D if is_conv1d(layer) else Linear
-        # Accelerate's offloading hooks hold on to the old class's method.
-        if hasattr(layer, "_old_forward"):
-            layer._old_forward = type(layer).forward.__get__(layer)
-        layer._configure(recipe, name, seed, accumulate)
-    for module in model.modules():
-        # In inference this layer has a fused path that would pass its linear layers by.
-        if isinstance(module, torch.nn.TransformerEncoderLayer):
-            module.activation_relu_or_gelu = 0
-        elif isinstance(module, torch.nn.TransformerEncoder):
-            module.use_nested_tensor = False
-    if left := left + list(stacked_experts(model)):
+        for suffix, emulated in _emulate(layer).items():
+            emulated._configure(each, name + suffix, seed, accumulate)
+    _avoid_fused_paths(model)
+    if left:
         warnings.warn(
             f"{len(left)} layers are not plain linear ones and are left, such as {left[0]!r}",
             stacklevel=2,
@@ -87,16 +145,30 @@ def set_recipe(
     *,
     include: "Selection | None" = None,
     exclude: "Selection | None" = None,
+    accumulate: str | EllipsisType | None = ...,
 ) -> None:
-    """Switches converted layers to another recipe, such as 'bf16', from their next forward pass."""
+    """Switches converted layers to another recipe, such as 'bf16', from their next forward pass.
+
+    The others stay as they are. Without `accumulate`, each layer keeps its own.
+    """
     canonical = recipe_of(recipe).name
-    layers = _emulated(model)
-    for name in choose(model, list(linear_layers(model)), include, exclude, spares=False):
-        if name in layers:
-            layers[name].recipe = canonical
+    layers = Layers(model)
+    converted = _converted(layers)
+    models = {
+        emulated: emulated.accumulate if accumulate is ... else accumulate
+        for name in layers.choose(include, exclude, spares=False)
+        for emulated in converted.get(name, [])
+    }
+    if not models:
+        raise ValueError("none of the chosen layers is converted")
+    for each in set(models.values()):
+        check_accumulation(canonical, each)
+    for emulated, each in models.items():
+        emulated.recipe, emulated.accumulate = canonical, each
 
 
 def set_step(model: torch.nn.Module, step: int) -> None:
-    """Sets every layer's count of passes, so that a resumed run draws the same random bits."""
-    for layer in _emulated(model).values():
-        layer.step = counter_of(step, "step")
+    """Sets every layer's count of passes, which chooses its random bits."""
+    for emulations in _converted(Layers(model)).values():
+        for emulated in emulations:
+            emulated.step = counter_of(step, "step")

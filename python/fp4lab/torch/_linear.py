@@ -1,12 +1,18 @@
 """The layers, and their passes."""
 
+import functools
+import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .. import _core
-from .._arrays import Array, as_floats, optional_floats
+from .._arrays import Array, as_floats, checksum, optional_floats
 from .._names import counter_of, recipe_of
+from .._products import check_accumulation
+
+_STEPS = "fp4lab_steps"
 
 
 def is_recomputing() -> bool:
@@ -36,12 +42,10 @@ class _Passes(torch.autograd.Function):
         layer: "Emulated",
         step: int,
     ) -> torch.Tensor:
-        recipe, seed, name, model = (
-            recipe_of(layer.recipe),
-            counter_of(layer.seed, "seed"),
-            layer.name,
-            layer.accumulate,
-        )
+        recipe, model = recipe_of(layer.recipe), layer.accumulate
+        seed = counter_of(layer.seed, "seed")
+        operands = as_floats(x, "x"), as_floats(w, "w"), optional_floats(bias, "bias")
+        name = layer.name or f"#{checksum(operands[1])}"
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             seed ^= torch.distributed.get_rank() << 32
 
@@ -52,9 +56,7 @@ class _Passes(torch.autograd.Function):
         ctx.save_for_backward(x, w)
         ctx.settings = settings
         ctx.bias_dtype = None if bias is None else bias.dtype
-        y = _core.forward(
-            as_floats(x, "x"), as_floats(w, "w"), optional_floats(bias, "bias"), *settings(x)
-        )
+        y = _core.forward(*operands, *settings(x))
         return _as_tensor(y, x, (*x.shape[:-1], w.shape[0]))
 
     @staticmethod
@@ -79,7 +81,7 @@ class _Passes(torch.autograd.Function):
 
 
 class Emulated(torch.nn.Module):
-    """What the layers share. None of it is in the state dict, so checkpoints fit either way."""
+    """What the layers share. It adds no key to the state dict, so checkpoints fit either way."""
 
     recipe: str
     name: str
@@ -88,7 +90,6 @@ class Emulated(torch.nn.Module):
     accumulate: str | None
 
     def _configure(self, recipe: str, name: str, seed: int, accumulate: str | None) -> None:
-        _core.GemmSettings(accumulate, 1, 0, False)
         self.recipe = recipe_of(recipe).name
         self.name = name
         self.seed = counter_of(seed, "seed")
@@ -112,11 +113,54 @@ class Emulated(torch.nn.Module):
         return y
 
 
+def inner_emulations(module: torch.nn.Module) -> dict[str, Emulated]:
+    """Those of the module's layers that are no modules, by their paths from it."""
+    emulations: dict[str, Emulated] = vars(module).get("_inner_emulations", {})
+    return emulations
+
+
+def _counters(module: torch.nn.Module) -> dict[str, Emulated]:
+    return {"": module} if isinstance(module, Emulated) else inner_emulations(module)
+
+
+def _write_steps(module: torch.nn.Module, _state: Any, _prefix: str, metadata: Any) -> None:
+    metadata[_STEPS] = {path: each.step for path, each in _counters(module).items()}
+
+
+def _read_steps(module: torch.nn.Module, _state: Any, _prefix: str, metadata: Any, *_: Any) -> None:
+    for path, each in _counters(module).items():
+        each.step = metadata.get(_STEPS, {}).get(path, each.step)
+
+
+def save_steps(module: torch.nn.Module) -> None:
+    """Puts the counts of passes into the state dict's metadata, which a plain model passes over."""
+    if _write_steps not in module._state_dict_hooks.values():
+        module._register_state_dict_hook(_write_steps)
+        module._register_load_state_dict_pre_hook(_read_steps, with_module=True)
+
+
+def _class_forward(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    return type(module).forward(module, *args, **kwargs)
+
+
+def wrappable_forward(module: torch.nn.Module) -> tuple[str, Callable[..., Any]]:
+    """The attribute to replace, and its function in a form that follows a change of class.
+
+    Accelerate's offloading calls `_old_forward`, and the weights are there only inside that call.
+    """
+    attribute = "_old_forward" if hasattr(module, "_old_forward") else "forward"
+    forward = getattr(module, attribute)
+    if isinstance(forward, types.MethodType) and forward.__name__ == "forward":
+        forward = functools.partial(_class_forward, module)
+    return attribute, forward
+
+
 class Linear(Emulated, torch.nn.Linear):
     """`torch.nn.Linear`, with its output and both gradients computed under a recipe.
 
-    `seed`, `name` and the attribute `step` choose the bits of stochastic rounding, so give each
-    layer its own name. `step` counts the calls that can be followed by a backward pass.
+    `seed`, `name` and the attribute `step` choose the bits of stochastic rounding. A layer without
+    a name is told from others by its weights. `step` counts the calls that can be followed by a
+    backward pass.
     """
 
     def __init__(
@@ -133,7 +177,9 @@ class Linear(Emulated, torch.nn.Linear):
         accumulate: str | None = None,
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype)
+        check_accumulation(recipe, accumulate)
         self._configure(recipe, name, seed, accumulate)
+        save_steps(self)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return self._multiply(input, self.weight, self.bias)

@@ -2,15 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from .._arrays import Array, as_floats
 from .._recording import Recording
-from ._linear import is_recomputing
-from ._selection import Selection, choose, is_conv1d, linear_layers, stacked_experts
+from ._inner import InnerLayer, InnerProducts, watchers
+from ._linear import is_recomputing, wrappable_forward
+from ._selection import Layers, Selection, as_group, is_conv1d
 
 
 def _copy(tensor: torch.Tensor, dtype: torch.dtype) -> Array:
@@ -27,20 +28,14 @@ class _Recorder:
         self._awaiting_gradients: set[str] = set()
         self.is_open = True
 
-    def add(
-        self,
-        name: str,
-        x: torch.Tensor,
-        w: torch.Tensor,
-        y: torch.Tensor,
-        part: slice = slice(None),
-    ) -> None:
-        """`part` is the rows of x and y that are this layer's. `y` must not be a view."""
+    def add(self, name: str, x: torch.Tensor, w: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """Gives what to go on with in place of `y`."""
+        y = y.clone()  # The hook of a view is lost if the view is changed in place.
         if not is_recomputing() and y.requires_grad:
             self._awaiting_gradients.add(name)
         elif is_recomputing() and name in self._awaiting_gradients:
-            return
-        rows = x.detach().reshape(-1, x.shape[-1])[part]
+            return y
+        rows = x.detach().reshape(-1, x.shape[-1])
         layer = self._recording.layer(name)
         if self._weights and layer.w is None:
             layer.w = _copy(w, y.dtype)
@@ -50,91 +45,44 @@ class _Recorder:
 
         def keep_gradient(dy: torch.Tensor) -> None:
             if self.is_open:
-                gradient = dy.reshape(-1, dy.shape[-1])[part]
+                gradient = dy.reshape(-1, dy.shape[-1])
                 for run in runs:
                     run.dy = _copy(gradient[run.rows], dy.dtype)
 
         if y.requires_grad and runs:
             y.register_hook(keep_gradient)
+        return y
 
 
 @contextlib.contextmanager
 def _watching(name: str, module: torch.nn.Module, recorder: _Recorder) -> Iterator[None]:
-    # An offloaded weight is there only inside the call, where no hook can see it.
-    attribute = "_old_forward" if hasattr(module, "_old_forward") else "forward"
-    own = module.__dict__.get(attribute)
-    forward = getattr(module, attribute)
+    attribute, forward = wrappable_forward(module)
+    had_own = attribute in vars(module)
 
     def recorded(*args: Any, **kwargs: Any) -> torch.Tensor:
-        # The hook of a view is lost if the view is changed in place.
-        y = forward(*args, **kwargs).clone()
-        recorder.add(
-            name,
-            (*args, *kwargs.values())[0],
-            module.weight.T if is_conv1d(module) else module.weight,
-            y,
-        )
-        return y
+        y = forward(*args, **kwargs)
+        w = module.weight.T if is_conv1d(module) else module.weight
+        return recorder.add(name, (*args, *kwargs.values())[0], w, y)
 
     setattr(module, attribute, recorded)
     try:
         yield
     finally:
-        if own is None:
-            delattr(module, attribute)
+        if had_own:
+            setattr(module, attribute, forward)
         else:
-            setattr(module, attribute, own)
+            delattr(module, attribute)
 
 
-class _ExpertWatcher(torch.overrides.TorchFunctionMode):
-    """Stacked experts are no modules, so their products are found by their weights' memory."""
-
-    def __init__(self, stacks: dict[str, torch.Tensor], recorder: _Recorder) -> None:
-        super().__init__()
-        self._names = {id(stack): name for name, stack in stacks.items()}
-        self._recorder = recorder
-
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        y = function(*args, **(kwargs or {}))
-        kind = getattr(function, "__name__", "").strip("_")
-        if (
-            kind not in ("linear", "matmul", "mm", "grouped_mm")
-            or len(args) < 2
-            or not isinstance(args[1], torch.Tensor)
-        ):
-            return y
-        x, w = args[:2]
-        stack = w if w._base is None else w._base
-        name = self._names.get(id(stack))
-        offsets = (kwargs or {}).get(
-            "offs", args[2] if kind == "grouped_mm" and len(args) > 2 else None
-        )
-        if name is None or w.ndim != (2 if offsets is None else 3):
-            return y
-        y = y.clone()
-        if offsets is None:
-            expert = (w.storage_offset() - stack.storage_offset()) // stack.stride(0)
-            self._recorder.add(f"{name}[{expert}]", x, w if kind == "linear" else w.T, y)
-            return y
-        ends = offsets.tolist()
-        for expert, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            self._recorder.add(f"{name}[{expert}]", x, w[expert].T, y, slice(start, end))
-        return y
-
-
-def _as_group(name: str) -> str:
-    """mlp.experts.3.up as mlp.experts.up[3]."""
-    parts = name.split(".")
-    for at in range(1, len(parts) - 1):
-        if parts[at].isdigit() and parts[at - 1].endswith("experts"):
-            return ".".join(parts[:at] + parts[at + 1 :]) + f"[{parts[at]}]"
-    return name
+@contextlib.contextmanager
+def _watching_inner(name: str, layer: InnerLayer, recorder: _Recorder) -> Iterator[None]:
+    watchers.setdefault(layer, []).append(lambda end, *rest: recorder.add(name + end, *rest))
+    try:
+        yield
+    finally:
+        watchers[layer].pop()
+        if not watchers[layer]:
+            del watchers[layer]
 
 
 @contextlib.contextmanager
@@ -159,8 +107,9 @@ def record(
     """
     recording = Recording(path, max_rows, seed, force)
     recorder = _Recorder(recording, weights)
-    layers, stacks = linear_layers(model), stacked_experts(model)
-    chosen = choose(model, [*layers, *stacks], include, exclude)
+    layers = Layers(model)
+    attentions = [m for m in model.modules() if isinstance(m, torch.nn.MultiheadAttention)]
+    stacks = {}
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, recorder, "is_open", False)
         # The fused inference path of torch.nn's Transformer would pass its linear layers by.
@@ -168,10 +117,16 @@ def record(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )
         torch.backends.mha.set_fastpath_enabled(False)
-        for name in chosen:
-            if name in layers:
-                undo.enter_context(_watching(_as_group(name), layers[name], recorder))
-        if watched := {name: stacks[name] for name in chosen if name in stacks}:
-            undo.enter_context(_ExpertWatcher(watched, recorder))
+        for name in layers.choose(include, exclude):
+            layer = layers.all[name]
+            if not isinstance(layer, InnerLayer):
+                undo.enter_context(_watching(as_group(name), layer, recorder))
+                continue
+            undo.enter_context(_watching_inner(name, layer, recorder))
+            if layer.stack is not None:
+                stacks[layer] = name
+        if attentions or stacks:
+            undo.enter_context(InnerProducts(attentions, stacks))
         yield
-    recording.save()
+    sizes = (p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
+    recording.save(parameters=sum(sizes))

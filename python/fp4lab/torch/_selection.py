@@ -1,5 +1,6 @@
 """Choosing a model's layers by name."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -8,10 +9,14 @@ from typing import TypeAlias
 import torch
 
 from .. import _core
+from ._inner import PROJECTIONS, InnerLayer
 
 Selection: TypeAlias = "str | Callable[[Sequence[str]], Iterable[str]] | Iterable[Selection]"
 """A glob that matches a layer's whole name, a function that picks from all names, or a list."""
 
+_CONFIG_NAME = re.compile(
+    r"layers\.\d+\.(self_attn\.[qkvo]|mlp\.(\w*experts\.)?(gate|up|down))_proj"
+)
 _BLOCK = re.compile(r"((?:.*?\.)??)(\d+)(?:\.|$)")
 
 
@@ -42,82 +47,130 @@ def outer_blocks(first: int = 0, last: int = 0) -> Callable[[Sequence[str]], lis
     return select
 
 
-def _picked(selection: Selection, names: Sequence[str]) -> set[str]:
-    if isinstance(selection, str):
-        found = {name for name in names if name == selection or fnmatchcase(name, selection)}
-        if not found:
-            raise ValueError(
-                f"no layer matches {selection!r}; a glob matches a whole name, such as {names[0]!r}"
-            )
-        return found
-    if callable(selection):
-        return set(selection(names))
-    return set().union(*(_picked(part, names) for part in selection))
-
-
 def is_conv1d(module: torch.nn.Module) -> bool:
     return any(kind.__name__ == "Conv1D" for kind in type(module).__mro__) and hasattr(
         module, "weight"
     )
 
 
-def linear_layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
-    """Without those whose weights their parent uses directly, so that they are never called."""
-    uncalled = {
-        id(module.out_proj)
-        for module in model.modules()
-        if isinstance(module, torch.nn.MultiheadAttention)
-    }
-    return {
-        name: module
-        for name, module in model.named_modules()
-        if (isinstance(module, torch.nn.Linear) or is_conv1d(module)) and id(module) not in uncalled
-    }
+def as_group(name: str) -> str:
+    """mlp.experts.3.up as mlp.experts.up[3]."""
+    parts = name.split(".")
+    for at in range(1, len(parts) - 1):
+        if parts[at].isdigit() and parts[at - 1].endswith("experts"):
+            return ".".join(parts[:at] + parts[at + 1 :]) + f"[{parts[at]}]"
+    return name
 
 
-def stacked_experts(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+def _without_expert(name: str) -> str:
+    return re.sub(r"\[\d+]$", "", name)
+
+
+def _stacked_experts(model: torch.nn.Module) -> dict[str, InnerLayer]:
     """Parameters that hold a matrix for each expert."""
-    return {
-        name: weight
+    names = [
+        name
         for name, weight in model.named_parameters()
-        if weight.ndim == 3 and "expert" in name
-    }
+        if not torch.nn.parameter.is_lazy(weight) and weight.ndim == 3 and min(weight.shape) > 1
+    ]
+    stacks = {}
+    for name in mlp(names):
+        prefix = name.rpartition(".")[0]
+        if isinstance(model.get_submodule(prefix), torch.nn.modules.conv._ConvNd):
+            continue
+        # A module that only holds parameters leaves the product to one above it.
+        while prefix and type(model.get_submodule(prefix)).forward is torch.nn.Module.forward:
+            prefix = prefix.rpartition(".")[0]
+        stacks[name] = InnerLayer(model.get_submodule(prefix), name[len(prefix) :].lstrip("."))
+    return stacks
 
 
-def _spared(model: torch.nn.Module) -> set[str]:
-    """The output head and the routers of experts, which recipes leave alone."""
-    head = getattr(model, "get_output_embeddings", lambda: None)()
-    spared = set()
-    for name, module in model.named_modules():
-        parent, _, own = name.rpartition(".")
-        routes = own in ("gate", "router", "shared_expert_gate") and hasattr(
-            model.get_submodule(parent), "experts"
-        )
-        if module is head or own == "lm_head" or routes:
-            spared.add(name)
-    return spared
+def _slot(layer: _core.TensorRole) -> tuple[object, ...]:
+    """Equal for layers that do the same job in one block, whatever a model calls them."""
+    block = _BLOCK.match(layer.layer)
+    return block and block[2], layer.role, layer.role != "expert" and layer.is_output
 
 
-def choose(
-    model: torch.nn.Module,
-    names: Sequence[str],
-    include: "Selection | None",
-    exclude: "Selection | None",
-    spares: bool = True,
-) -> list[str]:
-    """With `spares`, the head and the routers are chosen only by their names in full."""
-    if not names:
-        raise ValueError("the model has no linear layer")
-    include = (
-        include
-        if include is None or isinstance(include, str) or callable(include)
-        else list(include)
-    )
-    chosen = set(names) if include is None else _picked(include, names)
-    if spares:
-        named = include if isinstance(include, list) else [include]
-        chosen -= {name for name in _spared(model) if name not in named}
-    chosen -= set() if exclude is None else _picked(exclude, names)
-    if not chosen:
-        raise ValueError("no layer is left to choose")
-    return [name for name in names if name in chosen]
+class Layers:
+    """A model's linear layers, by name."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model = model
+        self.all: dict[str, torch.nn.Module | InnerLayer] = {}
+        for name, module in model.named_modules():
+            if isinstance(module, torch.nn.Linear) or is_conv1d(module):
+                self.all[name] = module
+            elif isinstance(module, torch.nn.MultiheadAttention):
+                for own in PROJECTIONS:
+                    self.all[f"{name}.{own}" if name else own] = InnerLayer(module, own)
+        self.all |= _stacked_experts(model)
+        if not self.all:
+            raise ValueError("the model has no linear layer")
+        self._roles = _core.layer_roles(list(self.all))
+
+    @functools.cached_property
+    def _aliases(self) -> dict[object, list[str]]:
+        """A layer's names in plans: that of its recording, that from its block on, and its slot."""
+        aliases: dict[object, list[str]] = {}
+        for layer in self._roles:
+            name = layer.layer
+            keys: set[object] = {_slot(layer)}
+            if layer.role == "expert":
+                keys.add(_without_expert(as_group(name)))
+            if block := _BLOCK.match(name):
+                keys.add(name[block[1].rstrip(".").rfind(".") + 1 :])
+            for key in keys:
+                aliases.setdefault(key, []).append(name)
+        return aliases
+
+    def _in_one_stack(self, text: str, names: list[str]) -> list[str]:
+        """A config describes the decoder, and a vision tower may have the same names."""
+        if len({block[1] for name in names if (block := _BLOCK.match(name))}) <= 1:
+            return names
+        decoder = getattr(self._model, "get_decoder", lambda: None)()
+        for prefix, module in self._model.named_modules():
+            if module is decoder and prefix:
+                return [name for name in names if name.startswith(prefix + ".")]
+        raise ValueError(f"{text!r} could be {names[0]!r} or {names[-1]!r}; give the whole name")
+
+    def matching(self, text: str) -> list[str]:
+        """The layers of a name, of a name in a plan, or of a glob."""
+        if text in self.all:
+            return [text]
+        found = self._aliases.get(_without_expert(text), [])
+        if not found and _CONFIG_NAME.fullmatch(text):
+            found = self._aliases.get(_slot(_core.layer_roles([text])[0]), [])
+        found = self._in_one_stack(text, found) or [n for n in self.all if fnmatchcase(n, text)]
+        if not found:
+            example = next(iter(self.all))
+            raise ValueError(
+                f"no layer matches {text!r}; a glob matches a whole name, such as {example!r}"
+            )
+        return found
+
+    def _picked(self, selection: Selection) -> set[str]:
+        if isinstance(selection, str):
+            return set(self.matching(selection))
+        if callable(selection):
+            return set(selection(list(self.all)))
+        return set().union(*(self._picked(part) for part in selection))
+
+    def _spared(self) -> set[str]:
+        """The output head and the routers of experts, which recipes leave alone."""
+        head = getattr(self._model, "get_output_embeddings", lambda: None)()
+        return {
+            each.layer for each in self._roles if not each.is_linear or self.all[each.layer] is head
+        }
+
+    def choose(
+        self, include: "Selection | None", exclude: "Selection | None", spares: bool = True
+    ) -> list[str]:
+        """With `spares`, the head and the routers are chosen only by their names in full."""
+        named = [include] if isinstance(include, str) or callable(include) else list(include or [])
+        chosen = set(self.all) if include is None else self._picked(named)
+        if spares:
+            chosen -= self._spared() - {name for name in named if isinstance(name, str)}
+        chosen -= set() if exclude is None else self._picked(exclude)
+        if not chosen:
+            raise ValueError("no layer is left to choose")
+        return [name for name in self.all if name in chosen]

@@ -1,0 +1,130 @@
+"""The walkthrough and plans on Transformers' own models, made tiny from their configs."""
+
+import json
+import re
+import subprocess
+
+import fp4lab
+import pytest
+from workspace import ROOT
+
+torch = pytest.importorskip("torch", reason="PyTorch is missing; run scripts/test --all")
+transformers = pytest.importorskip("transformers")
+ft = pytest.importorskip("fp4lab.torch", exc_type=ModuleNotFoundError)
+
+SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 64}
+MLP = {"intermediate_size": 48, "num_key_value_heads": 1}
+EXPERTS = MLP | {"num_local_experts": 4, "num_experts_per_tok": 2}
+MODELS = {
+    "gpt2": {"n_positions": 32, "bos_token_id": 0, "eos_token_id": 0},
+    "llama": MLP,
+    "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32, "max_position_embeddings": 32},
+    "gpt_neox": {"intermediate_size": 48},
+    "phi3": MLP | {"pad_token_id": 0, "eos_token_id": 0},
+    "mixtral": EXPERTS,
+    "gpt_oss": EXPERTS | {"head_dim": 16},
+}
+BATCH = torch.randint(64, (2, 32), generator=torch.Generator().manual_seed(0))
+
+
+def tiny(model_type, **options):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **SMALL, **MODELS[model_type])
+    return transformers.AutoModelForCausalLM.from_config(config, **options).eval()
+
+
+def plan_of(*words):
+    line = ["fp4lab", "plan", *words, "--json", "-"]
+    return json.loads(subprocess.run(line, capture_output=True, check=True).stdout)
+
+
+def quantized(model):
+    """The names of the layers whose outputs are not x times w, as a recording names them."""
+    outputs = {}
+
+    def add(_self, name, x, w, y):
+        outputs[name] = x, w, y
+        return y
+
+    with pytest.MonkeyPatch.context() as patch, torch.no_grad():
+        patch.setattr(ft._record._Recorder, "add", add)
+        with pytest.warns(UserWarning, match="not written"), ft.record(model, "unused"):
+            model(BATCH)
+    # A new model's biases are 0.
+    return {
+        name for name, (x, w, y) in outputs.items() if not torch.allclose(y, x @ w.T, atol=1e-5)
+    }
+
+
+@pytest.mark.parametrize("model_type", ["gpt2", "llama", "mixtral"])
+def test_the_walkthrough(model_type, workspace):
+    names = {"model": tiny(model_type), "batch": BATCH}
+    (workspace / "run.safetensors").unlink()
+    page = (ROOT / "docs/walkthrough.md").read_text()
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        elif language == "toml":
+            (workspace / "blocks.toml").write_text(code)
+            subprocess.run(["bash", "-c", re.search("`(fp4lab study .*?)`", page)[1]], check=True)
+        else:
+            subprocess.run(["bash", "-ec", code], check=True)
+    plan = names["plan"]
+    assert plan["recipe"] == "all=nvfp4"
+    assert plan["keep_in_bf16"]
+    assert quantized(names["model"]) == {r["layer"] for r in plan["results"] if not r["kept"]}
+    assert (workspace / "results/report.html").exists()
+
+
+@pytest.mark.parametrize("model_type", MODELS)
+def test_plans_go_into_convert(model_type, workspace):
+    model = tiny(model_type)
+    model.config.save_pretrained("tiny")
+    with ft.record(model, "step.safetensors"):
+        model(BATCH, labels=BATCH).loss.backward()
+    recorded = plan_of("step.safetensors", "--budget", "60%")
+    layers = {result["layer"] for result in recorded["results"]}
+    ft.convert(model, exclude=recorded["keep_in_bf16"])
+    assert quantized(model) == layers - set(recorded["keep_in_bf16"]) != layers
+    assert recorded["weight_bytes"]["bf16"] == 2 * model.num_parameters()
+
+    sized = plan_of("tiny", "--budget", "50%")
+    first_block = {name for name in layers if ".0." in name}
+    assert quantized(ft.convert(model, exclude=sized["keep_in_bf16"])) == first_block
+    assert quantized(ft.convert(model, sized)) == first_block
+    # A config does not count biases.
+    unbiased = sum(p.numel() for name, p in model.named_parameters() if "bias" not in name)
+    assert sized["weight_bytes"]["bf16"] == pytest.approx(2 * unbiased, rel=0.005)
+
+
+def test_a_plan_gives_each_layer_its_recipe(workspace):
+    model = tiny("gpt2")
+    model.config.save_pretrained("tiny")
+    block = ft.convert(model, plan_of("tiny", "--mlp-only", "--budget", "0")).transformer.h[1]
+    assert (block.attn.c_attn.recipe, block.mlp.c_proj.recipe) == ("fp8", "te_nvfp4")
+
+
+def test_every_way_to_run_experts_gives_the_same_bits():
+    models = [tiny("mixtral", experts_implementation=way) for way in ("eager", "grouped_mm")]
+    x, choices = torch.randn(8, 32), torch.arange(8)[:, None] % 3
+    eager, grouped = (
+        ft.convert(model, "all=nvfp4").model.layers[0].mlp.experts(x, choices, torch.ones(8, 1))
+        for model in models
+    )
+    assert torch.equal(eager, grouped)
+    with pytest.raises(ValueError, match="experts_implementation"):
+        ft.convert(tiny("mixtral", experts_implementation="batched_mm"))(BATCH)
+
+
+def test_weights_come_from_gpt2s_checkpoint_along_their_own_axis(workspace, command):
+    model = tiny("gpt2")
+    model.save_pretrained("tiny")
+    for name, weights in (("whole", True), ("light", False)):
+        with ft.record(model, name, weights=weights), torch.no_grad():
+            model(BATCH)
+    assert "transformer.h.0.mlp.c_fc.w" not in fp4lab.load("light")
+    whole, light = (
+        [result["y"] for result in command("layer", *words, "-s", "nvfp4")]
+        for words in (["whole"], ["light", "--x", "{layer}.x", "--weights", "tiny"])
+    )
+    assert whole == light
