@@ -149,6 +149,18 @@ std::string choice_text(const PrecisionPlan& plan, const PlanContext& context) {
       text::counted(kept, "selected layer"), plan.layers[kept - 1].layer.name, share);
 }
 
+bool has_other_weights(const PrecisionPlan& plan) {
+  return plan.weights.bf16 > plan.linear_weights.bf16;
+}
+
+std::string bits_text(const PrecisionPlan& plan) {
+  const std::string whole =
+      fmt::format(", and {} in the whole model", text::fixed(plan.weights.bits_per_value()));
+  return fmt::format("Bits per weight: {} in the linear layers{}.",
+                     text::fixed(plan.linear_weights.bits_per_value()),
+                     has_other_weights(plan) ? whole : "");
+}
+
 std::string unselected_text(const PrecisionPlan& plan, const PlanContext& context) {
   const std::int64_t count = std::ranges::count_if(
       plan.layers, [](const PlannedLayer& planned) { return !planned.layer.selected; });
@@ -180,10 +192,7 @@ PlanWording plan_wording(const PrecisionPlan& plan, const PlanContext& context) 
               ? fmt::format("Layers under {}, worst first by {}", recipe,
                             damage_caption(*context.measure))
               : fmt::format("Linear layers, and how many run in {}, FP8 and BF16", recipe),
-          choice_text(plan, context) + unselected_text(plan, context),
-          fmt::format("Bits per weight: {} in the linear layers, and {} in the whole model.",
-                      text::fixed(plan.linear_weights.bits_per_value()),
-                      text::fixed(plan.weights.bits_per_value())),
+          choice_text(plan, context) + unselected_text(plan, context), bits_text(plan),
           fmt::format("Ceiling on the speed-up over FP8: {}, {}", ceiling_on(kGb200),
                       ceiling_on(kGb300)),
           fmt::format("{}: {} of the multiply-adds in FP4, {} in FP8 and {} in BF16, all "
@@ -197,8 +206,8 @@ Table memory_table(const PrecisionPlan& plan) {
   Table table = {
       Keys::whole,
       {{"memory", Align::left}, {"BF16"}, {"FP8"}, {"plan"}, {"saved vs BF16"}, {"vs FP8"}}};
-  for (const auto& [name, bytes] : {std::pair("the model, one copy", plan.weights),
-                                    std::pair("its linear layers", plan.linear_weights),
+  for (const auto& [name, bytes] : {std::pair("the whole model", plan.weights),
+                                    std::pair("linear weights, one copy", plan.linear_weights),
                                     std::pair("x kept for Wgrad, a token", plan.inputs)}) {
     Row& row = table.rows.emplace_back(Row{name});
     for (const double size : {bytes.bf16, bytes.fp8, bytes.planned}) {
@@ -208,6 +217,7 @@ Table memory_table(const PrecisionPlan& plan) {
       row.push_back(text::percent(1 - bytes.planned / other));
     }
   }
+  if (!has_other_weights(plan)) table.rows.erase(table.rows.begin());
   return table;
 }
 

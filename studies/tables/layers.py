@@ -40,7 +40,7 @@ def _windows(path: Path | None) -> torch.Tensor:
 
 
 def _within_budget(order: list[str], shares: dict[str, float]) -> list[str]:
-    """As `plan` fills its budget: each layer in turn that still fits."""
+    """Each layer in turn that still fits."""
     kept: list[str] = []
     for name in order:
         if sum(shares[other] for other in kept) + shares[name] <= BUDGET:
@@ -68,11 +68,15 @@ def measure(text: Path | None) -> Tables:
             )
             for damage in ("products", "y", "loss")
         }
+        with fp4lab.torch.record(model, step, include="*_proj"), torch.no_grad():
+            model(windows[:1])
+        unranked = report("plan", step, f"--recipe={RECIPE}", f"--budget={BUDGET}")
     names = _linear_layers(model)
     rows = {d: {row["layer"]: row for row in plan["results"]} for d, plan in plans.items()}
     shares = {name: rows["y"][name]["work_share"] for name in names}
     choices = {f"plan --damage {damage}": plan["keep_in_bf16"] for damage, plan in plans.items()}
     choices |= {
+        "plan without dy": unranked["keep_in_bf16"],
         "all": names,
         "none": [],
         "the last": _within_budget(names[::-1], shares),

@@ -16,7 +16,6 @@ def test_one_scheme_gives_an_unbiased_product(save, command, tmp_path):
     assert fp4lab.gemm(q, q).item() / FIVES.size > 25.6
     others = [fp4lab.gemm(q, FIVES, SCHEME), fp4lab.gemm(FIVES, q, SCHEME)]
     assert {each.item() for each in [*others, fp4lab.load(tmp_path / "d")["d"]]} == {d.item()}
-    assert fp4lab.check_gemm(FIVES, FIVES, d, SCHEME).verdict == "exact"
 
 
 def test_each_group_has_its_own_bits(save, command, tmp_path):

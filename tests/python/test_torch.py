@@ -335,10 +335,16 @@ def test_stacked_experts_are_converted(product):
     assert torch.equal(model(x), torch.stack(expected))
 
 
-def test_experts_that_cannot_be_followed_are_an_error():
-    model = ft.convert(Experts(functools.partial(torch.einsum, "emk,enk->emn")))
-    with pytest.raises(ValueError, match=r"'experts\.up' goes through einsum"):
-        model(torch.randn(2, 4, 32))
+@pytest.mark.parametrize(
+    "product", [functools.partial(torch.einsum, "emk,enk->emn"), lambda x, w: x @ (2 * w).mT]
+)
+def test_experts_that_cannot_be_followed_are_not_passed_by(product, tmp_path):
+    model, x = Experts(product), torch.randn(2, 4, 32)
+    with pytest.warns(UserWarning, match="not ") as caught, ft.record(model, tmp_path / "r"):
+        model(x)
+    assert "'experts.up'" in str(caught[0].message)
+    with pytest.raises(ValueError, match=r"'experts\.up' goes through"):
+        ft.convert(model)(x)
 
 
 def test_a_resumed_run_equals_the_uninterrupted_one(tmp_path):

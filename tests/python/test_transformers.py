@@ -128,3 +128,6 @@ def test_weights_come_from_gpt2s_checkpoint_along_their_own_axis(workspace, comm
         for words in (["whole"], ["light", "--x", "{layer}.x", "--weights", "tiny"])
     )
     assert whole == light
+    assert plan_of("tiny/model.safetensors")["weight_bytes"] == plan_of("tiny")["weight_bytes"]
+    sized = plan_of("whole")["weight_bytes"]
+    assert plan_of("light", "--x", "{layer}.x", "--weights", "tiny")["weight_bytes"] == sized

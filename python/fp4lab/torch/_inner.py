@@ -6,7 +6,6 @@ Their products are found among the PyTorch functions that a module calls, by the
 import functools
 import inspect
 import operator
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -19,18 +18,6 @@ from ._linear import Emulated, inner_emulations, wrappable_forward
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj")
 _PRODUCTS = ("linear", "matmul", "mm", "bmm", "grouped_mm", "grouped_mm_fallback")
-_OTHER_USES = (
-    "einsum",
-    "tensordot",
-    "addmm",
-    "baddbmm",
-    "getitem",
-    "index_select",
-    "to",
-    "contiguous",
-    "reshape",
-    "clone",
-)
 _ATTENTION = inspect.signature(functional.multi_head_attention_forward)
 
 
@@ -115,13 +102,23 @@ def _multiply_experts(
     return torch.cat([*parts, x.new_zeros(len(rest), w.shape[2])])
 
 
-class InnerProducts(torch.overrides.TorchFunctionMode):
-    """Hands the products of these layers to `InnerLayer.multiply`."""
+def _reads_values(kind: str) -> bool:
+    return not kind.startswith("new_") and not kind.endswith(("_like", "_as"))
 
-    def __init__(self, attentions: Iterable[Module], stacks: dict[InnerLayer, str]) -> None:
+
+class InnerProducts(torch.overrides.TorchFunctionMode):
+    """Hands the products of these layers to `InnerLayer.multiply`.
+
+    If it is `strict`, any other use of a stack's values is an error.
+    """
+
+    def __init__(
+        self, attentions: Iterable[Module], stacks: dict[InnerLayer, str], strict: bool
+    ) -> None:
         super().__init__()
         self._attentions = list(attentions)
         self._stacks = stacks
+        self._strict = strict
 
     def __torch_function__(
         self,
@@ -137,10 +134,11 @@ class InnerProducts(torch.overrides.TorchFunctionMode):
                 if attention.out_proj.weight is arguments["out_proj_weight"]:
                     return _attend(attention, arguments)
         kind = getattr(function, "__name__", "").strip("_")
-        if kind not in (*_PRODUCTS, *_OTHER_USES):
+        if kind not in _PRODUCTS and not (self._strict and _reads_values(kind)):
             return function(*args, **kwargs)
         for layer, name in self._stacks.items():
-            experts = [_expert_of(arg, layer.stack) for arg in args]
+            # x.to(w) takes only the type of w.
+            experts = [_expert_of(arg, layer.stack) for arg in (args[:1] if kind == "to" else args)]
             if all(expert is None for expert in experts):
                 continue
             first = experts[1] if kind in _PRODUCTS and len(args) > 1 else None
@@ -148,21 +146,15 @@ class InnerProducts(torch.overrides.TorchFunctionMode):
             if y is not None:
                 return y
             result = function(*args, **kwargs)
-            if _expert_of(result, layer.stack) is None:
-                _report_unknown(layer, name, kind)
+            is_new = isinstance(result, Tensor) and _expert_of(result, layer.stack) is None
+            if self._strict and is_new:
+                raise ValueError(
+                    f"{name!r} goes through {kind}, which fp4lab cannot follow; exclude it, or "
+                    "multiply each expert's rows by its matrix, as Transformers does with "
+                    "experts_implementation='eager'"
+                )
             return result
         return function(*args, **kwargs)
-
-
-def _report_unknown(layer: InnerLayer, name: str, kind: str) -> None:
-    problem = f"{name!r} goes through {kind} in a way that fp4lab cannot follow"
-    if f"{layer.path}[0]" not in inner_emulations(layer.caller):
-        warnings.warn(f"{problem}, so it is not recorded", stacklevel=3)
-        return
-    raise ValueError(
-        f"{problem}; exclude it, or multiply each expert's rows by its matrix, as Transformers "
-        "does with experts_implementation='eager'"
-    )
 
 
 @torch.compiler.disable
@@ -170,12 +162,11 @@ def _forward(caller: Module, plain: Callable[..., Any], *args: Any, **kwargs: An
     emulations = inner_emulations(caller)
     if isinstance(caller, MultiheadAttention):
         is_converted = bool(emulations) or isinstance(caller.out_proj, Emulated)
-        products = InnerProducts([caller] if is_converted else [], {})
+        products = InnerProducts([caller] if is_converted else [], {}, strict=True)
     else:
         firsts = {path: each.name for path, each in emulations.items() if path.endswith("[0]")}
-        products = InnerProducts(
-            [], {InnerLayer(caller, path[:-3]): name[:-3] for path, name in firsts.items()}
-        )
+        stacks = {InnerLayer(caller, path[:-3]): name[:-3] for path, name in firsts.items()}
+        products = InnerProducts([], stacks, strict=True)
     with products:
         return plain(*args, **kwargs)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,10 +27,12 @@ class _Recorder:
         self._recording = recording
         self._weights = weights
         self._awaiting_gradients: set[str] = set()
+        self.seen: set[str] = set()
         self.is_open = True
 
     def add(self, name: str, x: torch.Tensor, w: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Gives what to go on with in place of `y`."""
+        self.seen.add(name.partition("[")[0])
         y = y.clone()  # The hook of a view is lost if the view is changed in place.
         if not is_recomputing() and y.requires_grad:
             self._awaiting_gradients.add(name)
@@ -126,7 +129,13 @@ def record(
             if layer.stack is not None:
                 stacks[layer] = name
         if attentions or stacks:
-            undo.enter_context(InnerProducts(attentions, stacks))
+            undo.enter_context(InnerProducts(attentions, stacks, strict=False))
         yield
+    if missed := [name for name in stacks.values() if name not in recorder.seen]:
+        warnings.warn(
+            f"{len(missed)} stacks of experts, such as {missed[0]!r}, went through no product that "
+            "fp4lab can follow, and are not recorded",
+            stacklevel=3,
+        )
     sizes = (p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
     recording.save(parameters=sum(sizes))

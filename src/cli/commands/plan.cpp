@@ -15,6 +15,7 @@
 #include "cli/recordings/layer_batch.hpp"
 #include "cli/recordings/recorded_model.hpp"
 #include "fp4lab/error.hpp"
+#include "io/packed/config.hpp"
 #include "io/readers.hpp"
 #include "report/html/pages.hpp"
 
@@ -25,7 +26,7 @@ namespace fs = std::filesystem;
 
 constexpr Flag kModel = {"PATH", "",
                          "Recorded layers, as for 'layer'; or a Hugging Face config.json, or its "
-                         "folder; or see --x"};
+                         "model; or see --x"};
 constexpr Flag kRecipe = recipe_flag("The recipe; by default te_nvfp4", Occurs::optional);
 constexpr Flag kScheme =
     scheme_flag("In place of a recipe, the scheme of every operand", Occurs::optional);
@@ -60,14 +61,14 @@ Recipe one_recipe(const Arguments& arguments) {
 /// Nothing if the path is to be read as a recording.
 std::optional<fs::path> config_file(const fs::path& path) {
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
-    if (path.string().ends_with(".index.json") || path.extension() == ".safetensors") return {};
-    const bool is_config =
-        fs::is_regular_file(path, ignored) && io::recognise(path) == io::Recognition::other;
-    return is_config ? std::optional(path) : std::nullopt;
-  }
-  fs::path config = path / "config.json";
-  if (!fs::exists(config, ignored)) return std::nullopt;
+  const bool is_config = fs::is_regular_file(path, ignored) && path.extension() != ".safetensors" &&
+                         !path.string().ends_with(".index.json") &&
+                         io::recognise(path) == io::Recognition::other;
+  if (is_config) return path;
+  const std::vector<fs::path> beside = io::config_files(path);
+  if (!fs::exists(path, ignored) || beside.empty() || beside.front().filename() != "config.json")
+    return std::nullopt;
+  fs::path config = beside.front();
   try {
     if (holds_recording(Checkpoint(path))) return std::nullopt;
   } catch (const InputError&) {
@@ -167,7 +168,8 @@ int run(const Arguments& arguments) {
                    others_in_bf16 ? Precision::bf16 : Precision::fp8},
       .sequence = integer_value(arguments, kSequence, 1, kLongestSequence).value_or(0)};
   const std::optional<fs::path> config = plain ? config_file(path) : std::nullopt;
-  Recording recording = config ? Recording{{.files = {*config}}} : open_recording(arguments, {});
+  Recording recording =
+      config ? Recording{{.files = {*config, path}}} : open_recording(arguments, {});
   Outputs outputs(arguments, recording.inputs.files);
 
   if (config) {
