@@ -67,7 +67,7 @@ bool is_tuned(const Target& target) {
   const numeric::Arithmetic& with = target.out.with;
   const numeric::Format& scale = with.scale.format;
   return target.out.is_narrow && !numeric::searches_scales(with.rule) && !with.searches_codes &&
-         with.zero_sign != numeric::ZeroSign::always_positive &&
+         !with.stays_in_input_type && with.zero_sign != numeric::ZeroSign::always_positive &&
          (with.rounding == numeric::Rounding::nearest_even ||
           with.rounding == numeric::Rounding::stochastic) &&
          (!target.out.has_byte_scales || scale == numeric::kE4M3 || scale == numeric::kE8M0);

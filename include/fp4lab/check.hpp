@@ -54,7 +54,8 @@ struct Uncertainty {
 };
 
 struct CheckSettings {
-  /// Unset, the scheme and its dialect are identified.
+  /// Unset, the scheme and its dialect are identified. One that could as well be a fault, such as
+  /// truncation or NVFP4 without a tensor scale, is then `unchecked`.
   std::optional<Scheme> scheme{};
   /// The tensor scale was the kernel's argument, so it is taken as given.
   bool supplied_scale = false;
@@ -62,6 +63,8 @@ struct CheckSettings {
   Uncertainty uncertainty{};
   /// Where a signed index overflows. Lower it for a kernel built with narrower indices.
   std::int64_t index_limit = std::int64_t{1} << 31;
+  /// Whatever scheme is identified was meant, as when a file's own layout declares it.
+  bool trusts_identified = false;
 };
 
 struct PartCount {

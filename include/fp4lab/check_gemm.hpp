@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "fp4lab/gemm.hpp"
@@ -36,6 +38,31 @@ struct GemmCheckResult {
 /// The same for `grouped_gemm`, with a result for each group.
 [[nodiscard]] std::vector<GemmCheckResult> check_grouped_gemm(
     std::span<const QuantizedTensor> a, std::span<const QuantizedTensor> b,
+    std::span<const TensorView> d, const GemmSettings& settings = {},
+    std::span<const Epilogue> epilogues = {}, const Options& options = {});
+
+/// An operand as a kernel's author has it. It refers to the tensor, which must outlive it.
+struct KernelOperand {
+  /// The kernel's own codes, and perhaps the scheme that they are meant to have.
+  KernelOperand(const QuantizedTensor& tensor, std::optional<Scheme> meant = {})
+      : codes(&tensor), scheme(std::move(meant)) {}
+  /// Floats that the kernel quantized.
+  KernelOperand(TensorView values, Scheme meant)
+      : floats(std::move(values)), scheme(std::move(meant)) {}
+
+  const QuantizedTensor* codes = nullptr;
+  std::optional<TensorView> floats{};
+  std::optional<Scheme> scheme{};
+};
+
+/// As the command does it: `check_gemm({x, "nvfp4"}, {w, "nvfp4"}, d)`. Floats are quantized here,
+/// and in each other dialect if that may account for `d`. Codes of another scheme do not pass.
+[[nodiscard]] GemmCheckResult check_gemm(const KernelOperand& a, const KernelOperand& b,
+                                         const TensorView& d, const GemmSettings& settings = {},
+                                         const Epilogue& epilogue = {},
+                                         const Options& options = {});
+[[nodiscard]] std::vector<GemmCheckResult> check_grouped_gemm(
+    std::span<const KernelOperand> a, std::span<const KernelOperand> b,
     std::span<const TensorView> d, const GemmSettings& settings = {},
     std::span<const Epilogue> epilogues = {}, const Options& options = {});
 

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "check/as_tensor.hpp"
-#include "check/gemm/dialects.hpp"
 #include "check/sizes.hpp"
 #include "fp4lab/error.hpp"
 #include "io/quantized_format.hpp"
@@ -75,18 +74,24 @@ nb::object run_check(const Array& x, const HeldDump& held, const std::optional<S
       input.shape());
 }
 
-nb::object run_check_gemm(const QuantizedTensor& a, const std::optional<Array>& a_floats,
-                          const QuantizedTensor& b, const std::optional<Array>& b_floats,
-                          const Array& d, const GemmSettings& settings, const Addends& addends,
-                          int threads) {
+/// One of `codes` and `floats` is set, and floats come with a scheme.
+KernelOperand kernel_operand(const QuantizedTensor* codes, const std::optional<Array>& floats,
+                             const std::optional<Scheme>& scheme) {
+  return codes != nullptr ? KernelOperand(*codes, scheme)
+                          : KernelOperand(view_of(floats.value()), scheme.value());
+}
+
+nb::object run_check_gemm(const QuantizedTensor* a, const std::optional<Array>& a_floats,
+                          const std::optional<Scheme>& a_scheme, const QuantizedTensor* b,
+                          const std::optional<Array>& b_floats,
+                          const std::optional<Scheme>& b_scheme, const Array& d,
+                          const GemmSettings& settings, const Addends& addends, int threads) {
   const TensorView output = view_of(d);
   const Epilogue epilogue = addends.epilogue();
-  const std::array floats = {view_of(a_floats), view_of(b_floats)};
+  const KernelOperand left = kernel_operand(a, a_floats, a_scheme);
+  const KernelOperand right = kernel_operand(b, b_floats, b_scheme);
   const auto judge = [&](const Options& options) {
-    return checking::try_other_dialects(check_gemm(a, b, output, settings, epilogue, options),
-                                        {a, floats[0] ? &*floats[0] : nullptr},
-                                        {b, floats[1] ? &*floats[1] : nullptr}, output, settings,
-                                        epilogue, options);
+    return check_gemm(left, right, output, settings, epilogue, options);
   };
   return report_of(without_gil(threads, judge), output.shape());
 }
@@ -114,8 +119,8 @@ void bind_checks(nb::module_& module) {
                     Floats, Floats, Floats>(),
            arg().none(), arg().none(), arg().none(), arg(), arg(), arg(), arg());
   module.def("check", run_check, arg(), arg(), arg().none(), arg(), arg(), arg(), arg(), arg());
-  module.def("check_gemm", run_check_gemm, arg(), arg().none(), arg(), arg().none(), arg(), arg(),
-             arg(), arg());
+  module.def("check_gemm", run_check_gemm, arg().none(), arg().none(), arg().none(), arg().none(),
+             arg().none(), arg().none(), arg(), arg(), arg(), arg());
   module.def("assemble", assemble);
   module.def("shapes_of_codes", [](const Scheme& scheme, const Shape& bytes) {
     return checking::shapes_of_codes(scheme, bytes);

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from . import _core
-from ._arrays import FLOAT_NAMES, ArrayLike, as_floats, memory_of
+from ._arrays import FLOAT_NAMES, Array, ArrayLike, as_floats, memory_of
 from ._dumps import code_bytes, dump_of
 from ._names import scheme_of
-from ._products import addends_of, operand_of, settings_of
+from ._products import addends_of, required_scheme, settings_of
 from ._quantized import Quantized
 
 
@@ -77,7 +77,8 @@ def check(
     `output` is the codes (packed or one to a byte, in any integer or small float type), the
     dequantized floats, or a `Quantized`. `scales` may be flat or padded. The second level is
     `tensor_scale` as a multiplier, `global_scale` as a divisor, or `amax`; set `supplied_scale` if
-    the kernel was given it. Without `scheme`, that is identified.
+    the kernel was given it. Without `scheme`, that is identified, and is 'unchecked' if it could
+    as well be a fault.
 
     `pre` is 'silu-mul' or 'silu-mul-interleaved' if the kernel computed that first. After any other
     fusion, `ulps` says how uncertain `x` is, in steps of `ulps_of` or of its own type.
@@ -110,6 +111,14 @@ def check(
     )
 
 
+def _kernel_operand(
+    x: ArrayLike | Quantized, scheme: str | None, name: str
+) -> tuple[_core.Quantized | None, Array | None, _core.Scheme | None]:
+    if isinstance(x, Quantized):
+        return x._tensor, None, None if scheme is None else scheme_of(scheme)
+    return None, as_floats(x, name), required_scheme(scheme, name)
+
+
 def check_gemm(
     a: ArrayLike | Quantized,
     b: ArrayLike | Quantized,
@@ -128,13 +137,13 @@ def check_gemm(
 ) -> CheckResult:
     """Judges `d`, which a kernel gave for what `gemm` computes from the other arguments.
 
-    Give the kernel's own operands where you can, through `Quantized.from_parts`. With
-    `accumulate`, only that model's bits are exact. `output_type='bf16'` is for a BF16 `d` that
-    has been widened.
+    Give the kernel's own operands where you can, through `Quantized.from_parts`. They must have
+    `scheme`, or b `b_scheme`, if that is given. With `accumulate`, only that model's bits are
+    exact. `output_type='bf16'` is for a BF16 `d` that has been widened.
     """
     settings = settings_of(accumulate, split_k, promote_every, output_type)
-    left = operand_of(a, scheme, "a", threads)
-    right = operand_of(b, b_scheme or scheme, "b", threads)
+    left = _kernel_operand(a, scheme, "a")
+    right = _kernel_operand(b, b_scheme or scheme, "b")
     return _result_of(
         _core.check_gemm(
             *left, *right, as_floats(d, "d"), settings, addends_of(c, bias, alpha), threads

@@ -97,10 +97,12 @@ def check(
     /,
 ) -> dict[str, Any]: ...
 def check_gemm(
-    a: Quantized,
+    a: Quantized | None,
     a_floats: _Array | None,
-    b: Quantized,
+    a_scheme: Scheme | None,
+    b: Quantized | None,
     b_floats: _Array | None,
+    b_scheme: Scheme | None,
     d: _Array,
     settings: GemmSettings,
     addends: Addends,

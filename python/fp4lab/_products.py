@@ -1,26 +1,26 @@
 """Matrix products."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _core
-from ._arrays import Array, ArrayLike, as_floats, in_library_of, optional_floats, widened
+from ._arrays import ArrayLike, as_floats, in_library_of, optional_floats, widened
 from ._names import scheme_of
 from ._quantized import Quantized
 
 
-class Operand(NamedTuple):
-    codes: _core.Quantized
-    floats: Array | None  # if the codes were made here
-
-
-def operand_of(x: ArrayLike | Quantized, scheme: str | None, name: str, threads: int) -> Operand:
-    if isinstance(x, Quantized):
-        return Operand(x._tensor, None)
-    floats = as_floats(x, name)
+def required_scheme(scheme: str | None, name: str) -> _core.Scheme:
     if scheme is None:
         raise ValueError(f"'{name}' is not quantized, so it needs a scheme")
-    return Operand(_core.quantize(floats, scheme_of(scheme), "linear", threads), floats)
+    return scheme_of(scheme)
+
+
+def operand_of(
+    x: ArrayLike | Quantized, scheme: str | None, name: str, threads: int
+) -> _core.Quantized:
+    if isinstance(x, Quantized):
+        return x._tensor
+    return _core.quantize(as_floats(x, name), required_scheme(scheme, name), "linear", threads)
 
 
 def settings_of(
@@ -64,9 +64,7 @@ def gemm(
     settings = settings_of(accumulate, split_k, promote_every, output_type)
     left = operand_of(a, scheme, "a", threads)
     right = operand_of(b, b_scheme or scheme, "b", threads)
-    values, note = _core.gemm(
-        left.codes, right.codes, settings, addends_of(c, bias, alpha), threads
-    )
+    values, note = _core.gemm(left, right, settings, addends_of(c, bias, alpha), threads)
     if note:
         warnings.warn(note, stacklevel=2)
     return in_library_of(a, values)

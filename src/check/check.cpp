@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "check/inquiry.hpp"
+#include "check/intent.hpp"
 #include "check/random_bits.hpp"
 #include "check/sizes.hpp"
 #include "check/symptom.hpp"
@@ -83,8 +83,9 @@ std::string clipping_note(const Trial& trial, const CheckSettings& settings) {
       ratio);
 }
 
-CheckResult conclude(const Account& account, const CheckSettings& settings,
-                     const DumpCounts& parts) {
+/// `bits` is a fault of stochastic rounding.
+CheckResult result_of(const Account& account, const CheckSettings& settings,
+                      const DumpCounts& parts, const std::optional<Diagnosis>& bits) {
   const Trial& trial = account.trial;
   const bool stochastic = numeric::is_stochastic(trial.with().rounding);
   std::vector<Diagnosis> faults = account.undone;
@@ -93,9 +94,7 @@ CheckResult conclude(const Account& account, const CheckSettings& settings,
     std::ranges::copy(wrong_padding(trial), std::back_inserter(faults));
   }
   const std::size_t undone = faults.size();
-  if (stochastic && account.matches.empty() && 2 * account.survey.wrong < trial.runs()) {
-    if (const std::optional<Diagnosis> bits = test_random_bits(trial)) faults.push_back(*bits);
-  }
+  if (bits) faults.push_back(*bits);
   std::ranges::copy(account.symptoms, std::back_inserter(faults));
 
   const Scheme& found = account.matches.empty() ? trial.theory.scheme : account.matches[0];
@@ -131,6 +130,26 @@ CheckResult conclude(const Account& account, const CheckSettings& settings,
         remainder(account));
   }
   result.summary += ".";
+  return result;
+}
+
+CheckResult conclude(const Account& account, const CheckSettings& settings,
+                     const DumpCounts& parts) {
+  const Trial& trial = account.trial;
+  const bool tests_bits = numeric::is_stochastic(trial.with().rounding) &&
+                          account.matches.empty() && 2 * account.survey.wrong < trial.runs();
+  const RandomBits bits = tests_bits ? test_random_bits(trial) : RandomBits{};
+  CheckResult result = result_of(account, settings, parts, bits.fault);
+  if (result.verdict == Verdict::fault) return result;
+
+  std::vector<Diagnosis> doubts;
+  if (!settings.scheme && !settings.trusts_identified) doubts = doubtful_choices(account);
+  if (bits.doubt) doubts.push_back(*bits.doubt);
+  if (doubts.empty()) return result;
+  result.verdict = Verdict::unchecked;
+  result.summary = fmt::format("{}. {}", joined_clauses(doubts), result.summary);
+  const std::vector<Finding> findings = findings_of(doubts);
+  result.findings.insert(result.findings.begin(), findings.begin(), findings.end());
   return result;
 }
 

@@ -134,9 +134,11 @@ void Judge::judge_scale(BlockScale& scale) {
   const Theory& theory = trial_.theory;
   const float meant = theory.inverted_scales ? 1 / *found : *found / theory.scale_gain;
   const bool shows_non_finite = piece_.holds_non_finite && std::isnan(*found);
-  const bool close = shows_non_finite || (!marked && is_close_scale(meant));
+  const bool is_floor = piece_.amax == 0 && suits_zeros(meant);
+  const bool close = shows_non_finite || (!marked && (is_floor || is_close_scale(meant)));
   piece_.scale = close ? Outcome::close : Outcome::wrong;
-  if (close && !shows_non_finite && !theory.unrounded_scale) scale = with_factor(meant);
+  if (close && !shows_non_finite && !is_floor && !theory.unrounded_scale)
+    scale = with_factor(meant);
 }
 
 std::uint32_t Judge::expected_code(Index i, const BlockScale& scale) const {

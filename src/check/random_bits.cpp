@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "check/runs.hpp"
@@ -22,6 +23,7 @@ struct Draw {
   bool negative = false;
 
   [[nodiscard]] float variance() const { return fraction * (1 - fraction); }
+  [[nodiscard]] bool has_choice() const { return variance() > 0x1p-12F; }
 };
 
 struct Window {
@@ -40,23 +42,28 @@ Draw draw_of(const numeric::Format& format, float scaled, std::uint32_t code) {
   return {fraction, (up ? 1.0F : 0.0F) - fraction, scaled < 0};
 }
 
+/// The window starts at the first row in which a value has a choice, and is empty if none has.
 Window read_window(const Trial& trial, Index most_cols) {
   const Index cols = std::min(trial.plan.stored.cols, most_cols);
-  Window window = {{std::min(trial.plan.stored.rows, kWindowValues / cols), cols}, {}};
-  window.draws.resize(window.size.size());
+  Window window = {{0, cols}, {}};
   RunReader reader(trial, Judge::Manner::hasty, true);
-  for (Index row = 0; row < window.size.rows; ++row) {
+  for (Index row = 0; row < trial.plan.stored.rows && window.size.rows < kWindowValues / cols;
+       ++row) {
+    std::vector<Draw> line(cols);
     reader.load({row, 0, 1, cols});
     for (Index col = 0; col < cols; col += kRun) {
       reader.judge(row, col, [&](const Piece& piece) {
         if (piece.fails() || piece.holds_non_finite || piece.expected_scale == 0) return;
         if (trial.reader && piece.col >= trial.reader->cols()) return;
         for (Index i = 0; i < piece.count; ++i) {
-          window.draws[row * cols + piece.col + i] =
+          line[piece.col + i] =
               draw_of(trial.with().element.format, piece.scaled[i], piece.found[i]);
         }
       });
     }
+    if (window.draws.empty() && std::ranges::none_of(line, &Draw::has_choice)) continue;
+    window.draws.insert(window.draws.end(), line.begin(), line.end());
+    ++window.size.rows;
   }
   return window;
 }
@@ -104,6 +111,12 @@ std::optional<std::string> find_bias(const Window& window, double allowance) {
                   "away from zero");
   }
   return {};
+}
+
+/// Whether the tests would catch a kernel that rounded these values to nearest.
+bool can_tell(Window window, double allowance) {
+  for (Draw& draw : window.draws) draw.surprise = std::round(draw.fraction) - draw.fraction;
+  return find_bias(window, allowance).has_value();
 }
 
 /// How far the choice at each item goes with that at `earlier(item)`, which is negative for none.
@@ -167,7 +180,7 @@ std::optional<Repeat> find_repeats(const Window& window, double allowance, bool 
 
 }  // namespace
 
-std::optional<Diagnosis> test_random_bits(const Trial& trial) {
+RandomBits test_random_bits(const Trial& trial) {
   constexpr Index kWide = 8192;
   constexpr Index kNarrow = 128;
   // Eight random bits, as in Transformer Engine's software path, bias a value by up to 2^-8.
@@ -176,6 +189,8 @@ std::optional<Diagnosis> test_random_bits(const Trial& trial) {
                                                trial.with().element.format.mantissa_bits + 1);
   const std::string rate =
       fmt::format(" Sound bits fail these tests in under one dump in {:.0f}.", 1 / kFalseAlarmRate);
+  bool is_told = false;
+  Index choices = 0;
   for (const Index cols : {kWide, kNarrow}) {
     if (cols == kNarrow && trial.plan.stored.size() <= kWindowValues) break;
     const Window window = read_window(trial, cols);
@@ -183,17 +198,26 @@ std::optional<Diagnosis> test_random_bits(const Trial& trial) {
     const std::optional<Repeat> repeat =
         find_repeats(window, allowance, window.size.cols == trial.plan.stored.cols);
     if (repeat && (repeat->stands_out || !bias)) {
-      return Diagnosis{"random-bits", "the random bits repeat",
-                       "Give every value's whole position to the generator's counter.",
-                       repeat->text + rate};
+      return {.fault = Diagnosis{"random-bits", "the random bits repeat",
+                                 "Give every value's whole position to the generator's counter.",
+                                 repeat->text + rate}};
     }
     if (bias) {
-      return Diagnosis{"random-bits", "the stochastic rounding is biased",
-                       "Add uniform bits just below the last place that is kept, and then cut.",
-                       *bias + rate};
+      return {.fault = Diagnosis{
+                  "random-bits", "the stochastic rounding is biased",
+                  "Add uniform bits just below the last place that is kept, and then cut.",
+                  *bias + rate}};
     }
+    is_told = is_told || can_tell(window, allowance);
+    choices = std::max<Index>(choices, std::ranges::count_if(window.draws, &Draw::has_choice));
   }
-  return {};
+  // Where every value is an element already, no random bit decides anything.
+  if (is_told || (choices == 0 && trial.plan.stored.cols <= kWide)) return {};
+  return {
+      .doubt = Diagnosis{
+          "small-sample", "the sample is too small to tell stochastic rounding from nearest",
+          "Check 4,096 values or more that lie between elements, such as the vector 'distinct'.",
+          fmt::format("Of those tested, {} had a choice.", text::counted(choices, "value"))}};
 }
 
 }  // namespace fp4lab::checking

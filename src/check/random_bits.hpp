@@ -11,7 +11,13 @@ namespace fp4lab::checking {
 /// The chance that sound random bits fail any of the tests.
 inline constexpr double kFalseAlarmRate = 1e-6;
 
-/// Tests for bias and for repeated bits. Nothing if the dump passes.
-std::optional<Diagnosis> test_random_bits(const Trial& trial);
+/// Both are unset if the dump passes.
+struct RandomBits {
+  std::optional<Diagnosis> fault{};
+  std::optional<Diagnosis> doubt{};  // a kernel without random bits would have passed too
+};
+
+/// Tests for bias and for repeated bits.
+RandomBits test_random_bits(const Trial& trial);
 
 }  // namespace fp4lab::checking

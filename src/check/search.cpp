@@ -73,7 +73,9 @@ void Search::consider(Choice choice, Scored& best) const {
   // Padding lets many shapes of block fit a buffer by chance.
   const bool reshaped = !choice.empty() && choice[0]->slot <= Slot::axis;
   if (reshaped && trial->reader && trial->reader->scale_padding().differing > 0) return;
-  score.inexact = trial->level.outcome == Outcome::close ? 1 : 0;
+  // A tensor scale that is excused from judgement is no better than one that is close.
+  const bool excused = trial->theory.level_claim == LevelClaim::unrelated;
+  score.inexact = excused || trial->level.outcome == Outcome::close ? 1 : 0;
   RunReader reader(*trial, Judge::Manner::hasty);
   for (const Position position : sample_) {
     const RunOutcome outcome = reader.judge(run_at(*trial, position));

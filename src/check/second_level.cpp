@@ -82,9 +82,12 @@ Outcome judge_forms(Subject& subject, const Theory& theory, const Plan& plan, In
   if (theory.level_claim == LevelClaim::reciprocal) std::swap(forms.multiplier, forms.divisor);
   if (has_same_bits(plan, forms, right)) return Outcome::exact;
   if (is_within(plan, forms, {right.amax, right.amax})) return Outcome::close;
+  const float stored = stored_level(plan, forms).decode;
+  // Readers take a tensor scale's reciprocal, so it cannot be 0.
+  if (right.amax == 0 && stored > 0 && suits_zeros(stored)) return Outcome::close;
 
   const InputDoubt doubt(subject.input(theory.view), plan, theory.uncertainty);
-  const float ratio = stored_level(plan, forms).decode / right.decode;
+  const float ratio = stored / right.decode;
   // The exact doubt takes a pass over the input, which a scale that is far off does not merit.
   const Uncertainty& declared = theory.uncertainty;
   const double reach = 0x1p-6 + 32 * declared.ulps * ulp_of(declared.dtype, 1);
@@ -120,8 +123,8 @@ std::optional<SecondLevel> find_second_level(Subject& subject, const Theory& the
     const Level stored = stored_level(plan, stored_forms(dump, plan, row));
     const Outcome outcome =
         judged ? judge_forms(subject, theory, plan, row, measured) : Outcome::exact;
-    const bool follows_stored =
-        outcome == Outcome::close && acts && theory.level_claim == LevelClaim::right;
+    const bool follows_stored = outcome == Outcome::close && acts && measured.amax != 0 &&
+                                theory.level_claim == LevelClaim::right;
     Level used = follows_stored ? stored : measured;
     if (use == LevelUse::stored) used = stored;
     if (use == LevelUse::inverse) used = inverse_of(plan, supplied ? stored : used);

@@ -23,6 +23,12 @@ struct Interval {
 
 bool is_power_of_two(float value);
 
+/// Whether a block of zeros may have this scale. Kernels avoid dividing by zero with a floor of
+/// their own choice, and the block decodes the same under each.
+inline bool suits_zeros(float scale) {
+  return scale >= 0 && scale <= 1;
+}
+
 /// The same bits, or NaN both.
 inline bool same_value(float a, float b) {
   return numeric::to_bits(a) == numeric::to_bits(b) || (numeric::is_nan(a) && numeric::is_nan(b));

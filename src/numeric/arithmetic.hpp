@@ -28,7 +28,8 @@ struct Arithmetic {
   ZeroSign zero_sign = ZeroSign::kept;
 
   bool two_level = false;
-  bool divides = false;  // p = x / factor, and otherwise x * factor
+  bool divides = false;              // p = x / factor, and otherwise x * factor
+  bool stays_in_input_type = false;  // s and p are both values of a 16-bit input's type
   bool rounded_log2 = false;
   bool ggml_scale_rounding = false;
   bool searches_codes = false;

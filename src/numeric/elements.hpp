@@ -7,7 +7,8 @@ namespace fp4lab::numeric {
 
 /// p, before any prescale.
 FP4LAB_HD inline float scale_element(const Arithmetic& with, float value, float factor) {
-  return with.divides ? value / factor : value * factor;
+  const float scaled = with.divides ? value / factor : value * factor;
+  return with.stays_in_input_type ? round_to(with.input.format, scaled) : scaled;
 }
 
 /// ggml's way: the first E2M1 code at the least distance in FP32.

@@ -124,7 +124,9 @@ FP4LAB_LANE_FUNCTION Lane rounded_scale(const Arithmetic& with, Lane wanted) {
                          ? round_magnitude(with.scale, wanted, Rounding::away_from_zero)
                          : round_magnitude(with.scale, wanted, Rounding::nearest_even);
   if (with.formula != Formula::compressed_tensors) return scale;
-  const Lane epsilon = splat(power_of_two(-with.scale.format.mantissa_bits));
+  const int bits =
+      with.stays_in_input_type ? with.input.format.mantissa_bits : with.scale.format.mantissa_bits;
+  const Lane epsilon = splat(power_of_two(-bits));
   return pick(scale == splat(0), larger(epsilon, splat(with.scale.min_positive)), scale);
 }
 

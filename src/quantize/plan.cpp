@@ -35,6 +35,9 @@ void follow_dialect(const SchemeSpec& spec, Arithmetic& with) {
   with.formula = exact ? Formula::te : dialect.formula;
   with.divides = with.formula == Formula::plain || with.formula == Formula::modelopt ||
                  with.formula == Formula::compressed_tensors;
+  with.stays_in_input_type = with.formula == Formula::compressed_tensors && !with.two_level &&
+                             spec.scale == numeric::kFP32 && spec.rule == ScaleRule::nearest &&
+                             with.input.format != numeric::kFP32;
   with.decoder = with.two_level ? dialect.decoder : Decoder::tensor_scale;
   with.zero_sign = element_habits(spec).zero_sign;
   with.rounded_log2 = dialect.rounded_log2 && spec.rule == dialect.power_rule;

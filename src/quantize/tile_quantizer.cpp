@@ -88,6 +88,8 @@ void TileQuantizer::scale_elements() {
   float* scaled = scaled_.fit(size);
   (with_.divides ? simd::divide : simd::multiply)(loader_.values(), spread(factors_.data()), size,
                                                   scaled);
+  if (with_.stays_in_input_type)
+    simd::round_values(with_.input, Rounding::nearest_even, scaled, nullptr, size, scaled, {});
   if (with_.has_prescale) simd::multiply(scaled, simd::uniform(with_.prescale), size, scaled);
   if (with_.zero_sign == ZeroSign::exact_zero_positive) simd::set_zero_signs(scaled, size, 0.0F);
   if (with_.zero_sign == ZeroSign::exact_zero_negative) simd::set_zero_signs(scaled, size, -0.0F);

@@ -13,32 +13,38 @@ namespace {
 
 using Parts = std::array<std::pair<const char*, PartCount>, 4>;
 
-Parts parts_of(const CheckResult& result) {
-  const DumpCounts& parts = result.parts;
+Parts parts_of(const DumpCounts& parts) {
   return {{{"codes", parts.codes},
            {"scales", parts.scales},
            {"padding", parts.padding},
            {"tensor_scale", parts.tensor_scale}}};
 }
 
-Verdict verdict_of(const Judged& judged) {
-  return std::visit([](const auto& result) { return result.verdict; }, judged.result);
+io::JsonObject parts_record(const DumpCounts& counts) {
+  io::JsonObject parts;
+  for (const auto& [name, count] : parts_of(counts)) {
+    parts.emplace_back(
+        name, io::JsonObject{{"compared", count.compared}, {"differing", count.differing}});
+  }
+  return parts;
+}
+
+void add_details(const BareResult& /*result*/, io::JsonObject& record) {
+  record.insert(record.end(), {{"scheme", io::Json()},
+                               {"matches", io::JsonArray()},
+                               {"parts", parts_record({})},
+                               {"blocks", io::JsonArray()}});
 }
 
 void add_details(const CheckResult& result, io::JsonObject& record) {
   io::JsonArray matches;
   for (const Scheme& scheme : result.matches) matches.emplace_back(scheme.name());
-  io::JsonObject parts;
-  for (const auto& [name, count] : parts_of(result)) {
-    parts.emplace_back(
-        name, io::JsonObject{{"compared", count.compared}, {"differing", count.differing}});
-  }
   io::JsonArray blocks;
   for (const DifferingBlock& block : result.blocks)
     blocks.emplace_back(differing_block_record(block));
   record.insert(record.end(), {{"scheme", result.scheme.name()},
                                {"matches", matches},
-                               {"parts", parts},
+                               {"parts", parts_record(result.parts)},
                                {"blocks", blocks}});
 }
 
@@ -69,7 +75,7 @@ std::string details(const CheckResult& result, const Page& page) {
   std::string text = finding_text(result.findings, page);
   Table table = {Keys::whole,
                  {{"  against " + result.scheme.name(), Align::left}, {"compared"}, {"differing"}}};
-  for (const auto& [name, count] : parts_of(result)) {
+  for (const auto& [name, count] : parts_of(result.parts)) {
     if (count.compared == 0) continue;
     table.rows.push_back({fmt::format("  {}", name), text::with_commas(count.compared),
                           text::with_commas(count.differing)});
@@ -88,6 +94,10 @@ std::string details(const GemmCheckResult& result, const Page& page) {
                                text::with_commas(result.beyond_bound),
                                text::counted(result.outputs, "output")),
                    page);
+}
+
+std::string details(const BareResult& result, const Page& page) {
+  return finding_text(result.findings, page);
 }
 
 template <class Result>
@@ -136,9 +146,18 @@ std::string verdict_line(const std::vector<Verdict>& verdicts) {
   return fmt::format("Verdict: {} ({})\n", verdict_name(worst), fmt::join(totals, ", "));
 }
 
+Judged unchecked(std::string tensor, Shape shape, const std::string& reason, std::string mend) {
+  return {std::move(tensor), std::move(shape),
+          BareResult{Verdict::unchecked, reason, {{"missing", reason, std::move(mend)}}}};
+}
+
+Verdict Judged::verdict() const {
+  return std::visit([](const auto& any) { return any.verdict; }, result);
+}
+
 Verdict Verdicts::verdict() const {
   Verdict worst = Verdict::exact;
-  for (const Judged& judged : tensors) worst = std::max(worst, verdict_of(judged));
+  for (const Judged& judged : tensors) worst = std::max(worst, judged.verdict());
   return worst;
 }
 
@@ -156,7 +175,7 @@ std::string verdict_text(const Verdicts& verdicts, const Page& page) {
   int in_full = 0;
   bool needs_gap = false;
   for (const Judged& judged : verdicts.tensors) {
-    const Verdict verdict = verdict_of(judged);
+    const Verdict verdict = judged.verdict();
     each.push_back(verdict);
     const bool full =
         verdicts.tensors.size() == 1 || (verdict > Verdict::close && in_full++ < kMostInFull);

@@ -13,12 +13,24 @@
 
 namespace fp4lab::report {
 
+/// For a tensor that was not held to a scheme.
+struct BareResult {
+  Verdict verdict = Verdict::unchecked;
+  std::string summary{};
+  std::vector<Finding> findings{};
+};
+
 struct Judged {
   std::string tensor;
   Shape shape;
-  std::variant<CheckResult, GemmCheckResult> result;
+  std::variant<CheckResult, GemmCheckResult, BareResult> result;
   detail::CellMap differences{};  // empty unless a page will show it
+
+  [[nodiscard]] Verdict verdict() const;
 };
+
+/// The verdict `unchecked`, for want of what `reason` names in a sentence.
+Judged unchecked(std::string tensor, Shape shape, const std::string& reason, std::string mend);
 
 struct Verdicts {
   std::string source;

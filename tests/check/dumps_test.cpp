@@ -134,8 +134,44 @@ TEST_CASE("without a scheme, the format, the blocks and the dialect are identifi
   const QuantizedTensor right = quantize(vector.view(), scheme);
   const CheckResult result = check(vector.view(), dump_of(right));
   INFO(scheme.name() << "\n" << describe(result));
-  CHECK(result.verdict == Verdict::exact);
+  const bool lacks_tensor_scale = scheme == "nvfp4:global=none" || scheme == "nvfp4:dialect=ggml";
+  CHECK(result.verdict == (lacks_tensor_scale ? Verdict::unchecked : Verdict::exact));
   CHECK(std::ranges::count(result.matches, scheme) == 1);
+}
+
+TEST_CASE_METHOD(Input, "without a scheme, what may be a fault is unchecked") {
+  const auto [name, id] = GENERATE(table<const char*, const char*>({
+      {"nvfp4:round=toward-zero", "config"},
+      {"mxfp4:round=toward-zero", "config"},
+      {"fp8:block=row,round=toward-zero", "config"},
+      {"nvfp4:global=none", "tensor-scale"},
+  }));
+  right = quantize(x, name);
+  const Buffer<float> decoded = dequantize(right);
+  for (const Dump& form : {dump_of(right), Dump{.values = TensorView(decoded, x.shape())}}) {
+    const CheckResult found = check(x, form);
+    INFO(name << "\n" << describe(found));
+    CHECK(found.verdict == Verdict::unchecked);
+    CHECK(ids_of(found) == Ids{id});
+    CHECK(check(x, form, {name}).verdict == Verdict::exact);
+  }
+  const TensorView line(std::span(values).first(64), {64});
+  CHECK(check(line, {.values = line}).verdict >= Verdict::unchecked);
+}
+
+TEST_CASE("a tensor scale stored as its reciprocal is named, however that was rounded") {
+  std::vector<float> values = normal_values(16 * 64, 2);
+  for (float& value : values) value = std::clamp(value, -3.0F, 3.0F);
+  for (int step = 0; step < 32; ++step) {
+    values[0] = 3 + static_cast<float>(step) / 32;
+    const TensorView x(values, {16, 64});
+    const QuantizedTensor right = quantize(x, "nvfp4");
+    for (const float stored : {1 / (values[0] / 2688), std::round(268800 / values[0]) / 100}) {
+      CAPTURE(values[0], stored);
+      CHECK(ids_of(check(x, {part(right.codes), part(right.scales), {}, {stored}}, {"nvfp4"})) ==
+            Ids{"reciprocal-tensor-scale"});
+    }
+  }
 }
 
 TEST_CASE("what other libraries wrote is exact, and is identified", "[conformance]") {
@@ -154,7 +190,8 @@ TEST_CASE("what other libraries wrote is exact, and is identified", "[conformanc
       INFO(title << ", " << name << "\n" << describe(named));
       CHECK(named.verdict <= allowed);
       if (name != "gauss_bf16" && name != "gauss_f32") continue;
-      const CheckResult identified = check(input.view(), dump_of(theirs));
+      const CheckResult identified =
+          check(input.view(), dump_of(theirs), {.trusts_identified = true});
       INFO(describe(identified));
       CHECK(identified.verdict <= allowed);
     }

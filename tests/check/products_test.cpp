@@ -82,5 +82,28 @@ TEST_CASE("an output of another shape, a missing addend and unequal transforms a
         Ids{"one-sided-rht"});
 }
 
+TEST_CASE("floats are quantized in each dialect, and codes are held to the scheme that is meant") {
+  const std::vector<float> values = normal_values(16 * 128, 4);
+  const TensorView x(values, {16, 128});
+  const auto result = [&](const Scheme& used, const Scheme& meant) {
+    const QuantizedTensor codes = quantize(x, used);
+    const Product d = gemm(codes, codes);
+    return std::pair(check_gemm({x, meant}, {x, meant}, view(d)),
+                     check_gemm(codes, {codes, meant}, view(d)));
+  };
+  const auto verdicts = [&](const Scheme& used, const Scheme& meant) {
+    const auto [of_floats, of_codes] = result(used, meant);
+    return std::pair(of_floats.verdict, of_codes.verdict);
+  };
+  using enum Verdict;
+  CHECK(verdicts("mxfp4", "mxfp4") == std::pair(exact, exact));
+  CHECK(verdicts("mxfp4:dialect=vllm", "mxfp4") == std::pair(convention, convention));
+  CHECK(verdicts("mxfp4", "nvfp4") == std::pair(fault, fault));
+  CHECK(verdicts("nvfp4:global=none", "nvfp4") == std::pair(fault, fault));
+  CHECK(verdicts("nvfp4:round=stochastic,seed=3", "nvfp4:round=stochastic") ==
+        std::pair(unchecked, exact));
+  CHECK(ids_of(result("mxfp4", "nvfp4").second) == Ids{"wrong-format"});
+}
+
 }  // namespace
 }  // namespace fp4lab::test

@@ -1,4 +1,5 @@
 // What `close` allows, what `unexplained` tells, and the test vectors.
+#include <cstring>
 #include <random>
 #include <set>
 
@@ -104,6 +105,45 @@ TEST_CASE("under a scale of zero, codes of zero are close") {
   REQUIRE((output.scales[1] == 0 && output.codes[8] == 0x77));
   std::fill(output.codes.begin() + 8, output.codes.end(), 0);
   CHECK(judged(x, output, {"nvfp4"}).verdict == Verdict::close);
+}
+
+TEST_CASE("a block of zeros may have the scale that a floor gives, and other values may not") {
+  const Scheme scheme(
+      GENERATE("fp8", "fp8:block=row", "fp8:block=128", "fp8:block=128,dialect=ocp"));
+  const float scale = GENERATE(1e-4F, 1e-4F / 448, 1e-10F / 448, 1e-12F, 1e-12F / 448);
+  const auto verdict = [&](float first_row, float stored) {
+    std::vector<float> values = normal_values(4 * 128, 7);
+    std::fill_n(values.begin(), scheme == "fp8" ? 4 * 128 : 128, first_row);
+    const TensorView x(values, {4, 128});
+    QuantizedTensor output = quantize(x, scheme);
+    std::fill_n(output.codes.begin(), 128, 0);
+    std::memcpy(output.scales.data(), &stored, sizeof(float));
+    return judged(x, output, {scheme}).verdict;
+  };
+  CAPTURE(scheme.name(), scale);
+  CHECK(verdict(0, scale) == Verdict::close);
+  CHECK(verdict(scale / 4096, scale) == Verdict::fault);
+  for (const float broken : {NAN, HUGE_VALF, -scale}) CHECK(verdict(0, broken) == Verdict::fault);
+}
+
+TEST_CASE("stochastic rounding passes only on a sample that could tell it from nearest") {
+  const std::string preset = GENERATE("nvfp4", "mxfp4", "fp8");
+  const auto verdict = [&](std::int64_t rows, const std::string& keys, std::int64_t zero_rows = 0) {
+    std::vector<float> values = normal_values((zero_rows + rows) * 64, 8);
+    std::fill_n(values.begin(), zero_rows * 64, 0.0F);
+    const TensorView x(values, {zero_rows + rows, 64});
+    return judged(x, quantize(x, Scheme(preset + keys)), {Scheme(preset + ":round=stochastic")})
+        .verdict;
+  };
+  CAPTURE(preset);
+  for (const std::int64_t rows : {1, 4, 16, 24, 32, 48})
+    CHECK(verdict(rows, "") >= Verdict::unchecked);
+  CHECK(verdict(16, "") == Verdict::unchecked);
+  CHECK(verdict(16, ":round=stochastic,seed=9") == Verdict::unchecked);
+  CHECK(verdict(16, ":round=stochastic") == Verdict::exact);
+  CHECK(verdict(64, "") == Verdict::fault);
+  CHECK(verdict(64, ":round=stochastic,seed=9") == Verdict::close);
+  CHECK(verdict(64, "", 2048) == Verdict::fault);
 }
 
 TEST_CASE("what is unexplained comes with its pattern and its first blocks") {

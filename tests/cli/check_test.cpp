@@ -57,6 +57,59 @@ TEST_CASE_METHOD(Dumps, "check takes vectors as entries, as files and as raw byt
   CHECK_THAT(read("r/index.json"), contains("\"shape\": [131, 112]"));
 }
 
+TEST_CASE_METHOD(Dumps, "check names what is on one side only, and does not pass it") {
+  const std::string x = floats(normal_values(4 * 32, 1));
+  write("one", safetensors({{"a", "F32", "4,32", x}}));
+  write("all",
+        safetensors({{"a", "F32", "4,32", x}, {"b", "F32", "4,32", x}, {"c", "F32", "4,32", x}}));
+  REQUIRE(run(*this,
+              "fp4lab quantize one -s nvfp4 -o q1 && fp4lab quantize all -s nvfp4 -o q3 && fp4lab "
+              "dequantize q3 -o f3 && fp4lab quantize all -s nvfp4 --tensors a -o copied")
+              .status == 0);
+  const Names partial = {"1", "exact", "unchecked missing", "unchecked missing"};
+  for (const std::string files : {"all q1", "one q3", "one f3", "all copied"}) {
+    CAPTURE(files);
+    CHECK(verdicts("check " + files + " -s nvfp4") == partial);
+    CHECK(verdicts("check " + files + " -s nvfp4 --tensors a") == Names{"0", "exact"});
+    CHECK_THAT(
+        run(*this, "fp4lab check " + files + " -s nvfp4").out,
+        contains("b: unchecked") && contains("c: unchecked") && contains("Verdict: unchecked"));
+  }
+  CHECK(verdicts("check all copied") == Names{"0", "exact", "exact", "exact"});
+
+  REQUIRE(run(*this, "fp4lab quantize one -s nvfp4 --groups 0,1,3 -o g").status == 0);
+  CHECK(verdicts("check one g --groups 0,1,3") ==
+        Names{"1", "exact", "exact", "unchecked missing"});
+  CHECK(verdicts("check one g --groups 0,1,3 --valid-rows 1,2") == Names{"0", "exact", "exact"});
+}
+
+TEST_CASE_METHOD(Dumps, "check-gemm does not pass outputs, rows or codes that it left out") {
+  const std::vector<float> x = normal_values(8 * 64, 1);
+  const QuantizedTensor q = quantize({x, {8, 64}}, "nvfp4");
+  const std::string d = bytes(gemm(q, q, {}, {.alpha = 1}).values);
+  const auto write_product = [&](const std::vector<float>& a, const char* last) {
+    write("f", safetensors({{"a", "F32", "8,64", floats(a)},
+                            {"a.codes", "U8", "8,32", bytes(q.codes)},
+                            {"a.scales", "U8", "8,4", bytes(q.scales)},
+                            {"b.codes", "U8", "8,32", bytes(q.codes)},
+                            {"b.scales", "U8", "8,4", bytes(q.scales)},
+                            {"d", "F32", "8,8", d},
+                            {last, "F32", "8,8", d}}));
+  };
+  const std::string command = "check-gemm f -s nvfp4 --alpha 1";
+  write_product(x, "d2");
+  CHECK(verdicts(command) == Names{"1", "exact", "unchecked missing"});
+  CHECK(verdicts(command + " --d d2") == Names{"0", "exact"});
+  write_product(normal_values(8 * 64, 2), "d2");
+  CHECK(verdicts(command + " --d d") == Names{"1", "exact", "unchecked missing"});
+
+  write("g", safetensors({{"a", "F32", "4,32", floats(std::vector<float>(128, 1))},
+                          {"b", "F32", "1,1,32", floats(std::vector<float>(32, 1))},
+                          {"d", "F32", "4,1", floats({32, 32, 0, 0})}}));
+  CHECK(verdicts("check-gemm g -s mxfp4 --groups 0,2") == Names{"1", "exact", "unchecked missing"});
+  CHECK(verdicts("check-gemm g -s mxfp4 --groups 0,2 --valid-rows 2") == Names{"0", "exact"});
+}
+
 TEST_CASE_METHOD(Dumps, "check takes a kernel's own names and types") {
   // The block scale over the global one is 1, so the codes are those of 6, 1, -0.5 and 0.
   const std::string x = floats({6, 1, -0.5F, 0});

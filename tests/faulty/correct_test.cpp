@@ -90,7 +90,10 @@ TEST_CASE("A thousand correct quantizers are exact or close") {
     const CheckResult result = kernel.judge();
     INFO("seed " << seed << ": " << kernel.target.scheme << "; " << kernel.story);
     INFO(describe(result));
-    CHECK(result.verdict <= Verdict::close);
+    const bool is_small_sample = kernel.quirks.contains(random_bits) &&
+                                 result.verdict == Verdict::unchecked &&
+                                 ids_of(result.findings) == "small-sample";
+    CHECK((result.verdict <= Verdict::close || is_small_sample));
     if (result.verdict <= Verdict::close)
       CHECK_THAT(ids_of(result.findings, {"last-bit"}), is_none());
     if (result.verdict == Verdict::close && !kernel.quirks.contains(random_bits)) ++close;

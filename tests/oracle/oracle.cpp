@@ -23,7 +23,8 @@ struct BlockSize {
 
 struct BlockScale {
   Fp32 s = 1;
-  std::optional<Fp32> k{};  // in the FP8 recipe
+  std::optional<Fp32> k{};                // in the FP8 recipe
+  std::optional<Format> quotient_type{};  // in compressed-tensors' FP8
 };
 
 BlockSize block_size(const Scheme& scheme, const Grid<Code>& codes) {
@@ -99,6 +100,10 @@ BlockScale block_scale(const Scheme& scheme, const Format& input_type, const Lev
   }
   if (gives_powers_of_two(scheme.rule)) return {power_of_two_scale(scheme, level, a)};
   const Fp32 v = unrounded_scale(scheme, input_type, level, a);
+  if (scheme.dialect == Dialect::compressed_tensors && scheme.scale == kFp32 &&
+      scheme.global == Global::none && scheme.rule == Rule::nearest && width(input_type) == 16) {
+    return {.s = v == 0 ? power_of_two(-input_type.mantissa_bits) : v, .quotient_type = input_type};
+  }
   if (scheme.rule == Rule::nearest || scheme.rule == Rule::up) return {rounded_scale(scheme, v)};
   return {searched_scale(scheme, level, block, a, v)};
 }
@@ -106,7 +111,9 @@ BlockScale block_scale(const Scheme& scheme, const Format& input_type, const Lev
 Code quantize_value(const Scheme& scheme, const Level& level, const BlockScale& scale, Fp32 x,
                     std::uint32_t random) {
   if (searches_elements(scheme)) return closest_element(scale.s, x);
-  const Fp32 p = scale.k ? x * *scale.k : scaled_value(scheme, level, scale.s, x);
+  Fp32 p = scale.k ? x * *scale.k : scaled_value(scheme, level, scale.s, x);
+  if (const auto& type = scale.quotient_type)
+    p = Fp32::from(decode(*type, encode(*type, p.value(), Rounding::nearest_even)));
   return element_code(scheme, scheme.prescale ? p * scheme.prescale->factor : p, random);
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 from command import assert_same_bits
-from inputs import BF16, F32, FP16, cases, make, wide
+from inputs import BF16, COLS, F32, FP16, ROWS, cases, make, wide
 
 quantization = pytest.importorskip("compressed_tensors.quantization")
 forward = pytest.importorskip("compressed_tensors.quantization.lifecycle.forward")
@@ -48,6 +48,31 @@ def test_nvfp4(fp4lab, seed, kind, dtype):
         fp4lab(x, "nvfp4:dialect=compressed-tensors"),
         global_scale=global_scale,
         **compress(compressors.NVFP4PackedCompressor, "NVFP4A16", x, global_scale),
+    )
+
+
+@cases(F32, BF16, FP16)
+@pytest.mark.parametrize(
+    ("preset", "block", "rows", "cols"),
+    [
+        ("FP8", "tensor", ROWS, COLS),
+        ("FP8_DYNAMIC", "row", 1, COLS),
+        ("FP8_BLOCK", "128x128", 128, 128),
+    ],
+)
+def test_fp8(fp4lab, seed, kind, dtype, preset, block, rows, cols):
+    x = make(kind, dtype, seed)
+    x[3] = 0
+    scheme = quantization.preset_name_to_scheme(preset, ["Linear"])
+    tiles = x.reshape(ROWS // rows, rows, COLS // cols, cols)
+    scales, _ = utils.calculate_qparams(tiles.amin((1, 3)), tiles.amax((1, 3)), scheme.weights)
+    stored = compressors.FloatQuantizationCompressor.compress(
+        {"weight": x, "weight_scale": scales}, scheme
+    )
+    assert_same_bits(
+        fp4lab(x, f"fp8:block={block},dialect=compressed-tensors"),
+        scales=scales.float(),
+        codes=stored["weight"],
     )
 
 

@@ -272,3 +272,18 @@ def test_load_takes_raw_bytes_and_decodes_another_librarys_weights(tmp_path, sav
     assert {name: w.tolist() for name, w in fp4lab.load(save(**parts)).items()} == {
         "l.weight": [[2, 12] * 16]
     }
+
+
+def test_assertions_pass_nothing_that_was_not_examined():
+    x = np.random.default_rng(5).standard_normal((16, 64), np.float32)
+    with pytest.raises(AssertionError, match=r"unchecked\. The sample is too small"):
+        assert_quantized(x, fp4lab.quantize(x, "nvfp4"), scheme="nvfp4:round=stochastic")
+    cut = fp4lab.quantize(x, "mxfp4:round=toward-zero")
+    assert fp4lab.check(x, cut.codes, cut.scales).verdict == "unchecked"
+
+    q = fp4lab.quantize(x, "mxfp4")
+    d = fp4lab.gemm(q, q)
+    assert assert_gemm(q, q, d, "mxfp4").verdict == "exact"
+    for schemes in ({"scheme": "nvfp4"}, {"b_scheme": "mxfp4:rule=rceil"}):
+        with pytest.raises(AssertionError, match="is 'mxfp4', and not"):
+            assert_gemm(q, q, d, **schemes)

@@ -82,7 +82,8 @@ CheckResult check_bits(const io::PackedReader& reader, io::RowRange matrix,
   const std::optional<float> level = reader.level(matrix.first);
   if (level && !weight.level.divides) dump.tensor_scale = {*level};
   // Fused layers share a tensor scale, so it need not follow from this matrix.
-  CheckSettings settings = {.scheme = recorded, .supplied_scale = level.has_value()};
+  CheckSettings settings = {
+      .scheme = recorded, .supplied_scale = level.has_value(), .trusts_identified = true};
   // Any tool may write the other layouts, so there the scheme is identified.
   if (weight.layout == io::PackedLayout::modelopt ||
       weight.layout == io::PackedLayout::compressed_tensors) {

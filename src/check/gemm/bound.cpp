@@ -47,6 +47,22 @@ double error_ratio(DType type, double expected, float found, double bound) {
   return rounded_to(type, static_cast<float>(furthest)) == found ? 0 : HUGE_VAL;
 }
 
+/// `sizes` is the sum of the terms' sizes, and `addends` that of c and the bias.
+Deviation deviation_of(const Claim& claim, const WrongOutput& output, double sizes, double addends,
+                       double ending) {
+  const auto depth = static_cast<double>(claim.problem.depth());
+  const double alpha = claim.alpha(output.at.row, output.at.col);
+  // About `Sum::spread`, which would take a pass over the terms.
+  const double spread = std::abs(alpha) * (std::abs(output.sum) / 2 + 2 * sizes / std::sqrt(depth));
+  // A sum may start from the addends, and then each cut errs by a share of them.
+  const double rounding = ending + summation_share(claim) * addends;
+  const auto share = [&](double value) { return static_cast<float>(value / spread); };
+  const Deviation deviation = {share(output.found - output.expected), share(rounding), share(1),
+                               share(alpha * output.sum), static_cast<float>(output.sum)};
+  return std::isfinite(deviation.error + deviation.rounding + deviation.unit) ? deviation
+                                                                              : Deviation{};
+}
+
 class Tally {
  public:
   void add(const WrongOutput& output, double ratio) {
@@ -112,6 +128,9 @@ BoundSurvey hold_to_bound(const Claim& claim) {
   if (problem.epilogue.bias)
     detail::read_addend(*problem.epilogue.bias, 0, {0, result.cols}, bias.data());
 
+  const Resemblance resemblance =
+      resemblance_of(make_sample(claim, select_outputs(result, kSampleOutputs, {})));
+  std::optional<Diagnosis> line_errors;
   Tally tally;
   for (Index top = 0; top < result.rows; top += kStripRows) {
     const Rows a(problem.a, top, std::min(kStripRows, result.rows - top));
@@ -119,6 +138,7 @@ BoundSurvey hold_to_bound(const Claim& claim) {
         TensorView(a.values, a.shape), TensorView(b.values, b.shape), claim.options);
     const Buffer<double> sizes = detail::reference_product(
         TensorView(a.sizes, a.shape), TensorView(b.sizes, b.shape), claim.options);
+    std::vector<Deviation> deviations(sums.size());
     for (Index row = top; row < top + a.shape[0]; ++row) {
       detail::read_addend(claim.d, row, {0, result.cols}, found.data());
       if (problem.epilogue.c)
@@ -128,20 +148,27 @@ BoundSurvey hold_to_bound(const Claim& claim) {
         const double alpha = claim.alpha(row, col);
         const double product = alpha * sums[item];
         const double expected = product + c[col] + bias[col];
+        const double addends = std::abs(c[col]) + std::abs(bias[col]);
         const double summing =
-            share * (std::abs(alpha) * sizes[item] + std::abs(c[col]) + std::abs(bias[col])) +
-            std::abs(alpha) * underflow;
+            share * (std::abs(alpha) * sizes[item] + addends) + std::abs(alpha) * underflow;
         const double ending = epilogue_error(
             claim.output(), product + std::copysign(summing, product), c[col], bias[col]);
         const double ratio = error_ratio(claim.output(), expected, found[col], summing + ending);
-        tally.add({{row, col}, expected, found[col], sums[item]}, ratio);
+        const WrongOutput output = {{row, col}, expected, found[col], sums[item]};
+        tally.add(output, ratio);
+        deviations[item] = deviation_of(claim, output, sizes[item], addends,
+                                        epilogue_error(claim.output(), product, c[col], bias[col]));
         tally.suspect({row, col}, std::isinf(ratio)
                                       ? ratio
                                       : (std::abs(found[col] - expected) - ending) / summing);
       }
     }
+    if (!line_errors) line_errors = find_line_errors(deviations, top, result.cols, resemblance);
   }
-  return tally.finish();
+  BoundSurvey survey = tally.finish();
+  survey.resemblance = resemblance;
+  survey.line_errors = line_errors;
+  return survey;
 }
 
 std::string describe_wrong_places(const Claim& claim, const BoundSurvey& survey) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "check/gemm/claim.hpp"
+#include "check/gemm/lines.hpp"
 #include "check/gemm/slices.hpp"
 
 namespace fp4lab::checking {
@@ -26,6 +27,8 @@ struct BoundSurvey {
   double worst_ratio = 0;
   std::vector<WrongOutput> wrong{};  // of those beyond the bound: a sample, if there are many
   std::vector<Output> suspects{};    // the outputs with the largest errors for their bounds
+  Resemblance resemblance{};
+  std::optional<Diagnosis> line_errors{};  // within the bound or not
 };
 
 BoundSurvey hold_to_bound(const Claim& claim);

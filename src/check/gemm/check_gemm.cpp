@@ -18,8 +18,6 @@ namespace fp4lab {
 namespace checking {
 namespace {
 
-constexpr Index kSampleOutputs = 576;
-
 GemmCheckResult fault(std::span<const Diagnosis> diagnoses, GemmCheckResult result = {}) {
   result.verdict = Verdict::fault;
   result.summary = joined_clauses(diagnoses) + ".";
@@ -97,6 +95,10 @@ GemmCheckResult check_claim(const Claim& claim) {
   result.worst_ratio = survey.worst_ratio;
   const Sample sample = sample_of(claim, survey);
   if (is_right(survey, sample)) {
+    if (result.matches.empty()) {
+      if (const auto error = find_systematic_error(claim, sample, survey))
+        return fault({&*error, 1}, result);
+    }
     result.verdict = Verdict::close;
     result.summary = fmt::format(
         "{}, and every output is within the bound for any order of summation; the worst is at {} "

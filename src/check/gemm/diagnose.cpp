@@ -117,13 +117,33 @@ Diagnosis unexplained_product(const Claim& claim, const Sample& sample, const Bo
 
 }  // namespace
 
-std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample,
-                                        const BoundSurvey& survey) {
+void add_each(Variants& variants, const Diagnosis& diagnosis, const SideChange& in_a,
+              const SideChange& in_b) {
+  const auto add = [&](std::string_view names, const SideChange& a, const SideChange& b) {
+    Diagnosis named = diagnosis;
+    named.clause = fmt::format(fmt::runtime(diagnosis.clause), names);
+    variants.push_back({named, [=](Sample& sample) {
+                          if (a) a(sample.a);
+                          if (b) b(sample.b);
+                        }});
+  };
+  if (in_a) add("a", in_a, {});
+  if (in_b) add("b", {}, in_b);
+  if (in_a && in_b) add("a and b", in_a, in_b);
+}
+
+GemmFaults known_faults() {
   GemmFaults faults;
-  for (const auto add :
-       {add_missing_faults, add_misplaced_faults, add_narrow_faults, add_transform_faults}) {
+  for (const auto add : {add_missing_faults, add_misplaced_faults, add_subnormal_faults,
+                         add_narrow_faults, add_transform_faults}) {
     add(faults);
   }
+  return faults;
+}
+
+std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample,
+                                        const BoundSurvey& survey) {
+  const GemmFaults faults = known_faults();
   const auto first_of = [&](const std::vector<GemmSymptom>& symptoms) -> std::vector<Diagnosis> {
     for (const auto symptom : symptoms) {
       if (const std::optional<Diagnosis> sign = symptom(claim, sample, survey)) return {*sign};
@@ -134,6 +154,7 @@ std::vector<Diagnosis> diagnose_product(const Claim& claim, const Sample& sample
   if (found.empty()) found = undo_faults(faults.variants, claim, sample, survey);
   if (found.empty()) found = first_of(faults.specific);
   if (found.empty()) found = first_of(faults.broad);
+  if (found.empty()) found = first_of({find_systematic_error});
   if (found.empty()) found.push_back(unexplained_product(claim, sample, survey));
   return found;
 }

@@ -14,7 +14,6 @@ namespace {
 
 using detail::OperandReader;
 using Scales = std::vector<float>;
-using SideChange = std::function<void(Side&)>;
 
 struct Layout {
   std::string_view name;
@@ -65,22 +64,6 @@ SideChange read_from(const std::shared_ptr<const Scales>& buffer, Index start,
       }
     }
   };
-}
-
-/// The fault in a, in b, and in both. `clause` has a place for the operands' names.
-void add_each(Variants& variants, const Diagnosis& diagnosis, const SideChange& in_a,
-              const SideChange& in_b) {
-  const auto add = [&](std::string_view names, const SideChange& a, const SideChange& b) {
-    Diagnosis named = diagnosis;
-    named.clause = fmt::format(fmt::runtime(diagnosis.clause), names);
-    variants.push_back({named, [=](Sample& sample) {
-                          if (a) a(sample.a);
-                          if (b) b(sample.b);
-                        }});
-  };
-  if (in_a) add("a", in_a, {});
-  if (in_b) add("b", {}, in_b);
-  if (in_a && in_b) add("a and b", in_a, in_b);
 }
 
 std::shared_ptr<const Scales> buffer_of(std::span<const QuantizedTensor> tensors,

@@ -145,6 +145,7 @@ Diagnosis wrong_alpha(const Claim& claim, const Sample& sample, double gain) {
 void add_missing_faults(GemmFaults& faults) {
   faults.evident.push_back(blank_output);
   faults.variants.push_back(missing_addends);
+  faults.subtle.push_back(missing_addends);
   faults.variants.push_back(dropped_tail);
   faults.broad.push_back(blank_region);
 }

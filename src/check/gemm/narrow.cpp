@@ -294,6 +294,7 @@ std::optional<Diagnosis> narrow_accumulator(const Claim& claim, const Sample& sa
 void add_narrow_faults(GemmFaults& faults) {
   faults.evident.push_back(cut_output);
   faults.variants.push_back(narrow_operands);
+  faults.subtle.push_back(narrow_operands);
   faults.specific.push_back(narrow_sums);
   faults.broad.push_back(narrow_accumulator);
 }

@@ -100,15 +100,19 @@ std::vector<Sum> sums_of(const Sample& sample) {
       squares += term * term;
       largest = std::max(largest, std::abs(total));
     }
-    sums.push_back({total, (largest + std::sqrt(squares)) / 2});
+    sums.push_back({total, (largest + std::sqrt(squares)) / 2, std::sqrt(squares)});
   });
   return sums;
 }
 
+double typical_error(const Sample& sample) {
+  const auto depth = static_cast<double>(sample.a.depth);
+  return (depth / 2 + 4 * std::sqrt(depth) + 8) * 0x1p-24 + 3 * sample.model_error;
+}
+
 std::vector<double> error_ratios(const Sample& sample, std::span<const Sum> sums, double gain,
                                  bool fitted) {
-  const auto depth = static_cast<double>(sample.a.depth);
-  const double typical = (depth / 2 + 4 * std::sqrt(depth) + 8) * 0x1p-24 + 3 * sample.model_error;
+  const double typical = typical_error(sample);
   const double gain_error =
       fitted ? ulp_of(sample.output, 1) * std::min(0.5, 2 / std::sqrt(sample.size())) + typical : 0;
   std::vector<double> ratios;

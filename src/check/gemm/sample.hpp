@@ -24,6 +24,8 @@ struct Side {
   [[nodiscard]] std::vector<double> values() const;
 };
 
+inline constexpr Index kSampleOutputs = 576;
+
 struct Sample {
   Side a;
   Side b;
@@ -50,12 +52,16 @@ struct Sum {
   double total = 0;
   /// The size of the running sums: the mean of the largest, and of the terms' length as a vector.
   double spread = 0;
+  double length = 0;  // of the terms as a vector
 };
 
 /// Calls `visit` with the terms of each output in turn.
 void for_each_output(const Sample& sample,
                      const std::function<void(Index, std::span<const double>)>& visit);
 std::vector<Sum> sums_of(const Sample& sample);
+
+/// What sums that always cut can err by, in units of `Sum::spread`.
+double typical_error(const Sample& sample);
 
 /// For each output, its error beyond the epilogue's roundings, over what FP32 sums typically make.
 /// NaN where the sum is. `gain` multiplies alpha; a `fitted` one is allowed its own error.

@@ -29,11 +29,22 @@ struct GemmFaults {
   std::vector<VariantSource> variants{};
   std::vector<GemmSymptom> specific{};
   std::vector<GemmSymptom> broad{};  // other faults can give these signs too
+  /// These can hide within the bound, and so are tried on every product that no model gives.
+  std::vector<VariantSource> subtle{};
 };
+
+GemmFaults known_faults();
+
+using SideChange = std::function<void(Side&)>;
+
+/// The fault in a, in b, and in both. The clause has a place for the operands' names.
+void add_each(Variants& variants, const Diagnosis& diagnosis, const SideChange& in_a,
+              const SideChange& in_b);
 
 void add_missing_faults(GemmFaults& faults);
 void add_misplaced_faults(GemmFaults& faults);
 void add_narrow_faults(GemmFaults& faults);
+void add_subnormal_faults(GemmFaults& faults);
 void add_transform_faults(GemmFaults& faults);
 
 /// Whether alpha times this gain is a known mistake.

@@ -10,6 +10,11 @@
 namespace fp4lab::checking {
 namespace {
 
+constexpr const char* kForms =
+    "A tensor scale multiplies when decoding. If it is meant as a divisor, give it with "
+    "--global-scale.";
+constexpr const char* kStoredAsReciprocal = "the tensor scale is stored as its reciprocal";
+
 std::string figures(const Trial& trial) {
   const SecondLevel& level = trial.level;
   return fmt::format("As a multiplier it is {}, where the maximum {} gives {}.",
@@ -41,6 +46,10 @@ Diagnosis wrong_level(Trial& trial, bool was_used) {
   if (std::abs(ratio - 1) <= 0x1p-7) {
     return {"last-bit", "the tensor scale is off by as much as a rounding to 16 bits",
             "Compute it in FP32.", evidence};
+  }
+  // It may have been rounded to 16 bits, or typed with a few digits.
+  if (!was_used && std::abs(double{level.stored} * level.measured - 1) <= 0x1p-6) {
+    return {"reciprocal-tensor-scale", kStoredAsReciprocal, kForms, evidence};
   }
   if (!was_used && (ratio == 2 || ratio == 0.5)) {
     return {"wrong-format", "the tensor scale is off by a factor of two",
@@ -94,12 +103,9 @@ Hypothesis unrelated(LevelUse use) {
 }  // namespace
 
 void add_level_hypotheses(Subject& subject, Hypotheses& hypotheses) {
-  const std::string forms =
-      "A tensor scale multiplies when decoding. If it is meant as a divisor, give it with "
-      "--global-scale.";
   const Diagnosis inverse = {"reciprocal-tensor-scale",
                              "the values were quantized with the reciprocal of the tensor scale",
-                             forms};
+                             kForms};
   hypotheses.push_back(plain(LevelUse::inverse, LevelClaim::right, inverse));
   hypotheses.push_back(plain(LevelUse::one, LevelClaim::right,
                              {"tensor-scale", "the values were quantized without the tensor scale",
@@ -115,8 +121,8 @@ void add_level_hypotheses(Subject& subject, Hypotheses& hypotheses) {
       LevelUse::measured, LevelClaim::reciprocal,
       {"reciprocal-tensor-scale",
        subject.dump().values ? "the values were decoded with the reciprocal of the tensor scale"
-                             : "the tensor scale is stored as its reciprocal",
-       forms}));
+                             : kStoredAsReciprocal,
+       kForms}));
   hypotheses.push_back(plain(LevelUse::inverse, LevelClaim::reciprocal, inverse));
   if (!subject.dump().values) hypotheses.push_back(unrelated(LevelUse::stored));
   hypotheses.push_back(unrelated(LevelUse::measured));

@@ -47,7 +47,8 @@ std::optional<Diagnosis> undeclared_stochastic(Residual& residual) {
   if (!change_keys(theory, {{"round", "stochastic"}})) return {};
   const std::optional<Trial> lenient = make_trial(*residual.trial.subject, theory);
   Residual claimed = residual;
-  if (!lenient || claim_under(claimed, *lenient, 32) == 0 || test_random_bits(*lenient)) return {};
+  if (!lenient || claim_under(claimed, *lenient, 32) == 0 || test_random_bits(*lenient).fault)
+    return {};
   residual.pieces = claimed.pieces;
   return Diagnosis{"config", "the rounding is stochastic",
                    "If that is meant, add round=stochastic to the scheme.",

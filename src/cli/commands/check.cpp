@@ -163,7 +163,7 @@ int run(const Arguments& arguments) {
   Outputs outputs(arguments, files);
 
   const std::vector<NamedInput> inputs = read_inputs(input, dump, arguments);
-  const std::vector<DumpPair> pairs = pair_up(inputs, dump, is_other_file);
+  const auto [pairs, others] = pair_up(inputs, dump, is_other_file, arguments);
   report::Verdicts verdicts = {paths.back()};
   {
     int maps_left = arguments.has(kHtml) ? report::html::kMostDifferenceMaps : 0;
@@ -186,6 +186,7 @@ int run(const Arguments& arguments) {
       verdicts.tensors.push_back({tensor.name, tensor.view.shape(), std::move(result), map});
     }
   }
+  verdicts.tensors.insert(verdicts.tensors.end(), others.begin(), others.end());
   outputs.write([&] { return report::verdict_records(verdicts); },
                 [&](const auto& page) { return report::verdict_text(verdicts, page); },
                 [&] { return report::html::verdict_page(verdicts); });

@@ -1,12 +1,12 @@
 #include "fp4lab/check_gemm.hpp"
 
-#include "check/gemm/dialects.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/gemm_flags.hpp"
 #include "cli/inputs/gemm_dumps.hpp"
 #include "cli/inputs/inputs.hpp"
 #include "cli/outputs.hpp"
 #include "cli/progress.hpp"
+#include "fp4lab/quantize.hpp"
 #include "io/context.hpp"
 #include "report/verdicts.hpp"
 
@@ -26,25 +26,43 @@ constexpr Flag kExperts = {
     "A verdict for each expert of b [groups, N, K]: the rows of a and d are 'stacked', or cut at "
     "offsets such as 0,64,128, or at those in an entry or a file"};
 
-checking::FloatOperand float_operand(const GemmOperand& operand, std::size_t group) {
-  return {operand.quantized[group], operand.has_own_codes ? nullptr : &operand.floats[group]};
+std::vector<KernelOperand> kernel_operands(const GemmOperand& operand) {
+  std::vector<KernelOperand> groups;
+  for (std::size_t g = 0; g < operand.quantized.size(); ++g) {
+    const QuantizedTensor& codes = operand.quantized[g];
+    groups.push_back(operand.has_own_codes ? KernelOperand(codes)
+                                           : KernelOperand(operand.floats[g], codes.scheme));
+  }
+  return groups;
+}
+
+report::Judged judge_codes(const std::string& name, const TensorView& floats,
+                           const QuantizedTensor& codes, int threads) {
+  Dump dump = dump_of(codes);
+  const bool has_level =
+      !codes.tensor_scale.empty() || !codes.amax.empty() || !codes.global_scale.empty();
+  if (has_level || storage_of(codes.scheme, codes.shape).tensor_scales == 0) {
+    const bool has_one_scale = codes.scales.size() == sizeof(float);
+    return {name, codes.shape,
+            check(floats, dump, {codes.scheme, has_level || has_one_scale}, {threads})};
+  }
+  // Where alpha stands for the tensor scales, the dump need not hold them.
+  dump.tensor_scale = quantize(floats, codes.scheme, {threads}).tensor_scale;
+  CheckResult result = check(floats, dump, {codes.scheme}, {threads});
+  if (result.verdict != Verdict::fault) return {name, codes.shape, std::move(result)};
+  return report::unchecked(
+      name, codes.shape,
+      "Its tensor scale is missing, and its codes do not fit the one that its floats give.",
+      "Dump the tensor scale too, or give it with --a-tensor-scale or --b-tensor-scale.");
 }
 
 /// The product is held to the kernel's own codes, so it cannot show that they are wrong.
-void add_faulty_operands(const GemmInputs& inputs, int threads, report::Verdicts& verdicts) {
+void add_failing_operands(const GemmInputs& inputs, int threads, report::Verdicts& verdicts) {
   for (const auto& [name, operand] : {std::pair("a", &inputs.a), std::pair("b", &inputs.b)}) {
     for (std::size_t g = 0; operand->has_own_codes && g < operand->floats.size(); ++g) {
-      const QuantizedTensor& codes = operand->quantized[g];
-      const Dump dump = dump_of(codes);
-      const bool has_level =
-          !codes.tensor_scale.empty() || !codes.amax.empty() || !codes.global_scale.empty();
-      // Where alpha stands for the tensor scales, the dump need not hold them.
-      if (!has_level && storage_of(codes.scheme, codes.shape).tensor_scales > 0) continue;
-      const bool has_one_scale = codes.scales.size() == sizeof(float);
-      CheckResult result =
-          check(operand->floats[g], dump, {codes.scheme, has_level || has_one_scale}, {threads});
-      if (result.verdict != Verdict::fault) continue;
-      verdicts.tensors.push_back({group_name(inputs, name, g), codes.shape, std::move(result)});
+      report::Judged judged = judge_codes(group_name(inputs, name, g), operand->floats[g],
+                                          operand->quantized[g], threads);
+      if (judged.verdict() > Verdict::close) verdicts.tensors.push_back(std::move(judged));
     }
   }
 }
@@ -52,20 +70,17 @@ void add_faulty_operands(const GemmInputs& inputs, int threads, report::Verdicts
 report::Verdicts judge(const GemmInputs& inputs, const GemmSettings& settings, int threads) {
   Progress progress(1, threads);
   const Options options = progress.step("d", 1);
-  const auto& [a, b] = std::tie(inputs.a.quantized, inputs.b.quantized);
+  const std::vector<KernelOperand> a = kernel_operands(inputs.a);
+  const std::vector<KernelOperand> b = kernel_operands(inputs.b);
   const std::vector<GemmCheckResult> results =
       inputs.grouped ? check_grouped_gemm(a, b, inputs.d, settings, inputs.epilogues, options)
                      : std::vector{check_gemm(a[0], b[0], inputs.d[0], settings,
                                               inputs.epilogues[0], options)};
   report::Verdicts verdicts;
-  for (std::size_t g = 0; g < results.size(); ++g) {
-    verdicts.tensors.push_back(
-        {group_name(inputs, "d", g), inputs.d[g].shape(),
-         checking::try_other_dialects(results[g], float_operand(inputs.a, g),
-                                      float_operand(inputs.b, g), inputs.d[g], settings,
-                                      inputs.epilogues[g], {threads})});
-  }
-  add_faulty_operands(inputs, threads, verdicts);
+  for (std::size_t g = 0; g < results.size(); ++g)
+    verdicts.tensors.push_back({group_name(inputs, "d", g), inputs.d[g].shape(), results[g]});
+  add_failing_operands(inputs, threads, verdicts);
+  verdicts.tensors.insert(verdicts.tensors.end(), inputs.unchecked.begin(), inputs.unchecked.end());
   return verdicts;
 }
 

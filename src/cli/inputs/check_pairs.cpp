@@ -3,18 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
+#include "check/tolerance.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/groups.hpp"
 #include "cli/flags/name_filter.hpp"
+#include "cli/flags/schemes.hpp"
 #include "cli/inputs/inputs.hpp"
-#include "cli/terminal.hpp"
 #include "io/context.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::cli {
 namespace {
+
+constexpr Flag kAskedScheme = scheme_flag("", Occurs::optional);
 
 bool is_part_name(const std::string& name) {
   return std::ranges::any_of(
@@ -57,6 +61,128 @@ std::vector<DumpPair> pair_with_flags(const std::vector<NamedInput>& inputs, boo
   return pairs;
 }
 
+std::optional<DumpPair> match_name(const NamedInput& input, const Parts& dump, bool is_other_file) {
+  if (dump.contains(input.name + io::kCodesSuffix)) return DumpPair{&input, input.name + "."};
+  if (is_other_file && dump.contains(input.name)) return DumpPair{&input, input.name, true};
+  if (!input.whole) return std::nullopt;
+  const std::string& whole = input.whole->name;
+  if (dump.contains(whole + io::kCodesSuffix)) return DumpPair{&input, whole + ".", false, true};
+  if (is_other_file && dump.contains(whole)) return DumpPair{&input, whole, true, true};
+  return std::nullopt;
+}
+
+bool is_own_output(const Checkpoint* file) {
+  if (file == nullptr) return false;
+  const std::vector<std::string> names = quantized_names(*file);
+  return !names.empty() && io::read_record(*file, names[0]);
+}
+
+bool is_copy(const DumpPair& pair, Parts& dump) {
+  if (!pair.has_values || pair.has_all_groups) return false;
+  const TensorView& input = pair.input->view;
+  const Part part = dump.read(pair.name);
+  if (io::stored_type(part.type).dtype != input.dtype() || part.shape != input.shape())
+    return false;
+  const TensorView copy = part.view();
+  for (std::int64_t row = 0; row < input.rows(); ++row) {
+    for (std::int64_t col = 0; col < input.cols(); ++col) {
+      if (!checking::same_value(input.at(row, col), copy.at(row, col))) return false;
+    }
+  }
+  return true;
+}
+
+/// `quantize` copies what it leaves alone. That is right, unless a scheme is asked for.
+report::Judged judge_copy(const NamedInput& input, bool has_scheme) {
+  if (has_scheme) {
+    return report::unchecked(input.name, input.view.shape(), "It was copied, and not quantized.",
+                             "Leave it out with --tensors, or check without -s.");
+  }
+  return {input.name, input.view.shape(),
+          report::BareResult{Verdict::exact, "It was copied unchanged, and not quantized."}};
+}
+
+/// The kernel's outputs in the dump that no pair takes: parts, or floats beside floats that are.
+void add_strays(const Parts& dump, const Arguments& arguments, DumpPairs& pairing) {
+  if (dump.file() == nullptr) return;
+  std::set<std::string> taken(dump.named_entries().begin(), dump.named_entries().end());
+  std::set<std::string> stems;
+  bool has_values = false;
+  for (const DumpPair& pair : pairing.pairs) {
+    (pair.has_values ? taken : stems).insert(pair.name);
+    has_values |= pair.has_values;
+  }
+  if (has_values) taken.insert({"tensor_scale", "amax", "global_scale"});
+  for (const report::Judged& other : pairing.others) {
+    taken.insert(other.tensor);
+    stems.insert(other.tensor + ".");
+  }
+  NameFilter filter(arguments.all(kTensors));
+  for (const Entry& entry : dump.file()->entries()) {
+    const bool is_part = is_part_name(entry.name);
+    const std::size_t dot = is_part ? entry.name.rfind('.') : std::string::npos;
+    const std::string stem = is_part ? entry.name.substr(0, dot + 1) : entry.name + ".";
+    const bool is_output = is_part || (has_values && io::stored_type(entry.type).dtype);
+    if (!is_output || taken.contains(entry.name) || !filter.selects(entry.name.substr(0, dot)) ||
+        !stems.insert(stem).second)
+      continue;
+    pairing.others.push_back(
+        report::unchecked(entry.name.substr(0, dot), entry.shape,
+                          fmt::format("No input of floats goes with the dump's '{}'.", entry.name),
+                          "Add that input, or choose what to check with --tensors."));
+  }
+}
+
+/// Offsets that end early would otherwise leave the last experts out in silence.
+void add_rows_left_out(const std::vector<NamedInput>& inputs, const Arguments& arguments,
+                       DumpPairs& pairing) {
+  if (arguments.has(kValidRows)) return;
+  NameFilter filter(arguments.all(kTensors));
+  for (const NamedInput& input : inputs) {
+    const std::optional<Whole>& whole = input.whole;
+    if (!whole || whole->index > 0 || !filter.selects(whole->name)) continue;
+    if (const auto reason = rows_left_out(whole->groups, whole->shape, whole->name))
+      pairing.others.push_back(unchecked_rows(whole->name, whole->shape, *reason));
+  }
+}
+
+DumpPairs match_names(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file,
+                      const Arguments& arguments) {
+  const bool may_hold_copies = is_other_file && is_own_output(dump.file());
+  DumpPairs pairing;
+  for (const NamedInput& input : inputs) {
+    const std::optional<DumpPair> pair = match_name(input, dump, is_other_file);
+    if (!pair && input.view.size() == 0) {
+      pairing.others.push_back({input.name, input.view.shape(),
+                                report::BareResult{Verdict::exact, "The tensor is empty."}});
+    } else if (!pair) {
+      pairing.others.push_back(
+          report::unchecked(input.name, input.view.shape(), "The dump has nothing for it.",
+                            "Dump its output too, or choose what to check with --tensors."));
+    } else if (may_hold_copies && is_copy(*pair, dump)) {
+      pairing.others.push_back(judge_copy(input, arguments.has(kAskedScheme)));
+    } else {
+      pairing.pairs.push_back(*pair);
+    }
+  }
+  const auto is_paired = [&](const NamedInput& input) {
+    return match_name(input, dump, is_other_file).has_value();
+  };
+  if (std::ranges::none_of(inputs, is_paired)) {
+    const std::optional<DumpPair> pair =
+        inputs.size() == 1 ? lone_pair(inputs[0], dump, is_other_file) : std::nullopt;
+    if (!pair) {
+      throw InputError(fmt::format(
+          "{0}: there is no '{1}.codes'{2}; name the parts with --codes and --scales, or with "
+          "--values",
+          dump.source(), inputs[0].name, is_other_file ? " and no '" + inputs[0].name + "'" : ""));
+    }
+    pairing = {{*pair}};
+  }
+  add_strays(dump, arguments, pairing);
+  return pairing;
+}
+
 }  // namespace
 
 std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments) {
@@ -97,40 +223,23 @@ std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Argum
   return chosen;
 }
 
-std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump,
-                              bool is_other_file) {
-  if (dump.is_bound("codes") && dump.is_bound("values"))
-    throw InputError("--values stands in place of the codes, so give one of them");
-  if (dump.is_bound("codes") || dump.is_bound("values")) {
-    return pair_with_flags(inputs, dump.is_bound("values"));
-  }
-  std::vector<DumpPair> pairs;
-  std::vector<std::string> notes;
-  for (const NamedInput& input : inputs) {
-    if (dump.contains(input.name + io::kCodesSuffix)) {
-      pairs.push_back({&input, input.name + "."});
-    } else if (is_other_file && dump.contains(input.name)) {
-      pairs.push_back({&input, input.name, true});
-    } else if (input.whole && dump.contains(input.whole->name + io::kCodesSuffix)) {
-      pairs.push_back({&input, input.whole->name + ".", false, true});
-    } else if (input.whole && is_other_file && dump.contains(input.whole->name)) {
-      pairs.push_back({&input, input.whole->name, true, true});
-    } else {
-      notes.push_back(fmt::format("the dump has nothing for '{}'", input.name));
-    }
-  }
-  if (pairs.empty() && inputs.size() == 1) {
-    if (const std::optional<DumpPair> pair = lone_pair(inputs[0], dump, is_other_file))
-      return {*pair};
-  }
-  if (pairs.empty()) {
-    throw InputError(fmt::format(
-        "{0}: there is no '{1}.codes'{2}; name the parts with --codes and --scales, or with "
-        "--values",
-        dump.source(), inputs[0].name, is_other_file ? " and no '" + inputs[0].name + "'" : ""));
-  }
-  print_notes(notes, "tensors are not in it");
-  return pairs;
+DumpPairs pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file,
+                  const Arguments& arguments) {
+  const bool has_values = dump.is_bound("values");
+  if (has_values && (dump.is_bound("codes") || dump.is_bound("scales")))
+    throw InputError("--values stands in place of the codes and scales, so give one or the other");
+  DumpPairs pairing = has_values || dump.is_bound("codes")
+                          ? DumpPairs{pair_with_flags(inputs, has_values)}
+                          : match_names(inputs, dump, is_other_file, arguments);
+  add_rows_left_out(inputs, arguments, pairing);
+  return pairing;
+}
+
+report::Judged unchecked_rows(const std::string& name, const Shape& shape,
+                              const std::string& reason) {
+  return report::unchecked(name, shape, reason + ".",
+                           "Give every group's offset. If those rows are padding, give each "
+                           "group's number of rows with --valid-rows.");
 }
 
 }  // namespace fp4lab::cli

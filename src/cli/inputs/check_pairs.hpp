@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/inputs/parts.hpp"
+#include "report/verdicts.hpp"
 
 namespace fp4lab::cli {
 
@@ -31,9 +32,18 @@ struct DumpPair {
   bool has_all_groups = false;  // and not just this input's
 };
 
+struct DumpPairs {
+  std::vector<DumpPair> pairs{};
+  std::vector<report::Judged> others{};  // what is on one side only, or was copied
+};
+
 /// These throw InputError. `is_other_file` says that the dump is not in the input's file.
 std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Arguments& arguments);
-std::vector<DumpPair> pair_up(const std::vector<NamedInput>& inputs, Parts& dump,
-                              bool is_other_file);
+DumpPairs pair_up(const std::vector<NamedInput>& inputs, Parts& dump, bool is_other_file,
+                  const Arguments& arguments);
+
+/// For the rows of a tensor that are in no group, as `rows_left_out` words them.
+report::Judged unchecked_rows(const std::string& name, const Shape& shape,
+                              const std::string& reason);
 
 }  // namespace fp4lab::cli

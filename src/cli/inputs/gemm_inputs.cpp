@@ -8,6 +8,7 @@
 #include "cli/flags/flags.hpp"
 #include "cli/flags/groups.hpp"
 #include "cli/flags/schemes.hpp"
+#include "cli/inputs/check_pairs.hpp"
 #include "cli/inputs/gemm_dumps.hpp"
 #include "cli/inputs/inputs.hpp"
 #include "cli/terminal.hpp"
@@ -15,6 +16,7 @@
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
 #include "io/quantized_format.hpp"
+#include "io/stored_type.hpp"
 #include "recipe/quantized_groups.hpp"
 #include "scheme/spec.hpp"
 
@@ -107,12 +109,21 @@ class GemmReader {
     require_count("d", inputs_.d.size());
   }
 
-  void note_rows_left_out() const {
+  void note_rows_left_out() {
     if (!groups_ || !whole_a_) return;
-    if (const auto note = rows_left_out(*groups_, *whole_a_, "a")) print_note(*note);
+    const std::optional<std::string> note = rows_left_out(*groups_, *whole_a_, "a");
+    if (!note) return;
+    if (use_ == GemmUse::compute || arguments_.has(kValidRows)) return print_note(*note);
+    inputs_.unchecked.push_back(unchecked_rows("a", *whole_a_, *note));
   }
 
-  void note_unused_entries() const {
+  /// Whether the entry may be a second output, and no flag has said which is meant.
+  [[nodiscard]] bool is_like_result(const Entry& entry) const {
+    return use_ == GemmUse::check && !parts_.is_bound("d") && parts_.contains("d") &&
+           io::stored_type(entry.type).dtype && entry.shape == parts_.file()->entry("d").shape;
+  }
+
+  void note_unused_entries() {
     if (parts_.file() == nullptr) return;
     std::vector<std::string> used = parts_.named_entries();
     used.insert(used.end(), {"a", "b", "c", "d", "bias", "alpha"});
@@ -123,7 +134,13 @@ class GemmReader {
     for (const Entry& entry : parts_.file()->entries()) {
       const std::string stem = entry.name.substr(0, entry.name.find_first_of(".["));
       if (std::ranges::count(used, stem) + std::ranges::count(used, entry.name) > 0) continue;
-      notes.push_back(fmt::format("'{}' has no part in the product", entry.name));
+      if (is_like_result(entry)) {
+        inputs_.unchecked.push_back(report::unchecked(
+            entry.name, entry.shape, "It has the shape of the output, and no part in the product.",
+            "Name the output to check with --d, or an addend with --c."));
+      } else {
+        notes.push_back(fmt::format("'{}' has no part in the product", entry.name));
+      }
     }
     print_notes(notes, "entries have none");
   }

@@ -1,0 +1,51 @@
+// The test for systematic error: whether one correction takes most of the errors away.
+// It needs no bound, since the kernel's own noise is what the correction leaves.
+#pragma once
+
+#include <set>
+
+#include "check/gemm/sample.hpp"
+
+namespace fp4lab::checking {
+
+/// What makes the errors of sound sums resemble each other, so that a correction fits by chance.
+struct Resemblance {
+  /// At least 1. Where the running sums grow steadily, each cut errs the same way.
+  double drift = 1;
+  /// From 0 to 1: how far the rows of each operand point the same way.
+  double rows_of_a = 0;
+  double rows_of_b = 0;
+  /// An error below this share of the running sums is no evidence: rounding to nearest makes it.
+  double noise = 0;
+};
+
+Resemblance resemblance_of(const Sample& sample);
+
+/// Errors before and after a correction: each beyond the epilogue's roundings, and as a share of
+/// the running sums.
+struct Mending {
+  double squares_before = 0;
+  double squares_after = 0;
+  Index wrong = 0;     // outputs whose error is beyond the noise
+  Index mended = 0;    // those of them whose error is at least halved
+  Index distinct = 0;  // and of those, how many are separate evidence, up to a few dozen
+
+  /// Whether it mends most of what is wrong, and shrinks the root mean square by `factor`.
+  [[nodiscard]] bool is_convincing(Index least, double factor) const;
+};
+
+class MendingTally {
+ public:
+  explicit MendingTally(double noise) : noise_(noise) {}
+
+  /// `sum` tells copies of one output apart from others. Errors that are not finite are left out.
+  void add(double before, double after, double sum);
+  [[nodiscard]] const Mending& total() const { return total_; }
+
+ private:
+  double noise_;
+  Mending total_;
+  std::set<double> fractions_;
+};
+
+}  // namespace fp4lab::checking
