@@ -1,46 +1,30 @@
 """Matrix products."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _core
-from ._arrays import Array, ArrayLike, as_floats, in_library_of, optional_floats, widened
+from ._arrays import ArrayLike, as_floats, in_library_of, optional_floats, widened
 from ._names import recipe_of, scheme_of
 from ._quantized import Quantized
 
 
-class Operand(NamedTuple):
-    codes: _core.Quantized
-    floats: Array | None  # if the codes were made here
+def required_scheme(scheme: str | None, name: str) -> _core.Scheme:
+    if scheme is None:
+        raise ValueError(f"'{name}' is not quantized, so it needs a scheme")
+    return scheme_of(scheme)
 
 
-def operands_of(
-    a: ArrayLike | Quantized,
-    b: ArrayLike | Quantized,
-    scheme: str | None,
-    b_scheme: str | None,
-    threads: int,
-) -> tuple[Operand, Operand]:
-    """What is quantized here does not draw the other operand's random bits."""
+def _scheme_for(x: ArrayLike | Quantized, scheme: str | None, name: str) -> _core.Scheme:
+    return required_scheme(x.scheme if isinstance(x, Quantized) else scheme, name)
 
-    def scheme_for(x: ArrayLike | Quantized, text: str | None, name: str) -> _core.Scheme:
-        text = x.scheme if isinstance(x, Quantized) else text
-        if text is None:
-            raise ValueError(f"'{name}' is not quantized, so it needs a scheme")
-        return scheme_of(text)
 
-    def operand(x: ArrayLike | Quantized, own: _core.Scheme, name: str) -> Operand:
-        if isinstance(x, Quantized):
-            return Operand(x._tensor, None)
-        floats = as_floats(x, name)
-        return Operand(_core.quantize(floats, own, "linear", threads), floats)
-
-    left, right = scheme_for(a, scheme, "a"), scheme_for(b, b_scheme or scheme, "b")
-    if isinstance(b, Quantized):
-        left = _core.independent_of(left, right)
-    else:
-        right = _core.independent_of(right, left)
-    return operand(a, left, "a"), operand(b, right, "b")
+def _operand(
+    x: ArrayLike | Quantized, scheme: _core.Scheme, name: str, threads: int
+) -> _core.Quantized:
+    if isinstance(x, Quantized):
+        return x._tensor
+    return _core.quantize(as_floats(x, name), scheme, "linear", threads)
 
 
 def check_accumulation(recipe: str, accumulate: str | None) -> None:
@@ -82,17 +66,20 @@ def gemm(
 ) -> Any:
     """alpha * a @ b.T + c + bias, for a [M, K] and b [N, K], with the tensor cores' own rounding.
 
-    Floats are first quantized under `scheme`, or for b under `b_scheme` if that is given, each
-    with random bits of its own. `alpha`
-    replaces the tensor scales. `accumulate` is 'blackwell', 'blackwell-mma-sync', 'hopper', 'fp32'
-    or 'exact'; by default 'blackwell', or with a warning 'fp32' for what that cannot multiply.
-    The result is FP32 [M, N] in the library of `a`, rounded to BF16 for `output_type='bf16'`.
+    Floats are first quantized under `scheme`, or for b under `b_scheme` if that is given, each with
+    random bits of its own. `alpha` replaces the tensor scales. `accumulate` is 'blackwell',
+    'blackwell-mma-sync', 'hopper', 'fp32' or 'exact'; by default 'blackwell', or with a warning
+    'fp32' for what that cannot multiply. The result is FP32 [M, N] in the library of `a`, rounded
+    to BF16 for `output_type='bf16'`.
     """
     settings = settings_of(accumulate, split_k, promote_every, output_type)
-    left, right = operands_of(a, b, scheme, b_scheme, threads)
-    values, note = _core.gemm(
-        left.codes, right.codes, settings, addends_of(c, bias, alpha), threads
-    )
+    left, right = _scheme_for(a, scheme, "a"), _scheme_for(b, b_scheme or scheme, "b")
+    if isinstance(b, Quantized):
+        left = _core.independent_of(left, right)
+    else:
+        right = _core.independent_of(right, left)
+    operands = _operand(a, left, "a", threads), _operand(b, right, "b", threads)
+    values, note = _core.gemm(*operands, settings, addends_of(c, bias, alpha), threads)
     if note:
         warnings.warn(note, stacklevel=2)
     return in_library_of(a, values)
