@@ -93,6 +93,7 @@ class TensorRole:
     role: str
     is_linear: bool
     is_feed_forward: bool
+    is_output: bool
     axis: int
     layer: str
     fused: str
@@ -105,6 +106,8 @@ def quantize(x: _Array, scheme: Scheme, layout: str, threads: int, /) -> Quantiz
 def gemm(
     a: Quantized, b: Quantized, settings: GemmSettings, addends: Addends, threads: int, /
 ) -> tuple[_Array, str]: ...
+def independent_of(scheme: Scheme, other: Scheme, /) -> Scheme: ...
+def fallback_note(recipe: Recipe, settings: GemmSettings, /) -> str: ...
 def forward(
     x: _Array, w: _Array, bias: _Array | None, recipe: Recipe, settings: Pass, threads: int, /
 ) -> _Array: ...
@@ -130,10 +133,12 @@ def check(
     /,
 ) -> dict[str, Any]: ...
 def check_gemm(
-    a: Quantized,
+    a: Quantized | None,
     a_floats: _Array | None,
-    b: Quantized,
+    a_scheme: Scheme | None,
+    b: Quantized | None,
     b_floats: _Array | None,
+    b_scheme: Scheme | None,
     d: _Array,
     settings: GemmSettings,
     addends: Addends,
@@ -144,5 +149,10 @@ def assemble(dump: Dump, scheme: Scheme, shapes: Sequence[Sequence[int]], /) -> 
 def shapes_of_codes(scheme: Scheme, byte_shape: Sequence[int], /) -> list[list[int]]: ...
 def require_recordable(path: str | PathLike[str], /) -> None: ...
 def save_floats(
-    path: str | PathLike[str], names: list[str], arrays: list[_Array], force: bool, /
+    path: str | PathLike[str],
+    names: list[str],
+    arrays: list[_Array],
+    force: bool,
+    parameters: int | None,
+    /,
 ) -> None: ...

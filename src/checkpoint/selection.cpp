@@ -7,6 +7,7 @@
 #include "io/declared_type.hpp"
 #include "io/gguf_types.hpp"
 #include "io/packed/scale_entries.hpp"
+#include "io/packed/weights.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
@@ -58,6 +59,10 @@ std::vector<Choice> choose_tensors(const Checkpoint& checkpoint) {
   for (const std::string& name : quantized_names(checkpoint)) {
     for (std::string& part : io::part_names(checkpoint, name)) parts.insert(std::move(part));
   }
+  std::unordered_set<std::string> misfits;
+  for (const io::PackedWeight& weight : io::find_packed_weights(checkpoint)) {
+    (weight.misfit ? misfits : parts).insert(weight.codes);
+  }
   std::vector<Choice> choices;
   for (TensorRole& role : tensor_roles(checkpoint)) {
     const Entry& entry = checkpoint.entries()[choices.size()];
@@ -65,6 +70,8 @@ std::vector<Choice> choose_tensors(const Checkpoint& checkpoint) {
     if (io::is_scale_entry(checkpoint, entry)) obstacle = kScaleReason;
     if (parts.contains(entry.name))
       obstacle = "part of a quantized tensor, which 'dequantize' reads";
+    if (misfits.contains(entry.name))
+      obstacle = "its codes and scales do not fit; 'audit' says why";
     choices.push_back(choice_of(std::move(role), std::move(obstacle)));
   }
   return choices;

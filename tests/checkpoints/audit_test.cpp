@@ -169,14 +169,15 @@ TEST_CASE_METHOD(Audited, "parts that do not fit each other are found") {
        "shape"},
       {[&] { model.remove(down); }, "shape"},
       {[&] { model.remove(down + "_scale"); }, "shape"},
-      {[&] { model.remove(down + "_scale_2"); }, "tensor-scale"},
-      {[&] { model.remove(down + "_scale"), model.remove(down + "_scale_2"); }, "config"}};
+      {[&] { model.remove(down + "_scale_2"); }, "tensor-scale"}};
   for (const auto& [damage, id] : cases) {
     use("modelopt");
     damage();
     CHECK(found() == Ids{"down_proj " + id});
     CHECK(findings_of(compared()) == Ids{"down_proj " + id});
   }
+  model.remove(down + "_scale");
+  CHECK(found() == Ids{"down_proj config", "down_proj unknown-layout"});
 }
 
 TEST_CASE_METHOD(Audited, "a configuration that does not fit the tensors is found") {
@@ -194,7 +195,7 @@ TEST_CASE_METHOD(Audited, "a configuration that does not fit the tensors is foun
            {"quantization_config", "other", 7, "no quantization_config"},
            {"\"llama\",", "\"llama\",,", 7, "not valid JSON"},
            {"128", "256", 3, "the shape 256x64, not 128x64"},
-           {"[\"lm_head\"]", "[]", 1, "is BF16 without FP4 scales"},
+           {"[\"lm_head\"]", "[]", 1, "is BF16 without such scales"},
            {"\"lm_head\"", "\"lm_head\", \"*.mlp*\"", 3, "as not quantized"},
            {"\"lm_head\"", R"("lm_head", "re:.*\\.\\d+\\..*(?:q|k)_proj$")", 2,
             "as not quantized"}}) {
@@ -225,10 +226,10 @@ TEST_CASE_METHOD(Audited, "the other ways to configure a model pass") {
   model.entries.push_back({"a.weight", "F8_E4M3", "1,2", "ab"});
   model.entries.push_back({"a.weight_scale", "F32", "", floats({1})});
   CHECK(found() == none);
-  CHECK_THAT(alone().notes.at(0), contains("not audited: 'a.weight'"));
+  CHECK(alone().tensors.back().format == "fp8");
   model.configs.clear();
   CHECK(found() == none);
-  CHECK_THAT(alone().notes.at(1), contains("no config.json"));
+  CHECK_THAT(alone().notes.at(0), contains("no config.json"));
 }
 
 TEST_CASE_METHOD(Audited, "damage that only the original shows is named") {
@@ -258,7 +259,8 @@ TEST_CASE_METHOD(Audited, "an original that was decoded from the checkpoint is n
   CHECK(compared().verdict == Verdict::fault);
 }
 
-TEST_CASE_METHOD(Audited, "an original may lack a prefix or a weight, but not every weight") {
+TEST_CASE_METHOD(Audited,
+                 "an original may lack a prefix, and a weight that it lacks is unchecked") {
   for (RawEntry& entry : original.entries) {
     if (entry.name.starts_with("model.")) entry.name.erase(0, 6);
   }
@@ -266,10 +268,11 @@ TEST_CASE_METHOD(Audited, "an original may lack a prefix or a weight, but not ev
   const AuditResult result = compared();
   CHECK(result.tensors.front().error.has_value());
   CHECK(!result.tensors.back().error.has_value());
-  CHECK_THAT(result.notes.at(0), contains("not compared: '" + down));
+  CHECK(result.verdict == Verdict::unchecked);
+  CHECK(findings_of(result) == Ids{"down_proj not-in-original"});
   original.entries = {original.at("lm_head.weight")};
   CHECK_THROWS_WITH(compared(), contains("none of the quantized weights"));
-  CHECK_THROWS_WITH(audit(Checkpoint(*this / "o")), contains("no NVFP4 or MXFP4 weight"));
+  CHECK_THROWS_WITH(audit(Checkpoint(*this / "o")), contains("no quantized weight"));
 }
 
 TEST_CASE_METHOD(Audited, "gpt-oss's experts are compared with an original that is transposed") {

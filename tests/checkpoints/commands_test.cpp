@@ -45,9 +45,9 @@ TEST_CASE_METHOD(Tiny, "dequantize decodes a packed weight, and keeps everything
 TEST_CASE_METHOD(Tiny, "analyze takes the decoded weights, and says so") {
   write("values", safetensors({{"a.weight", "F32", "1,16", floats(values)}}));
   const io::JsonArray found = results(*this, "fp4lab analyze q values -s nvfp4:element=int4");
-  REQUIRE(texts(found, "tensor") == Names{"a.weight", "norm.scale", "a.weight"});
+  REQUIRE(texts(found, "tensor") == Names{"a.weight", "a.weight"});
   CHECK(number(found[0], "mse") > 0);
-  CHECK(number(found[0], "mse") == number(found[2], "mse"));
+  CHECK(number(found[0], "mse") == number(found[1], "mse"));
   CHECK_THAT(run(*this, "fp4lab analyze q").err, contains("decoded 1 weight"));
 }
 
@@ -59,8 +59,8 @@ TEST_CASE_METHOD(Tiny, "no command takes a quantizer's scales for weights") {
   model.entries.push_back({"fp8.weight", "F8_E4M3", "1", "a"});
   model.entries.push_back({"gptq.qweight", "I32", "1", "abcd"});
   model.save(*this);
-  CHECK(tensors("analyze q -s fp8") == Names{"a.weight", "norm.scale"});
-  CHECK(tensors("quantize q -s fp8 -o again") == Names{"norm.scale"});
+  CHECK(tensors("analyze q -s fp8 --tensors '*'") == Names{"a.weight", "norm.scale"});
+  CHECK(tensors("quantize q -s fp8 --tensors '*' -o again") == Names{"norm.scale"});
 }
 
 TEST_CASE_METHOD(Tiny, "GGUF's other block types are skipped, or copied as bytes") {
@@ -68,12 +68,15 @@ TEST_CASE_METHOD(Tiny, "GGUF's other block types are skipped, or copied as bytes
   write("m.gguf", Gguf().file({}, {{"q.weight", {32, 2}, 8, q8},
                                    {"none.weight", {0, 2}, 39},
                                    {"w.weight", {32, 1}, 39, "\x7F" + std::string(16, '\x22')}}));
-  CHECK(tensors("analyze m.gguf -s fp8") == Names{"none.weight", "w.weight"});
+  const Outcome partial = run(*this, "fp4lab analyze m.gguf");
+  CHECK(partial.status == 2);
+  CHECK_THAT(partial.err, contains("1 linear weight cannot be read as floats, such as 'q.weight'"));
+  CHECK(tensors("analyze m.gguf -s fp8 --tensors '[nw]*'") == Names{"none.weight", "w.weight"});
   CHECK_THAT(run(*this, "fp4lab dequantize m.gguf -o d").err, contains("stays Q8_0"));
   CHECK(entry_bytes(*this / "d", "w.weight") == floats(std::vector<float>(32, 1)));
   CHECK(entry_bytes(*this / "d", "q.weight") == q8);
   CHECK(Checkpoint(*this / "d").entry("q.weight").shape == Shape{2, 34});
-  CHECK(tensors("audit m.gguf") == Names{"none.weight", "w.weight"});
+  CHECK(tensors("audit m.gguf --tensors '[nw]*'") == Names{"none.weight", "w.weight"});
 }
 
 TEST_CASE("audit reports its verdict, and ends with the status that goes with it") {
@@ -100,7 +103,7 @@ TEST_CASE("audit reports its verdict, and ends with the status that goes with it
 
   CHECK_THAT(refusal(folder, "fp4lab audit q --max-saturated 5"), contains("from 0 to 1"));
   CHECK_THAT(refusal(folder, "fp4lab audit q --tensors up_proj"), contains("did you mean"));
-  CHECK_THAT(refusal(folder, "fp4lab audit o"), contains("no NVFP4 or MXFP4 weight"));
+  CHECK_THAT(refusal(folder, "fp4lab audit o"), contains("no quantized weight"));
   CHECK_THAT(refusal(folder, "fp4lab audit q --json q/config.json"), contains("input"));
   CHECK_THAT(refusal(folder, "fp4lab audit q --original o --csv o/config.json"), contains("input"));
 }
@@ -108,10 +111,14 @@ TEST_CASE("audit reports its verdict, and ends with the status that goes with it
 TEST_CASE("audit takes what quantize writes") {
   const Folder folder;
   original_model().save(folder, "o");
-  const std::string scheme = GENERATE("nvfp4", "nvfp4:dialect=vllm", "mxfp4:rule=even");
+  const std::string scheme =
+      GENERATE("nvfp4", "nvfp4:dialect=vllm", "mxfp4:rule=even", "nvfp4:rule=best",
+               "nvfp4:rule=4over6-mse,global_max=448", "fp8", "nvfp4:rht=16,round=stochastic",
+               "mxfp4 --scale-layout 128x4", "nvfp4 --block-axis 0");
   const io::JsonArray found = results(
       folder, "fp4lab quantize o -o q -s " + scheme + " >&2 && fp4lab audit q --original o");
-  CHECK(texts(found, "verdict") == Names(8, "exact"));
+  CHECK(texts(found, "verdict") == Names(7, "exact"));
+  CHECK(texts(results(folder, "fp4lab audit q"), "verdict") == Names(7, "exact"));
 }
 
 }  // namespace

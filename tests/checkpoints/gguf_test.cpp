@@ -118,14 +118,24 @@ TEST_CASE("GGUF's FP4 blocks decode as worked out by hand") {
   CHECK(values_of(model, "b.weight") == floats(nv));
 }
 
-TEST_CASE("an NVFP4 weight whose tensor scale may be in another file of a split is not guessed") {
-  const Gguf gguf;
+TEST_CASE("a GGUF weight's tensor scale under another name is not taken as 1") {
   const Folder folder;
-  const Checkpoint part(
-      folder.write("m", gguf.file({gguf.key("split.tensors.count", 5, gguf.number(2, 4))},
-                                  {{"up.weight", {64, 1}, 40, std::string(36, '\x22')}})));
-  CHECK(decode_weights(part).entry("up.weight").type == "NVFP4");
-  CHECK(findings_of(audit(part)) == std::vector<std::string>{"up tensor-scale"});
+  const Checkpoint file(
+      folder.write("m", Gguf().file({}, {{"up.weight", {64, 1}, 40, std::string(36, '\x22')},
+                                         {"up.weight_scale_2", {1}, 0, floats({0.01F})}})));
+  CHECK(decode_weights(file).entry("up.weight").type == "NVFP4");
+  CHECK(findings_of(audit(file)) == std::vector<std::string>{"up tensor-scale"});
+}
+
+TEST_CASE("audit leaves GGUF's other types unchecked") {
+  const Folder folder;
+  const Checkpoint file(folder.write(
+      "m", Gguf().file({}, {{"a.weight", {32, 1}, 39, "\x7F" + std::string(16, '\x22')},
+                            {"b.weight", {32, 1}, 8, std::string(34, 'q')},
+                            {"c.weight", {32, 1}, 177, std::string(34, 'q')}})));
+  const AuditResult result = audit(file, {.original = decode_weights(file)});
+  CHECK(result.verdict == Verdict::unchecked);
+  CHECK(findings_of(result) == std::vector<std::string>{"b unknown-layout", "c unknown-layout"});
 }
 
 TEST_CASE("a GGUF tensor of an unknown type costs only itself") {

@@ -3,6 +3,8 @@
 
 #include "checkpoints/models.hpp"
 #include "cli/program.hpp"
+#include "fp4lab/weights.hpp"
+#include "io/floats.hpp"
 #include "support/catch.hpp"
 #include "support/conformance.hpp"
 
@@ -41,6 +43,58 @@ TEST_CASE("each sample checkpoint decodes to its library's bits, and passes audi
   for (const Entry& entry : expected.entries())
     CHECK(std::ranges::count(analysed, entry.name) == 1);
   for (const std::string& tensor : analysed) CHECK_THAT(tensor, !contains("scale"));
+}
+
+TEST_CASE("each published layout decodes to the weights that it stands for", "[conformance]") {
+  const auto [name, layout] = GENERATE(table<std::string, std::string>(
+      {{"layouts-in-the-wild/comfyui", "comfyui"},
+       {"layouts-in-the-wild/comfyui-whole-tiles", "comfyui"},
+       {"layouts-in-the-wild/deepseek-v4", "deepseek-v4"},
+       {"layouts-in-the-wild/deepseek-v4-modelopt", "modelopt"},
+       {"layouts-in-the-wild/fp8-channel-and-tensor", "unpacked"},
+       {"layouts-in-the-wild/fp8-tiles", "deepseek-v3"},
+       {"layouts-in-the-wild/modelopt-block-32", "modelopt"},
+       {"layouts-in-the-wild/modelopt-fused-experts", "modelopt-experts"},
+       {"layouts-in-the-wild/modelopt-swizzled", "modelopt-128x4"},
+       {"layouts-in-the-wild/modelopt-swizzled-whole-tiles", "modelopt-128x4"},
+       {"llm-compressor/fp8", "unpacked"},
+       {"llm-compressor/w4a16", "compressed-tensors"}}));
+  CAPTURE(name);
+  const Checkpoint model(conformance_path(name + "/model.safetensors"));
+  const Checkpoint expected(conformance_path(name + "/expected.safetensors"));
+  const Folder folder;
+  results(folder, "fp4lab dequantize -o d" + quoted(model.path()));
+  for (const Checkpoint& decoded : {Checkpoint(folder / "d"), decode_weights(model)}) {
+    for (const Entry& entry : expected.entries()) {
+      REQUIRE(decoded.entry(entry.name).shape == entry.shape);
+      // As numbers: ModelOpt decodes the code of -0 as 0, and these files keep its sign.
+      CHECK((io::read_floats(decoded, entry.name) == io::read_floats(expected, entry.name)));
+    }
+  }
+  const AuditResult result = audit(model);
+  CHECK(result.tensors.at(0).layout == layout);
+  const bool only_values_tell = name.ends_with("swizzled-whole-tiles");
+  CHECK(findings_of(result) == (only_values_tell ? Names{"up_proj scale-layout"} : Names{}));
+}
+
+TEST_CASE("llm-compressor's checkpoints pass against their original", "[conformance]") {
+  const std::string name = GENERATE("fp8", "w4a16", "nvfp4-gptq");
+  const AuditSettings settings = {Checkpoint(conformance_path("llm-compressor/original"))};
+  Model model = load_model(conformance_path("llm-compressor/" + name));
+  const Folder folder;
+  const AuditResult result = audit(Checkpoint(model.save(folder)), settings);
+  REQUIRE(result.tensors.size() == 14);
+  for (const AuditedTensor& tensor : result.tensors) {
+    CHECK(tensor.verdict == (name == "nvfp4-gptq" ? Verdict::convention : Verdict::exact));
+  }
+
+  // Two rows change places.
+  std::string& codes =
+      model.at(layer(name == "fp8" ? "mlp.up_proj.weight" : "mlp.up_proj.weight_packed")).data;
+  const auto row = std::ssize(codes) / 256;
+  std::swap_ranges(codes.begin(), codes.begin() + row, codes.begin() + row);
+  const AuditResult damaged = audit(Checkpoint(model.save(folder)), settings);
+  CHECK(std::ranges::count(damaged.tensors, Verdict::fault, &AuditedTensor::verdict) == 1);
 }
 
 TEST_CASE("damaged copies of the NVFP4 samples get their findings", "[conformance]") {

@@ -13,6 +13,8 @@ TYPE_NAMES = {
     "float32": "F32",
     "bfloat16": "BF16",
     "uint8": "U8",
+    "int8": "I8",
+    "int32": "I32",
     "int64": "I64",
     "float8_e4m3fn": "F8_E4M3",
 }
@@ -27,9 +29,9 @@ CONFIG = {
 }
 
 
-def write_safetensors(path, arrays):
+def write_safetensors(path, arrays, metadata=None):
     """Without the writer under test."""
-    header, data = {}, bytearray()
+    header, data = {"__metadata__": metadata} if metadata else {}, bytearray()
     for name, array in arrays.items():
         header[name] = {
             "dtype": TYPE_NAMES[array.dtype.name],

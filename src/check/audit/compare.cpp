@@ -251,7 +251,7 @@ class MatrixComparison {
     const std::optional<float> level = reader_.level(matrix_.first);
     if (level && !weight_.level.divides) dump.tensor_scale = {*level};
     // Fused layers share a tensor scale, so it need not follow from this matrix.
-    CheckSettings settings = {.supplied_scale = level.has_value()};
+    CheckSettings settings = {.supplied_scale = level.has_value(), .trusts_identified = true};
     // Where any tool may write the layout, the scheme is identified.
     if (!weight_.layout->dialect.empty()) settings.scheme = stored.scheme;
     const std::optional<DType> loaded_as = reference_.originals.loaded_as();

@@ -8,6 +8,7 @@
 #include "cli/flags/flags.hpp"
 #include "cli/flags/groups.hpp"
 #include "cli/flags/schemes.hpp"
+#include "cli/inputs/check_pairs.hpp"
 #include "cli/inputs/gemm_dumps.hpp"
 #include "cli/inputs/inputs.hpp"
 #include "cli/terminal.hpp"
@@ -15,7 +16,9 @@
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
 #include "io/quantized_format.hpp"
+#include "io/stored_type.hpp"
 #include "recipe/quantized_groups.hpp"
+#include "recipe/streams.hpp"
 #include "scheme/spec.hpp"
 
 namespace fp4lab::cli {
@@ -35,6 +38,7 @@ class GemmReader {
     inputs_.grouped = groups_ || is_split("a", "") || is_split("a", io::kCodesSuffix);
     inputs_.a = operand("a", kAScheme, [this](const Shape& shape) {
       whole_a_ = shape;
+      if (groups_) groups_ = fit_groups(*groups_, arguments_, shape, stacked_experts());
       return groups_;
     });
     // Experts' weights are stacked, but in Wgrad both operands have a row for each token.
@@ -49,6 +53,7 @@ class GemmReader {
     const std::size_t count = inputs_.a.quantized.size();
     require_count("b", inputs_.b.quantized.size());
     note_rows_left_out();
+    separate_random_bits();
 
     const Cut like_result = [&](const Shape&) {
       return sums_rows || !groups_ ? stacked_if(inputs_.grouped) : groups_;
@@ -89,6 +94,29 @@ class GemmReader {
                     inputs_.a.quantized.size(), count));
   }
 
+  /// How many experts b holds, if its shape shows that.
+  [[nodiscard]] std::optional<std::int64_t> stacked_experts() const {
+    for (const char* name : {"b", "b.codes"}) {
+      if (parts_.file() == nullptr || parts_.is_bound(name) || !parts_.file()->contains(name))
+        continue;
+      const Shape& shape = parts_.file()->entry(name).shape;
+      if (shape.size() == 3) return shape.front();
+    }
+    return std::nullopt;
+  }
+
+  /// What is quantized here must not draw the bits of the other operand.
+  void separate_random_bits() {
+    GemmOperand& moved = inputs_.b.has_own_codes ? inputs_.a : inputs_.b;
+    const GemmOperand& other = inputs_.b.has_own_codes ? inputs_.b : inputs_.a;
+    for (std::size_t g = 0; g < moved.quantized.size() && !moved.has_own_codes; ++g) {
+      const Scheme own =
+          detail::independent_of(moved.quantized[g].scheme, other.quantized[g].scheme);
+      if (own == moved.quantized[g].scheme) continue;
+      moved.quantized[g] = quantize(moved.floats[g], own, run_options(arguments_));
+    }
+  }
+
   std::vector<float> read_alphas() {
     if (parts_.file() != nullptr) require_floats(*parts_.file(), "alpha");
     std::vector<float> alphas = pieces<float>(
@@ -107,12 +135,21 @@ class GemmReader {
     require_count("d", inputs_.d.size());
   }
 
-  void note_rows_left_out() const {
+  void note_rows_left_out() {
     if (!groups_ || !whole_a_) return;
-    if (const auto note = rows_left_out(*groups_, *whole_a_, "a")) print_note(*note);
+    const std::optional<std::string> note = rows_left_out(*groups_, *whole_a_, "a");
+    if (!note) return;
+    if (use_ == GemmUse::compute || arguments_.has(kValidRows)) return print_note(*note);
+    inputs_.unchecked.push_back(unchecked_rows("a", *whole_a_, *note));
   }
 
-  void note_unused_entries() const {
+  /// Whether the entry may be a second output, and no flag has said which is meant.
+  [[nodiscard]] bool is_like_result(const Entry& entry) const {
+    return use_ == GemmUse::check && !parts_.is_bound("d") && parts_.contains("d") &&
+           io::stored_type(entry.type).dtype && entry.shape == parts_.file()->entry("d").shape;
+  }
+
+  void note_unused_entries() {
     if (parts_.file() == nullptr) return;
     std::vector<std::string> used = parts_.named_entries();
     used.insert(used.end(), {"a", "b", "c", "d", "bias", "alpha"});
@@ -123,7 +160,13 @@ class GemmReader {
     for (const Entry& entry : parts_.file()->entries()) {
       const std::string stem = entry.name.substr(0, entry.name.find_first_of(".["));
       if (std::ranges::count(used, stem) + std::ranges::count(used, entry.name) > 0) continue;
-      notes.push_back(fmt::format("'{}' has no part in the product", entry.name));
+      if (is_like_result(entry)) {
+        inputs_.unchecked.push_back(report::unchecked(
+            entry.name, entry.shape, "It has the shape of the output, and no part in the product.",
+            "Name the output to check with --d, or an addend with --c."));
+      } else {
+        notes.push_back(fmt::format("'{}' has no part in the product", entry.name));
+      }
     }
     print_notes(notes, "entries have none");
   }
@@ -268,7 +311,8 @@ class GemmReader {
           fmt::format("{}: '{}' is not quantized, so it needs -s or {}", file, name, own.name));
     }
     for (const TensorView& view : found.floats) {
-      found.quantized.push_back(quantize(view, *scheme, run_options(arguments_)));
+      const Scheme of_group = detail::scheme_of_group(*scheme, found.quantized.size());
+      found.quantized.push_back(quantize(view, of_group, run_options(arguments_)));
     }
     return found;
   }
