@@ -134,7 +134,13 @@ void Judge::judge_scale(BlockScale& scale) {
   const Theory& theory = trial_.theory;
   const float meant = theory.inverted_scales ? 1 / *found : *found / theory.scale_gain;
   const bool shows_non_finite = piece_.holds_non_finite && std::isnan(*found);
-  const bool is_floor = piece_.amax == 0 && suits_zeros(meant);
+  const auto is_zero = [&](std::uint32_t code) {
+    return numeric::decode(with_.element.format, code) == 0;
+  };
+  const bool is_floor =
+      piece_.amax == 0 && suits_zeros(meant) &&
+      (piece_.holds_non_finite ||
+       std::all_of(piece_.found.begin(), piece_.found.begin() + piece_.count, is_zero));
   const bool close = shows_non_finite || (!marked && (is_floor || is_close_scale(meant)));
   piece_.scale = close ? Outcome::close : Outcome::wrong;
   if (close && !shows_non_finite && !is_floor && !theory.unrounded_scale)
@@ -267,8 +273,8 @@ const Piece& Judge::examine(Index row, Index col, const float* inputs, const flo
         with_factor(numeric::wanted_scale(with_, piece_.amax, trial_.level.of_row(row))).factor;
   }
   if (trial_.reader) {
-    judge_scale(scale);
     trial_.reader->read_codes(row, col, piece_.count, piece_.found.data());
+    judge_scale(scale);
     judge_codes(scale);
     return piece_;
   }

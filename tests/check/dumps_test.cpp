@@ -155,7 +155,7 @@ TEST_CASE_METHOD(Input, "without a scheme, what may be a fault is unchecked") {
     CHECK(ids_of(found) == Ids{id});
     CHECK(check(x, form, {name}).verdict == Verdict::exact);
   }
-  const TensorView line(std::span(values).first(64), {64});
+  const TensorView line = {std::span(values).first(64), {64}};
   CHECK(check(line, {.values = line}).verdict >= Verdict::unchecked);
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "check/tolerance.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::checking {
@@ -30,6 +31,8 @@ std::optional<double> explains(const Bench& bench, const Combination& variants, 
   const std::optional<double> gain = fits_gain ? fitted_gain(sample, sums) : 1;
   // Scales read from E8M0's padding are all alike, and an absurd gain can make up for them.
   if (!gain || (!variants.empty() && std::abs(std::log2(std::abs(*gain))) > 100)) return {};
+  // A gain so near 1 would explain other small faults, by the room that it is given to err.
+  if (fits_gain && std::abs(*gain - 1) < ulp_of(sample.output, 1) / 16) return {};
   const std::vector<double> ratios = error_ratios(sample, sums, *gain, fits_gain);
   if (!are_typical(ratios)) return {};
   if (is_probe) return gain;

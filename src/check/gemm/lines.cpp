@@ -106,15 +106,17 @@ std::optional<Diagnosis> find_line_errors(std::span<const Deviation> strip, Inde
   const Index rows = std::ssize(strip) / cols;
   for (const LineFault& fault : kLineFaults) {
     for (const bool is_column : {true, false}) {
+      // Rows that are alike share a part of their running sums, and so of their errors. Where they
+      // are nearly equal, the epilogue's roundings can hide all the rest.
+      const double alike = is_column ? resemblance.rows_of_a : resemblance.rows_of_b;
+      const double noise = resemblance.noise + std::pow(alike, 4) * resemblance.cuts;
       std::vector<Deviation> line(is_column ? rows : cols);
       std::vector<LineFit> fits;
       for (Index at = 0; at < (is_column ? cols : rows); ++at) {
         for (Index i = 0; i < std::ssize(line); ++i)
           line[i] = strip[is_column ? i * cols + at : at * cols + i];
-        fits.push_back(mend_line(line, fault.direction, resemblance.noise));
+        fits.push_back(mend_line(line, fault.direction, noise));
       }
-      // Rows that are alike share a part of their running sums, and so of their errors.
-      const double alike = is_column ? resemblance.rows_of_a : resemblance.rows_of_b;
       const double chance =
           (1 + 4 * std::sqrt(alike / (1 - alike))) * resemblance.drift * resemblance.drift;
       const std::optional<Index> at = clearest_line(fits, fault.factor * chance);

@@ -38,7 +38,8 @@ Resemblance resemblance_of(const Sample& sample) {
       drift = std::max(drift, (2 * sum.spread / sum.length - 1) / kRandomWalk);
   }
   return {drift, likeness(sample.a), likeness(sample.b),
-          (8 + drift * std::sqrt(sample.a.depth)) * 0x1p-24 + sample.model_error};
+          (8 + drift * std::sqrt(sample.a.depth)) * 0x1p-24 + sample.model_error,
+          kLargestRatio * typical_error(sample)};
 }
 
 bool Mending::is_convincing(Index least, double factor) const {

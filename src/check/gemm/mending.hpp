@@ -17,6 +17,8 @@ struct Resemblance {
   double rows_of_b = 0;
   /// An error below this share of the running sums is no evidence: rounding to nearest makes it.
   double noise = 0;
+  /// The share that cuts can add up to.
+  double cuts = 0;
 };
 
 Resemblance resemblance_of(const Sample& sample);

@@ -13,7 +13,6 @@ namespace {
 /// A variant goes on to the next size only if it helps at this one. Under a 16-bit output few
 /// outputs show a small fault, so the last is large.
 constexpr std::array<Index, 3> kStages = {16, kSampleOutputs, 16384};
-constexpr Index kLeastMended = 6;
 
 class Stage {
  public:
@@ -25,9 +24,9 @@ class Stage {
         noise_(survey.resemblance.noise / typical_error(sample_)) {}
 
   [[nodiscard]] Index size() const { return sample_.size(); }
-  [[nodiscard]] bool has_errors() const {
-    return std::ranges::any_of(ratios_, [&](double ratio) { return ratio > noise_; });
-  }
+  [[nodiscard]] bool has_errors() const { return exceeds(noise_); }
+  /// Beyond what a tensor core makes, which cuts once in 16 values or more.
+  [[nodiscard]] bool has_large_errors() const { return exceeds(noise_ + 1.0 / 8); }
 
   [[nodiscard]] Mending mending(const Variant& variant) const {
     Sample changed = sample_;
@@ -39,6 +38,10 @@ class Stage {
   }
 
  private:
+  [[nodiscard]] bool exceeds(double limit) const {
+    return std::ranges::any_of(ratios_, [&](double ratio) { return ratio > limit; });
+  }
+
   Sample sample_;
   std::vector<Sum> sums_;
   std::vector<double> ratios_;
@@ -63,7 +66,8 @@ std::optional<Diagnosis> find_subtle_fault(const Claim& claim, const Sample& sam
   const Stage stage(claim, survey, kStages.back());
   // Suspects that were picked from many more outputs are mended by chance too easily.
   const bool is_whole = stage.size() == claim.problem.result().size();
-  const Index least = kLeastMended + (is_whole ? 0 : std::ssize(survey.suspects));
+  const Index least =
+      (stage.has_large_errors() ? 3 : 6) + (is_whole ? 0 : std::ssize(survey.suspects));
   std::optional<Diagnosis> best;
   double least_left = HUGE_VAL;
   for (const Variant& variant : variants) {
