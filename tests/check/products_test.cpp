@@ -99,7 +99,7 @@ TEST_CASE("floats are quantized in each dialect, and codes are held to the schem
   CHECK(verdicts("mxfp4", "mxfp4") == std::pair(exact, exact));
   CHECK(verdicts("mxfp4:dialect=vllm", "mxfp4") == std::pair(convention, convention));
   CHECK(verdicts("mxfp4", "nvfp4") == std::pair(fault, fault));
-  CHECK(verdicts("nvfp4:global=none", "nvfp4") == std::pair(fault, fault));
+  CHECK(verdicts("nvfp4:block=16x16", "nvfp4") == std::pair(fault, fault));
   CHECK(verdicts("nvfp4:round=stochastic,seed=3", "nvfp4:round=stochastic") ==
         std::pair(unchecked, exact));
   CHECK(ids_of(result("mxfp4", "nvfp4").second) == Ids{"wrong-format"});

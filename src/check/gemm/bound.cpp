@@ -156,11 +156,11 @@ BoundSurvey hold_to_bound(const Claim& claim) {
         const double ratio = error_ratio(claim.output(), expected, found[col], summing + ending);
         const WrongOutput output = {{row, col}, expected, found[col], sums[item]};
         tally.add(output, ratio);
-        deviations[item] = deviation_of(claim, output, sizes[item], addends,
-                                        epilogue_error(claim.output(), product, c[col], bias[col]));
+        const double rounding = epilogue_error(claim.output(), product, c[col], bias[col]);
+        deviations[item] = deviation_of(claim, output, sizes[item], addends, rounding);
         tally.suspect({row, col}, std::isinf(ratio)
                                       ? ratio
-                                      : (std::abs(found[col] - expected) - ending) / summing);
+                                      : (std::abs(found[col] - expected) - rounding) / summing);
       }
     }
     if (!line_errors) line_errors = find_line_errors(deviations, top, result.cols, resemblance);

@@ -31,8 +31,6 @@ std::optional<double> explains(const Bench& bench, const Combination& variants, 
   const std::optional<double> gain = fits_gain ? fitted_gain(sample, sums) : 1;
   // Scales read from E8M0's padding are all alike, and an absurd gain can make up for them.
   if (!gain || (!variants.empty() && std::abs(std::log2(std::abs(*gain))) > 100)) return {};
-  // A gain so near 1 would explain other small faults, by the room that it is given to err.
-  if (fits_gain && std::abs(*gain - 1) < ulp_of(sample.output, 1) / 16) return {};
   const std::vector<double> ratios = error_ratios(sample, sums, *gain, fits_gain);
   if (!are_typical(ratios)) return {};
   if (is_probe) return gain;
@@ -77,9 +75,12 @@ std::vector<Diagnosis> undo_faults(const std::vector<VariantSource>& sources, co
   for (const auto source : sources) {
     std::ranges::move(source(claim, sample), std::back_inserter(variants));
   }
+  // A gain of about 1 would explain any small fault, by the room that a fitted gain has to err.
+  const double plain_gain = fitted_gain(sample, sums_of(sample)).value_or(0);
+  const bool has_right_gain = std::abs(plain_gain - 1) < ulp_of(sample.output, 1) / 8;
   for (const Combination& combination : combinations_of(variants, whole)) {
     for (const bool fits_gain : {false, true}) {
-      if (combination.empty() && !fits_gain) continue;
+      if (fits_gain ? has_right_gain : combination.empty()) continue;
       if (!explains(probe, combination, fits_gain, true)) continue;
       const std::optional<double> gain = explains(whole, combination, fits_gain, false);
       if (!gain) continue;

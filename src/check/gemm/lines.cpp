@@ -82,13 +82,15 @@ std::optional<Index> clearest_line(std::span<const LineFit> fits, double factor)
     return mending.is_convincing(kLeastEvidence, factor * (1 + kLeastEvidence / count));
   };
   Mending all;
+  std::set<double> amounts;
   for (const LineFit& fit : fits) {
     if (convinces(fit.mending)) return &fit - fits.data();
     all.squares_before += fit.mending.squares_before;
     all.squares_after += fit.mending.squares_after;
     all.wrong += fit.mending.wrong;
     all.mended += fit.mending.mended;
-    all.distinct += fit.mending.distinct;
+    // Lines that are copies are no further evidence.
+    if (amounts.insert(std::abs(fit.amount)).second) all.distinct += fit.mending.distinct;
   }
   if (!convinces(all)) return {};
   const auto evidence = [](const LineFit& fit) { return fit.mending.distinct; };
@@ -109,7 +111,9 @@ std::optional<Diagnosis> find_line_errors(std::span<const Deviation> strip, Inde
       // Rows that are alike share a part of their running sums, and so of their errors. Where they
       // are nearly equal, the epilogue's roundings can hide all the rest.
       const double alike = is_column ? resemblance.rows_of_a : resemblance.rows_of_b;
-      const double noise = resemblance.noise + std::pow(alike, 4) * resemblance.cuts;
+      const double noise =
+          resemblance.noise +
+          std::pow(std::max(resemblance.rows_of_a, resemblance.rows_of_b), 4) * resemblance.cuts;
       std::vector<Deviation> line(is_column ? rows : cols);
       std::vector<LineFit> fits;
       for (Index at = 0; at < (is_column ? cols : rows); ++at) {
