@@ -12,6 +12,8 @@ namespace fp4lab::checking {
 namespace {
 
 constexpr Index kWindowValues = Index{1} << 17;
+constexpr Index kWide = 8192;
+constexpr Index kNarrow = 128;
 constexpr int kFractionBins = 8;
 /// More than are ever made, so that their chances add up to less than the stated rate.
 constexpr double kMostTests = 512;
@@ -42,21 +44,21 @@ Draw draw_of(const numeric::Format& format, float scaled, std::uint32_t code) {
   return {fraction, (up ? 1.0F : 0.0F) - fraction, scaled < 0};
 }
 
-/// The window starts at the first row in which a value has a choice, and is empty if none has.
-Window read_window(const Trial& trial, Index most_cols) {
-  const Index cols = std::min(trial.plan.stored.cols, most_cols);
+/// Takes rows from `row` on, which it moves past them. The window starts at the first in which a
+/// value has a choice, and is empty if none has.
+Window read_window(const Trial& trial, Index& row, Index left, Index most_cols) {
+  const Index cols = std::min(trial.plan.stored.cols - left, most_cols);
   Window window = {{0, cols}, {}};
   RunReader reader(trial, Judge::Manner::hasty, true);
-  for (Index row = 0; row < trial.plan.stored.rows && window.size.rows < kWindowValues / cols;
-       ++row) {
+  for (; row < trial.plan.stored.rows && window.size.rows < kWindowValues / cols; ++row) {
     std::vector<Draw> line(cols);
-    reader.load({row, 0, 1, cols});
-    for (Index col = 0; col < cols; col += kRun) {
+    reader.load({row, left, 1, cols});
+    for (Index col = left; col < left + cols; col += kRun) {
       reader.judge(row, col, [&](const Piece& piece) {
         if (piece.fails() || piece.holds_non_finite || piece.expected_scale == 0) return;
         if (trial.reader && piece.col >= trial.reader->cols()) return;
         for (Index i = 0; i < piece.count; ++i) {
-          line[piece.col + i] =
+          line[piece.col - left + i] =
               draw_of(trial.with().element.format, piece.scaled[i], piece.found[i]);
         }
       });
@@ -82,14 +84,14 @@ struct Tally {
 
   /// Bernstein's inequality. Blackwell gives two values the same bits, so a pair counts as one
   /// term of twice the size. `allowance` is a mean that a term may have.
-  [[nodiscard]] bool is_significant(double allowance) const {
-    const double log_odds = std::log(2 * kMostTests / kFalseAlarmRate);
+  [[nodiscard]] bool is_significant(double allowance, double windows = 1) const {
+    const double log_odds = std::log(2 * kMostTests * windows / kFalseAlarmRate);
     return std::abs(sum) >
            allowance * count + std::sqrt(4 * variance * log_odds) + 4 * log_odds / 3;
   }
 };
 
-std::optional<std::string> find_bias(const Window& window, double allowance) {
+std::optional<std::string> find_bias(const Window& window, double allowance, double windows = 1) {
   Tally outward;
   Tally upward;
   std::array<Tally, kFractionBins> bins{};
@@ -103,10 +105,10 @@ std::optional<std::string> find_bias(const Window& window, double allowance) {
                        tally.count, values, text::percent(std::abs(tally.sum) / tally.count),
                        tally.sum > 0 ? "more" : "fewer", direction);
   };
-  if (outward.is_significant(allowance)) return excess(outward, "", "away from zero");
-  if (upward.is_significant(allowance)) return excess(upward, "", "upward");
+  if (outward.is_significant(allowance, windows)) return excess(outward, "", "away from zero");
+  if (upward.is_significant(allowance, windows)) return excess(upward, "", "upward");
   for (int bin = 0; bin < kFractionBins; ++bin) {
-    if (!bins[bin].is_significant(allowance)) continue;
+    if (!bins[bin].is_significant(allowance, windows)) continue;
     return excess(bins[bin], fmt::format(" between {}/8 and {}/8 of a step", bin, bin + 1),
                   "away from zero");
   }
@@ -114,9 +116,9 @@ std::optional<std::string> find_bias(const Window& window, double allowance) {
 }
 
 /// Whether the tests would catch a kernel that rounded these values to nearest.
-bool can_tell(Window window, double allowance) {
+bool can_tell(Window window, double allowance, double windows) {
   for (Draw& draw : window.draws) draw.surprise = std::round(draw.fraction) - draw.fraction;
-  return find_bias(window, allowance).has_value();
+  return find_bias(window, allowance, windows).has_value();
 }
 
 /// How far the choice at each item goes with that at `earlier(item)`, which is negative for none.
@@ -178,46 +180,67 @@ std::optional<Repeat> find_repeats(const Window& window, double allowance, bool 
   return found;
 }
 
-}  // namespace
+std::string with_rate(const std::string& evidence) {
+  return fmt::format("{} Sound bits fail these tests in under one dump in {:.0f}.", evidence,
+                     1 / kFalseAlarmRate);
+}
 
-RandomBits test_random_bits(const Trial& trial) {
-  constexpr Index kWide = 8192;
-  constexpr Index kNarrow = 128;
-  // Eight random bits, as in Transformer Engine's software path, bias a value by up to 2^-8.
-  const Uncertainty& declared = trial.theory.uncertainty;
-  const double allowance = 0x1p-8 + std::ldexp(declared.ulps * ulp_of(declared.dtype, 1),
-                                               trial.with().element.format.mantissa_bits + 1);
-  const std::string rate =
-      fmt::format(" Sound bits fail these tests in under one dump in {:.0f}.", 1 / kFalseAlarmRate);
-  bool is_told = false;
-  Index choices = 0;
+/// In a wide window and a tall one, at the start of the dump.
+std::optional<Diagnosis> test_repeats(const Trial& trial, double allowance) {
   for (const Index cols : {kWide, kNarrow}) {
     if (cols == kNarrow && trial.plan.stored.size() <= kWindowValues) break;
-    const Window window = read_window(trial, cols);
-    const std::optional<std::string> bias = find_bias(window, allowance);
+    Index row = 0;
+    const Window window = read_window(trial, row, 0, cols);
     const std::optional<Repeat> repeat =
         find_repeats(window, allowance, window.size.cols == trial.plan.stored.cols);
-    if (repeat && (repeat->stands_out || !bias)) {
-      return {.fault = Diagnosis{"random-bits", "the random bits repeat",
-                                 "Give every value's whole position to the generator's counter.",
-                                 repeat->text + rate}};
+    if (repeat && (repeat->stands_out || !find_bias(window, allowance))) {
+      return Diagnosis{"random-bits", "the random bits repeat",
+                       "Give every value's whole position to the generator's counter.",
+                       with_rate(repeat->text)};
     }
-    if (bias) {
-      return {.fault = Diagnosis{
-                  "random-bits", "the stochastic rounding is biased",
-                  "Add uniform bits just below the last place that is kept, and then cut.",
-                  *bias + rate}};
+  }
+  return {};
+}
+
+/// In the whole dump, a window at a time.
+RandomBits test_bias(const Trial& trial, double allowance) {
+  const Extent size = trial.plan.stored;
+  const auto windows = static_cast<double>(
+      ceil_div(size.cols, kWide) * ceil_div(size.rows, kWindowValues / std::min(size.cols, kWide)));
+  bool is_told = false;
+  Index choices = 0;
+  for (Index left = 0; left < size.cols; left += kWide) {
+    for (Index row = 0; row < size.rows;) {
+      const Window window = read_window(trial, row, left, kWide);
+      if (const std::optional<std::string> bias = find_bias(window, allowance, windows)) {
+        return {.fault = Diagnosis{
+                    "random-bits", "the stochastic rounding is biased",
+                    "Add uniform bits just below the last place that is kept, and then cut.",
+                    with_rate(*bias)}};
+      }
+      is_told = is_told || can_tell(window, allowance, windows);
+      choices += std::ranges::count_if(window.draws, &Draw::has_choice);
     }
-    is_told = is_told || can_tell(window, allowance);
-    choices = std::max<Index>(choices, std::ranges::count_if(window.draws, &Draw::has_choice));
   }
   // Where every value is an element already, no random bit decides anything.
-  if (is_told || (choices == 0 && trial.plan.stored.cols <= kWide)) return {};
+  if (is_told || choices == 0) return {};
   return {
       .doubt = Diagnosis{
           "small-sample", "the sample is too small to tell stochastic rounding from nearest",
           "Check 4,096 values or more that lie between elements, such as the vector 'distinct'.",
-          fmt::format("Of those tested, {} had a choice.", text::counted(choices, "value"))}};
+          fmt::format("Only {} had a choice.", text::counted(choices, "value"))}};
+}
+
+}  // namespace
+
+RandomBits test_random_bits(const Trial& trial) {
+  // Eight random bits, as in Transformer Engine's software path, bias a value by up to 2^-8.
+  const Uncertainty& declared = trial.theory.uncertainty;
+  const double allowance = 0x1p-8 + std::ldexp(declared.ulps * ulp_of(declared.dtype, 1),
+                                               trial.with().element.format.mantissa_bits + 1);
+  if (std::optional<Diagnosis> repeats = test_repeats(trial, allowance))
+    return {std::move(repeats)};
+  return test_bias(trial, allowance);
 }
 
 }  // namespace fp4lab::checking

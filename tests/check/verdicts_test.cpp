@@ -146,6 +146,17 @@ TEST_CASE("stochastic rounding passes only on a sample that could tell it from n
   CHECK(verdict(64, "", 2048) == Verdict::fault);
 }
 
+TEST_CASE("stochastic rounding is tested to the end of a dump") {
+  const std::vector<float> values = normal_values(40 * 8448, 9);
+  const TensorView x(values, {40, 8448});
+  QuantizedTensor output = quantize(x, "mxfp8:round=stochastic,seed=9");
+  CHECK(judged(x, output, {"mxfp8:round=stochastic"}).verdict == Verdict::close);
+  const QuantizedTensor nearest = quantize(x, "mxfp8");
+  for (int row = 0; row < 40; ++row)
+    std::copy_n(&nearest.codes[row * 8448 + 8192], 256, &output.codes[row * 8448 + 8192]);
+  CHECK(ids_of(judged(x, output, {"mxfp8:round=stochastic"})) == Ids{"random-bits"});
+}
+
 TEST_CASE("what is unexplained comes with its pattern and its first blocks") {
   const std::vector<float> values = normal_values(256 * 128, 2);
   const TensorView x(values, {256, 128});

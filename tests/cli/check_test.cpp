@@ -103,6 +103,18 @@ TEST_CASE_METHOD(Dumps, "check-gemm does not pass outputs, rows or codes that it
   write_product(normal_values(8 * 64, 2), "d2");
   CHECK(verdicts(command + " --d d") == Names{"1", "exact", "unchecked missing"});
 
+  const QuantizedTensor clipped = quantize({x, {8, 64}}, "nvfp4:amax=1");
+  write("h", safetensors({{"a", "F32", "8,64", floats(x)},
+                          {"a.codes", "U8", "8,32", bytes(clipped.codes)},
+                          {"a.scales", "U8", "8,4", bytes(clipped.scales)},
+                          {"a.tensor_scale", "F32", "1", floats(clipped.tensor_scale)},
+                          {"b", "F32", "8,64", floats(x)},
+                          {"d", "F32", "8,8", d}}));
+  write("d", bytes(gemm(clipped, q, {}, {.alpha = 1}).values));
+  const std::string calibrated = "check-gemm h -s nvfp4 --alpha 1 --d ./d --dtype f32";
+  CHECK(verdicts(calibrated) == Names{"1", "exact", "fault overflow"});
+  CHECK(verdicts(calibrated + " --supplied-scale") == Names{"0", "exact"});
+
   write("g", safetensors({{"a", "F32", "4,32", floats(std::vector<float>(128, 1))},
                           {"b", "F32", "1,1,32", floats(std::vector<float>(32, 1))},
                           {"d", "F32", "4,1", floats({32, 32, 0, 0})}}));

@@ -1,5 +1,7 @@
 #include "fp4lab/check_gemm.hpp"
 
+#include <algorithm>
+
 #include "cli/flags/flags.hpp"
 #include "cli/flags/gemm_flags.hpp"
 #include "cli/inputs/gemm_dumps.hpp"
@@ -25,6 +27,8 @@ constexpr Flag kExperts = {
     kGroups.name, "GROUPS",
     "A verdict for each expert of b [groups, N, K]: the rows of a and d are 'stacked', or cut at "
     "offsets such as 0,64,128, or at those in an entry or a file"};
+constexpr Flag kSupplied = {"--supplied-scale", "",
+                            "The operands' tensor scales were calibrated, and so may clip them"};
 
 std::vector<KernelOperand> kernel_operands(const GemmOperand& operand) {
   std::vector<KernelOperand> groups;
@@ -37,14 +41,21 @@ std::vector<KernelOperand> kernel_operands(const GemmOperand& operand) {
 }
 
 report::Judged judge_codes(const std::string& name, const TensorView& floats,
-                           const QuantizedTensor& codes, int threads) {
+                           const QuantizedTensor& codes, const Arguments& arguments) {
+  const int threads = thread_count(arguments);
   Dump dump = dump_of(codes);
   const bool has_level =
       !codes.tensor_scale.empty() || !codes.amax.empty() || !codes.global_scale.empty();
   if (has_level || storage_of(codes.scheme, codes.shape).tensor_scales == 0) {
-    const bool has_one_scale = codes.scales.size() == sizeof(float);
-    return {name, codes.shape,
-            check(floats, dump, {codes.scheme, has_level || has_one_scale}, {threads})};
+    const bool is_given = has_level || codes.scales.size() == sizeof(float);
+    // A tensor scale may have been calibrated, but one that clips must be declared.
+    if (is_given && !arguments.has(kSupplied)) {
+      CheckResult held = check(floats, dump, {codes.scheme}, {threads});
+      if (held.verdict <= Verdict::close ||
+          std::ranges::count(held.findings, "overflow", &Finding::id) > 0)
+        return {name, codes.shape, std::move(held)};
+    }
+    return {name, codes.shape, check(floats, dump, {codes.scheme, is_given}, {threads})};
   }
   // Where alpha stands for the tensor scales, the dump need not hold them.
   dump.tensor_scale = quantize(floats, codes.scheme, {threads}).tensor_scale;
@@ -57,18 +68,20 @@ report::Judged judge_codes(const std::string& name, const TensorView& floats,
 }
 
 /// The product is held to the kernel's own codes, so it cannot show that they are wrong.
-void add_failing_operands(const GemmInputs& inputs, int threads, report::Verdicts& verdicts) {
+void add_failing_operands(const GemmInputs& inputs, const Arguments& arguments,
+                          report::Verdicts& verdicts) {
   for (const auto& [name, operand] : {std::pair("a", &inputs.a), std::pair("b", &inputs.b)}) {
     for (std::size_t g = 0; operand->has_own_codes && g < operand->floats.size(); ++g) {
       report::Judged judged = judge_codes(group_name(inputs, name, g), operand->floats[g],
-                                          operand->quantized[g], threads);
+                                          operand->quantized[g], arguments);
       if (judged.verdict() > Verdict::close) verdicts.tensors.push_back(std::move(judged));
     }
   }
 }
 
-report::Verdicts judge(const GemmInputs& inputs, const GemmSettings& settings, int threads) {
-  Progress progress(1, threads);
+report::Verdicts judge(const GemmInputs& inputs, const GemmSettings& settings,
+                       const Arguments& arguments) {
+  Progress progress(1, thread_count(arguments));
   const Options options = progress.step("d", 1);
   const std::vector<KernelOperand> a = kernel_operands(inputs.a);
   const std::vector<KernelOperand> b = kernel_operands(inputs.b);
@@ -79,7 +92,7 @@ report::Verdicts judge(const GemmInputs& inputs, const GemmSettings& settings, i
   report::Verdicts verdicts;
   for (std::size_t g = 0; g < results.size(); ++g)
     verdicts.tensors.push_back({group_name(inputs, "d", g), inputs.d[g].shape(), results[g]});
-  add_failing_operands(inputs, threads, verdicts);
+  add_failing_operands(inputs, arguments, verdicts);
   verdicts.tensors.insert(verdicts.tensors.end(), inputs.unchecked.begin(), inputs.unchecked.end());
   return verdicts;
 }
@@ -100,8 +113,8 @@ int run(const Arguments& arguments) {
   Outputs outputs(arguments, files.files);
 
   const GemmInputs inputs = read_gemm_inputs(parts, arguments, GemmUse::check);
-  report::Verdicts verdicts = io::with_context(
-      parts.source(), [&] { return judge(inputs, settings, thread_count(arguments)); });
+  report::Verdicts verdicts =
+      io::with_context(parts.source(), [&] { return judge(inputs, settings, arguments); });
   verdicts.source = files.files[0].string();
   outputs.write([&] { return report::verdict_records(verdicts); },
                 [&](const auto& page) { return report::verdict_text(verdicts, page); });
@@ -113,9 +126,9 @@ int run(const Arguments& arguments) {
 Command definition() {
   std::vector<Flag> flags = {kScheme, kAScheme, kBScheme};
   for (const auto& [name, flag] : gemm_part_flags()) flags.push_back(flag);
-  flags.insert(flags.end(),
-               {kScaleLayout, kProductShape, kResultType, kWeightBlockAxis, kExperts, kValidRows,
-                kModel, kSplitK, kPromoteEvery, kWidened, kStrict, kJson, kCsv, kThreads});
+  flags.insert(flags.end(), {kScaleLayout, kProductShape, kResultType, kWeightBlockAxis, kExperts,
+                             kValidRows, kModel, kSplitK, kPromoteEvery, kWidened, kSupplied,
+                             kStrict, kJson, kCsv, kThreads});
   return {
       "check-gemm",
       "Judge a kernel's matrix product, and say what is wrong with it",
