@@ -6,6 +6,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "check/tolerance.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::checking {
@@ -74,9 +75,12 @@ std::vector<Diagnosis> undo_faults(const std::vector<VariantSource>& sources, co
   for (const auto source : sources) {
     std::ranges::move(source(claim, sample), std::back_inserter(variants));
   }
+  // A gain of about 1 would explain any small fault, by the room that a fitted gain has to err.
+  const double plain_gain = fitted_gain(sample, sums_of(sample)).value_or(0);
+  const bool has_right_gain = std::abs(plain_gain - 1) < ulp_of(sample.output, 1) / 8;
   for (const Combination& combination : combinations_of(variants, whole)) {
     for (const bool fits_gain : {false, true}) {
-      if (combination.empty() && !fits_gain) continue;
+      if (fits_gain ? has_right_gain : combination.empty()) continue;
       if (!explains(probe, combination, fits_gain, true)) continue;
       const std::optional<double> gain = explains(whole, combination, fits_gain, false);
       if (!gain) continue;
