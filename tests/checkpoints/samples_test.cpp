@@ -85,7 +85,7 @@ TEST_CASE("llm-compressor's checkpoints pass against their original", "[conforma
   const AuditResult result = audit(Checkpoint(model.save(folder)), settings);
   REQUIRE(result.tensors.size() == 14);
   for (const AuditedTensor& tensor : result.tensors) {
-    CHECK(tensor.verdict == (name == "nvfp4-gptq" ? Verdict::convention : Verdict::exact));
+    CHECK(tensor.verdict == (name == "nvfp4-gptq" ? Verdict::close : Verdict::exact));
   }
 
   // Two rows change places.

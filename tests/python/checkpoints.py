@@ -46,7 +46,8 @@ def llama(blocks=1):
 
 
 def nearest_codes(quotients):
-    return np.abs(quotients[..., None] - E2M1).argmin(-1).astype(np.uint8)
+    sizes = np.abs(np.abs(quotients)[..., None] - E2M1[:8]).argmin(-1)
+    return np.uint8(sizes + 8 * (quotients < 0))
 
 
 def nvfp4(w, rounding=lambda w, steps: nearest_codes(w / steps), amax=None):

@@ -28,14 +28,14 @@ ROTATED = {
 
 @pytest.fixture
 def audit(tmp_path):
-    """The verdict, and the ids of each tensor that has any. Only two verdicts fail the command."""
+    """The verdict, and the ids of each tensor that has any."""
 
     def run(stored, original=None, config=None):
         words = [save_model(tmp_path / "q", stored, config)]
         if original is not None:
             words += ["--original", save_model(tmp_path / "o", original)]
         status, found = report("audit", *words)
-        assert status == (found["verdict"] in {"unchecked", "fault"})
+        assert status == (found["verdict"] not in {"exact", "close"})
         return found["verdict"], {
             each["tensor"]: each["ids"] for each in found["results"] if each["ids"]
         }
@@ -168,7 +168,7 @@ def calibrated():
 
 def test_error_feedback_is_no_fault(audit, calibrated):
     verdict, ids = audit(calibrated, llama())
-    assert (verdict, list(ids.values())) == ("convention", ["calibrated"] * 7)
+    assert (verdict, list(ids.values())) == ("close", ["calibrated"] * 7)
 
 
 def swap_nibbles(codes, _):
@@ -244,14 +244,14 @@ def smoothed(skip=()):
 
 def test_smoothing_passes_only_where_it_is_undone(audit, quantize):
     verdict, ids = audit(quantize(smoothed()), llama())
-    assert (verdict, list(ids.values())) == ("convention", ["smoothed"] * 4)
+    assert (verdict, list(ids.values())) == ("close", ["smoothed"] * 4)
     for name in ids:
         assert audit(quantize(smoothed(skip=[name])), llama())[0] == "fault", name
 
 
 def test_smoothing_may_be_followed_by_error_feedback(audit):
     verdict, ids = audit(to_nvfp4(smoothed(), rounding=gptq), llama())
-    assert (verdict, ids[UP]) == ("convention", "smoothed calibrated")
+    assert (verdict, ids[UP]) == ("close", "smoothed calibrated")
 
 
 def orthogonal(size):
@@ -281,7 +281,7 @@ def rotated(skip=()):
 
 def test_a_rotation_passes_only_if_the_whole_model_follows_it(audit, quantize):
     verdict, ids = audit(quantize(rotated()), llama())
-    assert (verdict, ids) == ("convention", dict.fromkeys(llama(), "rotated"))
+    assert (verdict, ids) == ("close", dict.fromkeys(llama(), "rotated"))
     for name in (UP, DOWN, NORM, "lm_head.weight", "model.embed_tokens.weight"):
         assert audit(quantize(rotated(skip=[name])), llama())[0] == "fault", name
 
@@ -300,6 +300,6 @@ def test_a_rotation_as_the_model_runs_needs_its_matrix(audit):
         llama() | {DOWN: (llama()[DOWN].reshape(-1, 32) @ rotation).reshape(WIDTH, -1)}
     )
     matrix = {layer("mlp.down_proj.R4_input.weight"): rotation * np.float32(32**0.5)}
-    assert audit(stored | matrix, llama()) == ("convention", {DOWN: "rotated"})
+    assert audit(stored | matrix, llama()) == ("close", {DOWN: "rotated"})
     assert audit(stored, llama())[0] == "fault"
     assert audit(stored, llama(), ROTATED) == ("unchecked", {DOWN: "rotated"})

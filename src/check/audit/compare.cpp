@@ -26,6 +26,8 @@ constexpr double kMostCalibrationLossDb = 10;
 constexpr double kMostGainShift = 0.025;
 /// A transform that we have fitted is a little off, and so are some codes near ties.
 constexpr double kMostOffAfterFit = 0.03;
+/// A quotient and a scale that are each rounded to BF16 move a tie by less than this share.
+constexpr float kTieSlack = 1.0F / 64;
 constexpr Index kSampleRows = 32;
 
 constexpr const char* kDamaged =
@@ -98,7 +100,8 @@ class MatrixComparison {
     }
     // `check` tries every fault that it knows, which takes long on calibrated codes.
     const io::RowRange sample = {matrix_.first, std::min(matrix_.count, kSampleRows)};
-    if (measure_rounding(reader_, sample, original_, job_).is_widespread) return std::nullopt;
+    if (measure_rounding(reader_, sample, original_, tie_slack_, job_).is_widespread)
+      return std::nullopt;
     if (checked().verdict <= Verdict::convention) {
       return is_poor() ? std::nullopt
                        : std::optional(from_check(checked(), error_.stats, plain_db()));
@@ -117,8 +120,8 @@ class MatrixComparison {
   std::optional<Comparison> as_calibrated() {
     const RoundingCensus& census = rounding();
     if (!census.is_widespread || !is_near()) return std::nullopt;
-    const bool is_fed_back = census.has_first_column &&
-                             (census.could_show_first_column || reference_.methods.error_feedback);
+    const bool is_fed_back =
+        census.has_first_column || (census.has_exact_column && reference_.methods.error_feedback);
     if (!is_fed_back && !reference_.methods.learned_rounding) return std::nullopt;
     return accepted(
         {"calibrated",
@@ -129,6 +132,8 @@ class MatrixComparison {
 
   /// The same two, where the original has been through a transform that `finding` describes.
   std::optional<Comparison> as_transformed(const Finding& finding) {
+    // Factors that are fitted to four bits are known to a few percent.
+    if (weight_.format->bits() == 4) tie_slack_ = 4 * kTieSlack;
     if (rounding().off_share < kMostOffAfterFit && is_near()) return accepted(finding);
     std::optional<Comparison> comparison = as_calibrated();
     if (comparison) comparison->findings.insert(comparison->findings.begin(), finding);
@@ -171,7 +176,7 @@ class MatrixComparison {
 
  private:
   const RoundingCensus& rounding() {
-    if (!rounding_) rounding_ = measure_rounding(reader_, matrix_, original_, job_);
+    if (!rounding_) rounding_ = measure_rounding(reader_, matrix_, original_, tie_slack_, job_);
     return *rounding_;
   }
 
@@ -206,7 +211,7 @@ class MatrixComparison {
 
   Comparison accepted(Finding finding) {
     finding.message += " " + both_sqnrs(error_.stats, plain_db());
-    return {Verdict::convention, {std::move(finding)}, {}, error_.stats};
+    return {Verdict::close, {std::move(finding)}, {}, error_.stats};
   }
 
   [[nodiscard]] Comparison fault(Finding finding) const {
@@ -273,6 +278,7 @@ class MatrixComparison {
   const detail::Job& job_;
   Options options_;
   TrueError error_;
+  float tie_slack_ = kTieSlack;
   std::optional<RoundingCensus> rounding_;
   std::optional<CheckResult> checked_;
   std::optional<double> plain_db_;
@@ -342,7 +348,7 @@ Comparison compare(const io::PackedReader& reader, io::RowRange matrix, const Te
     const std::optional<Finding> left_out = transforms.left_out_of_rotation(name);
     return left_out ? Comparison{Verdict::fault, {*left_out}, {}, found->error} : *found;
   }
-  if (const auto finding = transforms.explanation(name)) return {Verdict::convention, {*finding}};
+  if (const auto finding = transforms.explanation(name)) return {Verdict::close, {*finding}};
   const std::optional<Transformed> transformed = transforms.transformed(name);
   if (transformed && std::ssize(transformed->values) == original.size()) {
     const TensorView view(transformed->values, original.shape());

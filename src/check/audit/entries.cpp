@@ -92,14 +92,18 @@ void compare_floats(const Entry& entry, const TensorView& stored, const Entry& o
   if (changed.values == 0) return add_finding(tensor, transforms.left_out_of_rotation(entry.name));
   if (tensor.verdict == Verdict::fault) return;
   if (const auto finding = transforms.explanation(entry.name))
-    return add_finding(tensor, finding, Verdict::convention);
+    return add_finding(tensor, finding, Verdict::close);
   if (const auto transformed =
           entry.shape.size() == 2 ? transforms.transformed(entry.name) : std::nullopt;
       transformed && is_transformed(stored, *transformed)) {
-    return add_finding(tensor, transformed->finding, Verdict::convention);
+    return add_finding(tensor, transformed->finding, Verdict::close);
   }
   if (const auto finding = transforms.unknown_rotation(entry.name))
     return add_finding(tensor, finding, Verdict::unchecked);
+  // A head that is not the embedding was not tied to it after all.
+  if (&original == reference.originals.embedding() && entry.name.ends_with("head.weight")) {
+    return add_finding(tensor, not_in_original(), Verdict::unchecked);
+  }
   add_finding(tensor,
               Finding{"changed",
                       fmt::format("It is not quantized, yet differs from the original in {}.",

@@ -15,15 +15,17 @@ namespace {
 
 using detail::Index;
 
-/// A quotient and a scale that are each rounded to BF16 move a tie by less than this share.
-constexpr float kTieSlack = 1.0F / 64;
 /// The limits below are about twice the extremes of SmolLM2-135M under GPTQ.
 constexpr double kLeastRowCosine = 0.3;
-constexpr double kMostDeviations = 16;
-constexpr double kMostRunDeviations = 7;
+constexpr double kMostDeviations = 20;
+constexpr double kMostRunDeviations = 5.5;
 constexpr Index kRun = 16;
-/// A column's codes are all the nearest by chance with a probability of e to minus this.
-constexpr double kLeastExpectedOff = 14;
+/// There, one value in 60,000 at most lies beyond these deviations.
+constexpr double kFarDeviations = 6;
+constexpr double kMostFarShare = 5e-4;
+constexpr Index kFewestFar = 4;
+/// The chance that is allowed for some column to have only the nearest codes by accident.
+constexpr double kAccident = 0.01;
 
 constexpr std::size_t kQuotients = 4;
 
@@ -45,14 +47,20 @@ struct Sums {
 struct Column {
   Index off = 0;
   Index telling = 0;  // values that a small push would give another code
-  double error = 0;   // summed relative to each row's mean
+  Index telling_off = 0;
+  double error = 0;  // summed relative to each row's mean
+
+  void operator+=(const Column& other) {
+    off += other.off, telling += other.telling, telling_off += other.telling_off;
+    error += other.error;
+  }
 };
 
 struct SlabCensus {
   Sums sums{};
   std::array<Index, kQuotients> unequal{};
   std::vector<Column> columns{};
-  std::vector<double> row_errors{};  // mean squares
+  Index far = 0;
   std::string outlier{};
 };
 
@@ -89,7 +97,7 @@ std::string wrong_row(const Sums& row, Index number) {
 }
 
 SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
-                       const Buffer<float>& before, Index first_row) {
+                       const Buffer<float>& before, Index first_row, float tie_slack) {
   const numeric::Grid grid = numeric::grid_of(reader.weight().format->element);
   const io::UnpackedRows stored = reader.unpack(slab);
   const Index cols = reader.cols();
@@ -105,7 +113,7 @@ SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
       const float element = stored.elements[at];
       const float quotient = step == 0 ? element : value / step;
       const float distance = std::abs(quotient - element);
-      const float slack = (std::abs(quotient) + std::abs(zero)) * kTieSlack;
+      const float slack = (std::abs(quotient) + std::abs(zero)) * tie_slack;
       const float gap = gap_at(grid, quotient + zero);
       float nearest = element;
       if (!(distance + slack < gap / 2) && step != 0) {
@@ -114,11 +122,10 @@ SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
           nearest = nearest_element(grid.format, quotients[i], zero);
           census.unequal[i] += static_cast<Index>(nearest != element);
         }
-        census.columns[col].off +=
-            static_cast<Index>(!(distance <= std::abs(quotient - nearest) + slack));
       }
-      census.columns[col].telling +=
-          static_cast<Index>(value != 0 && std::abs(quotient) < grid.max / 3);
+      const bool is_off = !(distance <= std::abs(quotient - nearest) + slack);
+      const bool is_telling = value != 0 && std::abs(quotient) < grid.max / 3;
+      census.columns[col] += {is_off ? 1 : 0, is_telling ? 1 : 0, is_off && is_telling ? 1 : 0};
       const double x = value;
       const double found = double{element} * step;
       const double best = double{nearest} * step;
@@ -128,62 +135,82 @@ SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
     const double mean = sums.error / static_cast<double>(cols);
     for (Index col = 0; col < cols && mean > 0; ++col)
       census.columns[col].error += errors[col] / mean;
-    census.row_errors.push_back(mean);
     if (census.outlier.empty()) census.outlier = wrong_row(sums, first_row + row);
     census.sums += sums;
   }
   return census;
 }
 
+/// The size of a row's errors in its median run, which local damage does not move.
+double row_size(std::span<const double> squares, const std::vector<double>& column_sizes) {
+  std::vector<double> runs(detail::ceil_div(std::ssize(squares), kRun));
+  for (std::size_t col = 0; col < squares.size(); ++col) {
+    if (squares[col] > 0) runs[col / kRun] += squares[col] / column_sizes[col];
+  }
+  const auto median = runs.begin() + std::ssize(runs) / 2;
+  std::ranges::nth_element(runs, median);
+  return *median / kRun;
+}
+
 /// Fed-back error has a size for each row and each column, and rounding adds its own.
-std::string far_value(const io::PackedReader& reader, io::RowRange slab,
-                      const Buffer<float>& before, Index first_row, const SlabCensus& own,
-                      const std::vector<double>& column_sizes) {
+void find_far_values(const io::PackedReader& reader, io::RowRange slab, const Buffer<float>& before,
+                     Index first_row, const std::vector<double>& column_sizes, SlabCensus& census) {
   const numeric::Grid grid = numeric::grid_of(reader.weight().format->element);
   const io::UnpackedRows stored = reader.unpack(slab);
   const Index cols = reader.cols();
-  for (Index row = 0; row < slab.count; ++row) {
-    double run = 0;
+  std::vector<double> squares(cols);
+  for (Index row = 0; row < slab.count && census.outlier.empty(); ++row) {
+    const auto found = [&](Index col) {
+      return stored.elements[row * cols + col] * stored.steps[row * cols + col];
+    };
+    const float* wanted = &before[row * cols];
     for (Index col = 0; col < cols; ++col) {
-      const Index at = row * cols + col;
-      const double step = stored.steps[at];
-      const double found = stored.elements[at] * step;
-      if (step == 0 || !std::isfinite(before[at])) continue;
-      const double gap = gap_at(grid, static_cast<float>(before[at] / step)) * step;
-      const double variance = own.row_errors[row] * column_sizes[col] + gap * gap / 12;
+      const double error = double{found(col)} - wanted[col];
+      squares[col] = std::isfinite(error) ? error * error : 0;
+    }
+    const double size = row_size(squares, column_sizes);
+    double run = 0;
+    for (Index col = 0; col < cols && census.outlier.empty(); ++col) {
+      const float step = stored.steps[row * cols + col];
+      const double gap = gap_at(grid, wanted[col] / step) * step;
       // GPTQ zeroes the column of an input that was never active.
-      const double square = found == 0 ? 0 : (found - before[at]) * (found - before[at]) / variance;
+      const double square =
+          found(col) == 0 ? 0 : squares[col] / (size * column_sizes[col] + gap * gap / 12);
       run = col % kRun == 0 ? square : run + square;
+      census.far += static_cast<Index>(square > kFarDeviations * kFarDeviations);
       if (square > kMostDeviations * kMostDeviations ||
           run > kRun * kMostRunDeviations * kMostRunDeviations) {
-        return fmt::format("row {}, column {} holds {:.3g} for {:.3g}", first_row + row, col, found,
-                           before[at]);
+        census.outlier = fmt::format("row {}, column {} holds {:.3g} for {:.3g}", first_row + row,
+                                     col, found(col), wanted[col]);
       }
     }
   }
-  return "";
 }
 
 void read_columns(const std::vector<Column>& columns, Index rows, RoundingCensus& census) {
-  Index off = 0;
-  for (const Column& column : columns) off += column.off;
-  census.off_share = static_cast<double>(off) / static_cast<double>(rows * std::ssize(columns));
+  Column all;
+  for (const Column& column : columns) all += column;
+  const auto count = static_cast<double>(columns.size());
+  census.off_share = static_cast<double>(all.off) / static_cast<double>(rows) / count;
   const auto touched =
       std::ranges::count_if(columns, [](const Column& column) { return column.off > 0; });
   census.is_widespread = census.off_share >= 0.01 && 2 * touched >= std::ssize(columns);
-  const auto would_tell = [&](Index values) {
-    return static_cast<double>(values) * census.off_share >= kLeastExpectedOff;
+  const double stays = 1 - static_cast<double>(all.telling_off) / static_cast<double>(all.telling);
+  const auto would_tell = [&](double values) {
+    return std::pow(stays, values) * count < kAccident;
   };
-  census.could_show_first_column = would_tell(rows / 4);
-  census.has_first_column = std::ranges::any_of(columns, [&](const Column& column) {
-    return column.off == 0 && (would_tell(column.telling) || !census.could_show_first_column);
-  });
+  for (const Column& column : columns) {
+    if (column.off > 0) continue;
+    census.has_exact_column = true;
+    census.has_first_column |= would_tell(static_cast<double>(column.telling));
+  }
 }
 
 }  // namespace
 
 RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange rows,
-                                const TensorView& original, const detail::Job& job) {
+                                const TensorView& original, float tie_slack,
+                                const detail::Job& job) {
   const std::vector<io::RowRange> slabs = reader.slabs(rows);
   std::vector<SlabCensus> parts(slabs.size());
   const auto for_each_slab = [&](const auto& work) {
@@ -194,18 +221,16 @@ RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange row
       }
     });
   };
-  for_each_slab([&](io::RowRange slab, const Buffer<float>& before, Index first_row,
-                    SlabCensus& part) { part = count_codes(reader, slab, before, first_row); });
+  for_each_slab(
+      [&](io::RowRange slab, const Buffer<float>& before, Index first_row, SlabCensus& part) {
+        part = count_codes(reader, slab, before, first_row, tie_slack);
+      });
   // In the order of the rows, so that the threads change no bit.
   SlabCensus total = {.columns = std::vector<Column>(reader.cols())};
   for (const SlabCensus& part : parts) {
     total.sums += part.sums;
     for (std::size_t i = 0; i < kQuotients; ++i) total.unequal[i] += part.unequal[i];
-    for (Index col = 0; col < reader.cols(); ++col) {
-      total.columns[col].off += part.columns[col].off;
-      total.columns[col].telling += part.columns[col].telling;
-      total.columns[col].error += part.columns[col].error;
-    }
+    for (Index col = 0; col < reader.cols(); ++col) total.columns[col] += part.columns[col];
   }
   const Sums& sums = total.sums;
   RoundingCensus census = {.is_exact = std::ranges::count(total.unequal, 0) > 0,
@@ -219,12 +244,18 @@ RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange row
     sizes.push_back(column.error / static_cast<double>(rows.count));
   for_each_slab(
       [&](io::RowRange slab, const Buffer<float>& before, Index first_row, SlabCensus& part) {
-        if (part.outlier.empty())
-          part.outlier = far_value(reader, slab, before, first_row, part, sizes);
+        find_far_values(reader, slab, before, first_row, sizes, part);
       });
   const auto first =
       std::ranges::find_if(parts, [](const SlabCensus& part) { return !part.outlier.empty(); });
-  if (first != parts.end()) census.outlier = first->outlier;
+  for (const SlabCensus& part : parts) total.far += part.far;
+  if (first != parts.end()) {
+    census.outlier = first->outlier;
+  } else if (total.far >= kFewestFar &&
+             static_cast<double>(total.far) >
+                 kMostFarShare * static_cast<double>(rows.count * reader.cols())) {
+    census.outlier = fmt::format("{} values are far from the original's", total.far);
+  }
   return census;
 }
 
