@@ -96,7 +96,7 @@ void bind_files(nb::module_& module) {
       });
   module.def("require_recordable", require_recordable);
   module.def("save_floats", save_floats, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none());
+             nb::arg("parameters") = nb::none());
 }
 
 }  // namespace fp4lab::python

@@ -132,6 +132,6 @@ def save_floats(
     names: list[str],
     arrays: list[_Array],
     force: bool,
-    parameters: int | None,
+    parameters: int | None = None,
     /,
 ) -> None: ...

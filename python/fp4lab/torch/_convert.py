@@ -40,7 +40,7 @@ def _restore(model: torch.nn.Module) -> None:
     for module in model.modules():
         inner_emulations(module).clear()
         if isinstance(module, Emulated):
-            _change_class(module, vars(module).pop("_plain_class", torch.nn.Linear))
+            _change_class(module, getattr(module, "_plain_class", torch.nn.Linear))
 
 
 def _emulate(layer: "torch.nn.Module | InnerLayer") -> dict[str, Emulated]:

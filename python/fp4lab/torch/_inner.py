@@ -81,7 +81,7 @@ def _multiply_experts(
     layer: InnerLayer, first: int, kind: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Tensor | None:
     """Nothing for a form of the product that is not known."""
-    x, w, third = (*args, None)[:3]
+    x, w, third = args[0], args[1], args[2] if len(args) > 2 else None
 
     def product(g: int, rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         return layer.multiply(rows, matrix, bias, f"[{first + g}]")

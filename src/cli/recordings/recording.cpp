@@ -75,6 +75,8 @@ std::vector<Pair> usable_pairs(std::vector<Pair> pairs, const Arguments& argumen
   std::vector<std::string> notes;
   for (Pair& pair : pairs) {
     pair.w_axis = w_axis ? w_axis : axes.of(pair.w);
+    // The shapes count for more than the name.
+    if (!w_axis && pair.fits_only_transposed()) pair.w_axis.reset();
     io::with_context(pair.context(), [&pair] { refuse_transposed(pair); });
     try {
       io::with_context(pair.context(), [&] {
