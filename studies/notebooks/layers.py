@@ -38,6 +38,7 @@ saved = loss["none"].mean() - loss.mean()
 attention, mlps = "all of attention", "all MLPs"
 for damage, sign in (("loss", -1), ("products", -1), ("y", 1)):
     assert sign * gap[f"plan --damage {damage}"].mean() > margin[f"plan --damage {damage}"]
+assert -gap["plan without dy"].mean() > margin["plan without dy"]
 assert saved[mlps] > saved[attention]
 assert saved[attention] / share[attention] > saved[mlps] / share[mlps]
 display(
@@ -49,10 +50,11 @@ display(
   {perplexity["none"]:.1f}. Sparing the MLPs wins back {saved[mlps]:.2f} nats, and sparing attention
   {saved[attention]:.2f}. The MLPs do more harm in all, and attention more for its work.
 - **`plan` beats keeping the last layers** for the same 15% of the work. The perplexity is
-  {perplexity["the last"]:.1f} with the last, {perplexity["plan --damage products"]:.1f} with its
-  default and {perplexity["plan --damage loss"]:.1f} with `--damage loss`.
+  {perplexity["the last"]:.1f} with the last, {perplexity["plan --damage loss"]:.1f} with its
+  default, `--damage loss`, and {perplexity["plan --damage products"]:.1f} with `products`.
 - Ranking by the output's error alone is worse than keeping the last:
-  {perplexity["plan --damage y"]:.1f}. That is all `plan` can do without gradients, so record them.
+  {perplexity["plan --damage y"]:.1f}. So without gradients `plan` keeps the first and the last,
+  which gives {perplexity["plan without dy"]:.1f}.
 """)
 )
 

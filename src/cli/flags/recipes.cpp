@@ -9,6 +9,7 @@
 #include "cli/flags/flags.hpp"
 #include "cli/flags/schemes.hpp"
 #include "cli/terminal.hpp"
+#include "fp4lab/error.hpp"
 #include "recipe/presets.hpp"
 #include "recipe/products.hpp"
 #include "recipe/sweep.hpp"
