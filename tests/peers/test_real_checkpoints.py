@@ -36,7 +36,8 @@ def save_with_compressed_tensors(model, folder, preset, share=True):
     quantization = pytest.importorskip("compressed_tensors.quantization")
     utils = pytest.importorskip("compressed_tensors.quantization.utils")
 
-    config = quantization.QuantizationConfig(config_groups={preset: ["Linear"]}, ignore=["lm_head"])
+    groups = {preset: ["Linear"]} if isinstance(preset, str) else {"own": preset}
+    config = quantization.QuantizationConfig(config_groups=groups, ignore=["lm_head"])
     quantization.apply_quantization_config(model, config)
     for name, layer in model.named_modules():
         if not hasattr(layer, "weight_scale"):
@@ -47,11 +48,13 @@ def save_with_compressed_tensors(model, folder, preset, share=True):
             global_scale = utils.generate_gparam(weights.min(), weights.max())
             layer.weight_global_scale.copy_(global_scale)
         arguments = layer.quantization_scheme.weights
-        blocks = layer.weight.unflatten(-1, (-1, arguments.group_size))
-        scales, _ = utils.calculate_qparams(
+        blocks = layer.weight.unflatten(-1, (-1, arguments.group_size or layer.in_features))
+        scales, zero_points = utils.calculate_qparams(
             blocks.amin(-1), blocks.amax(-1), arguments, global_scale
         )
         layer.weight_scale.copy_(scales)
+        if not arguments.symmetric:
+            layer.weight_zero_point.copy_(zero_points)
     compressor = library.ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
     model.save_pretrained(folder)
@@ -87,6 +90,36 @@ def assert_made_by(binary, folder, original, scheme):
 def test_compressed_tensors(binary, original, tmp_path, preset, scheme, dtype):
     save_with_compressed_tensors(load(original, dtype), tmp_path, preset)
     assert_made_by(binary, tmp_path, original, f"{scheme}dialect=compressed-tensors")
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"num_bits": 8, "type": "float", "strategy": "channel"},
+        {"num_bits": 4, "strategy": "group", "group_size": 64, "symmetric": False},
+    ],
+    ids=["fp8", "int4-with-zero-points"],
+)
+@torch.no_grad()
+def test_fp8_and_integers(binary, original, tmp_path, weights):
+    preset = {"targets": ["Linear"], "weights": weights}
+    model = load(original)
+    save_with_compressed_tensors(model, tmp_path, preset)
+    status, report = audit(binary, tmp_path, "--original", original)
+    assert (status, [each["verdict"] for each in report["results"]]) == (
+        0,
+        ["exact"] * LINEAR_LAYERS,
+    )
+
+    name = "model.layers.3.mlp.down_proj"
+    output = tmp_path / "values"
+    subprocess.run(
+        [binary, "dequantize", tmp_path, "--tensors", f"{name}.weight", "-o", output], check=True
+    )
+    library = pytest.importorskip("compressed_tensors")
+    library.ModelCompressor.from_pretrained_model(model).decompress_model(model)
+    ours = safetensors.load_file(output)[f"{name}.weight"]
+    assert torch.equal(ours.bfloat16(), model.get_submodule(name).weight)
 
 
 @torch.no_grad()
@@ -127,3 +160,11 @@ def test_modelopt(binary, original, tmp_path):
     result = next(each for each in report["results"] if each["tensor"] == name)
     mse = (theirs.double() - before.double()).square().mean().item()
     assert math.isclose(result["mse"], mse, rel_tol=1e-9)
+
+    # Its export for single-file runtimes, padded and swizzled, holds the same weights.
+    diffusers = pytest.importorskip("modelopt.torch.export.diffusers_utils")
+    swizzled = diffusers.swizzle_nvfp4_scales(diffusers.pad_nvfp4_weights(stored, "row_col"))
+    safetensors.save_file(swizzled, tmp_path / "single.safetensors")
+    status, single = audit(binary, tmp_path / "single.safetensors", "--original", original)
+    assert (status, single["verdict"]) == (0, "exact")
+    assert {each["layout"] for each in single["results"]} == {"modelopt-128x4"}

@@ -87,6 +87,15 @@ def test_quantize_changes_only_the_linear_weights(gpt2, tmp_path):
         assert values[name].tobytes() == expected.tobytes()
 
 
+def test_a_models_layers_draw_their_own_random_bits(normal, tmp_path):
+    w = normal(16, 64)
+    folder = save_model(tmp_path / "m", {"fc1.weight": w, "fc2.weight": w})
+    report("quantize", folder, "-s", "nvfp4:round=stochastic", "-o", tmp_path / "q")
+    first, second = fp4lab.load(tmp_path / "q").values()
+    assert np.mean(first.codes != second.codes) > 0.3
+    assert report("check", folder, tmp_path / "q")[1]["verdict"] == "exact"
+
+
 @pytest.mark.parametrize("quantize", [to_nvfp4, to_fp8])
 def test_totals_cover_every_quantized_weight(quantize, tmp_path):
     stored = quantize(llama()) | {LINEAR[0].replace("weight", "input_scale"): np.float32([0.1])}

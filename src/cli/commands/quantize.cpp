@@ -12,9 +12,11 @@
 #include "cli/progress.hpp"
 #include "cli/rewrite.hpp"
 #include "cli/terminal.hpp"
+#include "fp4lab/recipe.hpp"
 #include "io/context.hpp"
 #include "io/quantized_writer.hpp"
 #include "io/stored_type.hpp"
+#include "recipe/streams.hpp"
 #include "scheme/spec.hpp"
 #include "text/numbers.hpp"
 
@@ -39,6 +41,12 @@ std::optional<int> moved_axis(const SelectedEntry& selected, const Piece& piece)
   return axis == piece_rank - 1 ? std::nullopt : std::optional(axis);
 }
 
+/// A model's layers draw independent random bits.
+Scheme scheme_of(const SelectedEntry& selected, const Piece& piece, const Settings& settings) {
+  if (selected.role == checkpoint::Role::tensor) return settings.scheme;
+  return detail::scheme_of_group(settings.scheme, layer_number(piece.name));
+}
+
 Rewrite plan_output(const Selection& selection, const Settings& settings) {
   Rewrite rewrite = {.conversion = {"quantized", "", ""}};
   rewrite.conversion.skipped = selection.skipped;
@@ -46,14 +54,14 @@ Rewrite plan_output(const Selection& selection, const Settings& settings) {
     // While any of its groups is left unquantized, an entry is still one of the others.
     if (selected.groups_passed_over == 0) rewrite.replaced.insert(selected.entry->name);
     for (const Piece& piece : selected.pieces) {
+      const Scheme scheme = scheme_of(selected, piece, settings);
       io::plan_quantized(rewrite.plan, piece.name,
-                         {.scheme = settings.scheme,
+                         {.scheme = scheme,
                           .shape = piece.shape,
                           .dtype = *io::stored_type(selected.entry->type).dtype,
                           .scale_layout = settings.layout},
                          moved_axis(selected, piece));
-      rewrite.conversion.tensors.push_back(
-          {piece.name, piece.shape, settings.scheme, selected.use()});
+      rewrite.conversion.tensors.push_back({piece.name, piece.shape, scheme, selected.use()});
     }
   }
   return rewrite;
@@ -70,6 +78,7 @@ std::vector<std::string> write_selection(const Selection& selection, const Setti
     const std::vector<TensorView> views = selected.views(stored);
     for (const Piece& piece : selected.pieces) {
       const TensorView& view = views[piece.group];
+      tensor.scheme = scheme_of(selected, piece, settings);
       tensor.scale_layout = ScaleLayout::linear;
       quantize_into(view, tensor, progress.step(piece.name, view.size()));
       set_scale_layout(tensor, settings.layout);
