@@ -77,6 +77,11 @@ TEST_CASE_METHOD(Dumps, "check names what is on one side only, and does not pass
   }
   CHECK(verdicts("check all copied") == Names{"0", "exact", "exact", "exact"});
 
+  write("model", safetensors({{"model.layers.0.mlp.up_proj.weight", "F32", "4,32", x},
+                              {"model.norm.weight", "F32", "128", x}}));
+  REQUIRE(run(*this, "fp4lab quantize model -s nvfp4 -o linear").status == 0);
+  CHECK(verdicts("check model linear -s nvfp4") == Names{"0", "exact", "exact"});
+
   REQUIRE(run(*this, "fp4lab quantize one -s nvfp4 --groups 0,1,3 -o g").status == 0);
   CHECK(verdicts("check one g --groups 0,1,3") ==
         Names{"1", "exact", "exact", "unchecked missing"});

@@ -20,7 +20,7 @@ struct Misreading {
 constexpr std::array kMisreadings = {
     Misreading{"as zero", 0, 0}, Misreading{"as if they were normal", 0.5F, 0.5F},
     Misreading{"as if they were normal, and so were zeros", 0.5F, 0.5F, false},
-    Misreading{"as half their value", 0, 0.5F}};
+    Misreading{"as half their value", 0, 0.5F}, Misreading{"as twice their value", 0, 2}};
 
 SideChange misread(const Misreading& misreading, const numeric::Grid& grid,
                    std::vector<float> Side::*part) {

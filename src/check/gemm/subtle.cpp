@@ -13,6 +13,8 @@ namespace {
 /// A variant goes on to the next size only if it helps at this one. Under a 16-bit output few
 /// outputs show a small fault, so the last is large.
 constexpr std::array<Index, 3> kStages = {16, kSampleOutputs, 16384};
+/// A kernel that sums in blocks makes this share of the noise of one that sums in order.
+constexpr double kQuiet = 1.0 / 8;
 
 class Stage {
  public:
@@ -24,17 +26,22 @@ class Stage {
         noise_(survey.resemblance.noise / typical_error(sample_)) {}
 
   [[nodiscard]] Index size() const { return sample_.size(); }
-  [[nodiscard]] bool has_errors() const { return exceeds(noise_); }
+  [[nodiscard]] bool has_errors() const { return exceeds(noise_ * kQuiet); }
   /// Beyond what a tensor core makes, which cuts once in 16 values or more.
   [[nodiscard]] bool has_large_errors() const { return exceeds(noise_ + 1.0 / 8); }
 
-  [[nodiscard]] Mending mending(const Variant& variant) const {
+  /// Nothing unless it is convincing.
+  [[nodiscard]] std::optional<Mending> mending(const Variant& variant, Index least,
+                                               double factor) const {
     Sample changed = sample_;
     variant.change(changed);
     const std::vector<double> after = error_ratios(changed, sums_of(changed));
-    MendingTally tally(noise_);
-    for (Index i = 0; i < size(); ++i) tally.add(ratios_[i], after[i], sums_[i].total);
-    return tally.total();
+    for (const double noise : {noise_, noise_ * kQuiet}) {
+      MendingTally tally(noise);
+      for (Index i = 0; i < size(); ++i) tally.add(ratios_[i], after[i], sums_[i].total);
+      if (tally.total().is_convincing(least, factor)) return tally.total();
+    }
+    return {};
   }
 
  private:
@@ -57,9 +64,7 @@ std::optional<Diagnosis> find_subtle_fault(const Claim& claim, const Sample& sam
   for (const Index outputs : std::span(kStages).first(kStages.size() - 1)) {
     const Stage stage(claim, survey, outputs);
     if (!stage.has_errors()) return {};
-    std::erase_if(variants, [&](const Variant& variant) {
-      return !stage.mending(variant).is_convincing(1, 2);
-    });
+    std::erase_if(variants, [&](const Variant& variant) { return !stage.mending(variant, 1, 2); });
     if (variants.empty()) return {};
   }
 
@@ -71,16 +76,14 @@ std::optional<Diagnosis> find_subtle_fault(const Claim& claim, const Sample& sam
   std::optional<Diagnosis> best;
   double least_left = HUGE_VAL;
   for (const Variant& variant : variants) {
-    const Mending mending = stage.mending(variant);
-    if (!mending.is_convincing(least, 3 * survey.resemblance.drift) ||
-        !(mending.squares_after < least_left))
-      continue;
-    least_left = mending.squares_after;
+    const auto mending = stage.mending(variant, least, 3 * survey.resemblance.drift);
+    if (!mending || !(mending->squares_after < least_left)) continue;
+    least_left = mending->squares_after;
     best = variant.diagnosis;
     best->add_evidence(
         fmt::format("Of {} sampled, {} err by more than rounding does, and that mends {}.",
-                    text::counted(stage.size(), "output"), text::with_commas(mending.wrong),
-                    text::with_commas(mending.mended)));
+                    text::counted(stage.size(), "output"), text::with_commas(mending->wrong),
+                    text::with_commas(mending->mended)));
     if (least_left == 0) break;
   }
   return best;

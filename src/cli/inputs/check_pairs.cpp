@@ -6,6 +6,7 @@
 #include <set>
 
 #include "check/tolerance.hpp"
+#include "checkpoint/selection.hpp"
 #include "cli/flags/flags.hpp"
 #include "cli/flags/groups.hpp"
 #include "cli/flags/name_filter.hpp"
@@ -102,9 +103,9 @@ bool is_copy(const DumpPair& pair, Parts& dump) {
   return true;
 }
 
-/// `quantize` copies what it leaves alone. That is right, unless a scheme is asked for.
+/// `quantize` copies what it leaves alone. That is right, unless a scheme is asked of it.
 report::Judged judge_copy(const NamedInput& input, bool has_scheme) {
-  if (has_scheme) {
+  if (has_scheme && !input.is_left_alone) {
     return report::unchecked(input.name, input.view.shape(), "It was copied, and not quantized.",
                              "Leave it out with --tensors, or check without -s.");
   }
@@ -202,12 +203,17 @@ std::vector<NamedInput> read_inputs(Parts& input, const Parts& dump, const Argum
       read_groups(arguments, lists_are_dumped ? dump.file() : input.file());
   std::vector<NamedInput> wholes;
   const std::optional<int> axis = block_axis(arguments);
-  for (const Entry& entry : input.file()->entries()) {
+  const std::vector<checkpoint::Choice> choices = checkpoint::choose_tensors(*input.file());
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    const Entry& entry = input.file()->entries()[i];
     const bool is_dumped =
         dump.file() == input.file() && std::ranges::count(dump.named_entries(), entry.name) > 0;
     if (!io::stored_type(entry.type).dtype || is_dumped || is_part_name(entry.name)) continue;
-    wholes.push_back({entry.name, moved_view(input.read(entry.name),
-                                             axis ? axis : dumped_axis(dump, entry.name))});
+    wholes.push_back(
+        {entry.name,
+         moved_view(input.read(entry.name), axis ? axis : dumped_axis(dump, entry.name)),
+         {},
+         choices[i].use != checkpoint::Use::taken});
   }
 
   NameFilter filter(arguments.all(kTensors));

@@ -22,6 +22,7 @@ struct NamedInput {
   std::string name;
   TensorView view;
   std::optional<Whole> whole{};
+  bool is_left_alone = false;  // a part of a model that is not quantized by default, such as a norm
 };
 
 /// A tensor and the start of its parts' names, or the name of its values.
