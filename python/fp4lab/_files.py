@@ -96,6 +96,6 @@ def load(
 
     Values are read-only NumPy arrays, and what `fp4lab quantize` wrote is a `Quantized`. BF16 is
     ml_dtypes' type, or float32 if that is not installed; narrower formats are their bytes. Other
-    libraries' quantized weights are decoded. `dtype` and `shape` are the command's flags for raw bytes.
+    libraries' quantized weights are decoded. `dtype` and `shape` are as the command's flags.
     """
     return Tensors(path, dtype or "", shape or ())

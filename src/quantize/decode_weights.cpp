@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 #include "fp4lab/quantize.hpp"
