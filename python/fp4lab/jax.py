@@ -157,16 +157,21 @@ def _is_repeated() -> bool:
 
 def _has_weights_left(lhs: Any, rhs: Any, dimension_numbers: tuple[_Axes, _Axes]) -> bool:
     """Activations are summed over their last axis, and their tokens lead the result."""
-    (lhs_summed, rhs_summed), (lhs_batch, _) = dimension_numbers
+    (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
+    if (lhs.ndim == 1) != (rhs.ndim == 1):
+        return bool(rhs.ndim == 1)
     lhs_ends, rhs_ends = lhs.ndim - 1 in lhs_summed, rhs.ndim - 1 in rhs_summed
-    if lhs_ends != rhs_ends:
+    # Summed between other axes, an operand may be stacked weights or have its channels first.
+    summed, batch = (lhs_summed, lhs_batch) if rhs_ends else (rhs_summed, rhs_batch)
+    has_leading_axes = any(axis not in batch for axis in range(min(summed, default=0)))
+    if lhs_ends != rhs_ends and not has_leading_axes:
         return bool(rhs_ends)
     # einsum passes its operands in either order, and transposes the result afterwards.
     frame = inspect.currentframe()
     while frame and (frame.f_globals["__name__"], frame.f_code.co_name) != _EINSUM:
         frame = frame.f_back
     if frame is None:
-        return False
+        return bool(rhs_ends and not lhs_ends)
     places = [frame.f_locals["names"].index(axis) for axis in frame.f_locals["result_names"]]
     first = next((place for place in places if place >= len(lhs_batch)), -1)
     return bool(first >= lhs.ndim - len(lhs_summed))

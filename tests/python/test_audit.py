@@ -195,6 +195,22 @@ def shift_the_scales(_, scales):
     scales[:] = np.roll(scales, 1, 0)
 
 
+def zero_the_last_columns(codes, _):
+    codes[:, -2:] = 0
+
+
+def flip_a_column(codes, _):
+    codes[:, 7] ^= 0x08
+
+
+def lose_some_blocks(codes, scales):
+    codes[9, :16], scales[9, :2] = 0, 0
+
+
+def halve_a_row(_, scales):
+    scales.view(np.uint8)[9] -= 8
+
+
 def flip_signs(codes, _):
     codes[np.random.default_rng(0).random(codes.shape) < 0.01] ^= 0x08
 
@@ -209,6 +225,10 @@ def flip_signs(codes, _):
         double_a_row,
         shift_the_scales,
         flip_signs,
+        zero_the_last_columns,
+        flip_a_column,
+        lose_some_blocks,
+        halve_a_row,
     ],
 )
 def test_damage_does_not_hide_behind_error_feedback(audit, calibrated, damage):
@@ -286,9 +306,10 @@ def test_a_rotation_passes_only_if_the_whole_model_follows_it(audit, quantize):
         assert audit(quantize(rotated(skip=[name])), llama())[0] == "fault", name
 
 
-def test_swapped_nibbles_are_no_rotation(audit):
+@pytest.mark.parametrize("damage", [swap_nibbles, zero_a_row])
+def test_damage_is_no_rotation(audit, damage):
     stored = to_nvfp4(rotated())
-    swap_nibbles(stored[UP], None)
+    damage(stored[UP], None)
     verdict, ids = audit(stored, llama())
     assert verdict == "fault"
     assert [name for name in ids if ids[name] != "rotated"] == [UP]
@@ -303,3 +324,36 @@ def test_a_rotation_as_the_model_runs_needs_its_matrix(audit):
     assert audit(stored | matrix, llama()) == ("close", {DOWN: "rotated"})
     assert audit(stored, llama())[0] == "fault"
     assert audit(stored, llama(), ROTATED) == ("unchecked", {DOWN: "rotated"})
+
+
+@pytest.mark.parametrize("factor", [0, 1e-3])
+def test_rows_that_their_scales_lose_are_a_fault(audit, factor):
+    stored = to_fp8(llama())
+    stored[f"{UP}_scale"][7] *= factor
+    stored[UP][7] = 448 * np.sign(llama()[UP][7] * factor)
+    assert audit(stored, llama()) == ("fault", {UP: "tensor-scale"})
+
+
+@pytest.mark.parametrize("part", ["layers.1.mlp.up_proj", "embed_tokens", "model.norm"])
+def test_a_module_that_the_config_implies_is_missed(audit, part):
+    config = {
+        "model_type": "llama",
+        "num_hidden_layers": 2,
+        "quantization_config": {"quant_method": "modelopt"},
+    }
+    stored = to_nvfp4(llama(blocks=2))
+    assert audit(stored, config=config) == ("exact", {})
+    name = f"model.{part.removeprefix('model.')}"
+    assert audit(without(stored, part), config=config) == ("unchecked", {name: "missing"})
+
+
+def test_other_entries_that_cannot_be_right(audit):
+    stored = to_fp8(llama()) | {"scaled_fp8": np.zeros(0, E4M3)}
+    assert audit(stored, llama()) == ("exact", {})
+    assert audit(stored | {"attn.k_scale": np.float32([0])})[1] == {"attn.k_scale": "tensor-scale"}
+    assert audit(stored | {NORM: np.ones(WIDTH, np.int8)}, llama())[1] == {NORM: "unknown-layout"}
+    words = {
+        "a.weight_packed": np.zeros((4, 2), np.int32),
+        "a.weight_scale": np.ones((4, 1), np.float32) / 9,
+    }
+    assert audit(words | {"a.weight_shape": np.int64([4, 16])})[1] == {"a.weight": "unwritten"}

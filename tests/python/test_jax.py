@@ -130,7 +130,17 @@ def test_the_flax_example_learns():
 
 @pytest.mark.parametrize(
     "axes",
-    ["bd,df->bf", "bd,df->fb", "btd,dhk->bhtk", "btd,hkd->bhtk", "btd,fd->bft", "ecd,edf->efc"],
+    [
+        "bd,df->bf",
+        "bd,df->fb",
+        "btd,dhk->bhtk",
+        "btd,hkd->bhtk",
+        "btd,fd->bft",
+        "ecd,edf->efc",
+        "d,fd->f",
+        "bdt,fd->bft",
+        "bd,edf->bef",
+    ],
 )
 @pytest.mark.parametrize("weights_first", [False, True])
 def test_einsum_quantizes_the_weights_on_either_side(axes, weights_first):

@@ -189,3 +189,20 @@ def test_a_tensor_scale_under_another_name_is_not_taken_as_one(tmp_path, weight,
     assert (status, found["results"][0]["ids"]) == (1, "tensor-scale")
     assert f"'a.{leaf}'" in found["results"][0]["summary"]
     assert fp4lab.load(folder)["a.weight"].dtype == np.uint8
+
+
+@pytest.mark.parametrize("tile", [(1, 128), (96, 96), (1, 96)])
+def test_the_configuration_settles_the_size_of_a_tile(tmp_path, normal, tile):
+    codes, scales = normal(192, 192).astype(E4M3), np.abs(normal(192 // tile[0], 2))
+    config = {"quantization_config": {"quant_method": "fp8", "weight_block_size": tile}}
+    folder = save_model(tmp_path, {"a.weight": codes, "a.weight_scale_inv": scales}, config)
+    steps = np.kron(scales, np.ones(tile, np.float32))[:, :192]
+    np.testing.assert_array_equal(fp4lab.load(folder)["a.weight"], np.float32(codes) * steps)
+
+
+@pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4"])
+def test_our_own_tensors_are_not_taken_for_a_damaged_layout(tmp_path, weight, scheme):
+    folder = save_model(tmp_path / "m", {"q_proj": weight(8, 64), "in_proj_weight": weight(4, 64)})
+    report("quantize", folder, "-s", scheme, "-o", tmp_path / "q")
+    assert report("dequantize", tmp_path / "q", "-o", tmp_path / "values")[0] == 0
+    assert report("audit", tmp_path / "q", "--original", folder)[1]["verdict"] == "exact"

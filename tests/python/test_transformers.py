@@ -19,6 +19,7 @@ MODELS = {
     "gpt2": {"n_positions": 32, "bos_token_id": 0, "eos_token_id": 0},
     "llama": MLP,
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32, "max_position_embeddings": 32},
+    "falcon": {},
     "gpt_neox": {"intermediate_size": 48},
     "phi3": MLP | {"pad_token_id": 0, "eos_token_id": 0},
     "mixtral": EXPERTS,

@@ -1,6 +1,5 @@
 """Putting a recipe into a model."""
 
-import warnings
 from collections.abc import Mapping
 from types import EllipsisType
 from typing import Any, TypeVar
@@ -20,7 +19,7 @@ def _is_plain(module: torch.nn.Module) -> bool:
     kind = type(module)
     known = (
         isinstance(module, Emulated)
-        or kind.__name__ == "Conv1D"
+        or kind.__name__ in ("Conv1D", "FalconLinear")
         or kind.forward is torch.nn.Linear.forward
     )
     return (
@@ -121,21 +120,19 @@ def convert(
     for each in set(recipes.values()):
         check_accumulation(each, accumulate)
 
-    _restore(model)
-    left = []
-    for name, each in recipes.items():
+    for name in recipes:
         layer = layers.all[name]
         if not isinstance(layer, InnerLayer) and not _is_plain(layer):
-            left.append(name)
-            continue
-        for suffix, emulated in _emulate(layer).items():
+            raise ValueError(
+                f"{name!r} is not a plain linear layer, and cannot be emulated: it has a forward "
+                "of its own, or is parametrized or lazy; exclude it"
+            )
+
+    _restore(model)
+    for name, each in recipes.items():
+        for suffix, emulated in _emulate(layers.all[name]).items():
             emulated._configure(each, name + suffix, seed, accumulate)
     _avoid_fused_paths(model)
-    if left:
-        warnings.warn(
-            f"{len(left)} layers are not plain linear ones and are left, such as {left[0]!r}",
-            stacklevel=2,
-        )
     return model
 
 

@@ -178,10 +178,9 @@ class Auditor {
       missing = missing_tensors(reference_->originals, names);
     } else {
       for (const std::string& layer : config_.missing_layers(checkpoint_)) {
-        add_finding(
-            missing.emplace_back(AuditedTensor{layer}),
-            Finding{"missing", "config.json counts this block, and there is no entry of it."},
-            Verdict::unchecked);
+        add_finding(missing.emplace_back(AuditedTensor{layer}),
+                    Finding{"missing", "config.json implies it, and there is no entry of it."},
+                    Verdict::unchecked);
       }
     }
     for (AuditedTensor& tensor : missing) {

@@ -94,7 +94,7 @@ class MatrixComparison {
   /// Nothing unless the codes are the nearest to the original's values.
   std::optional<Comparison> as_rounded() {
     if (!weight_.format->is_fp4()) {
-      if (rounding().off_share > 0 || is_poor()) return std::nullopt;
+      if (rounding().off_share > 0 || !rounding().outlier.empty() || is_poor()) return std::nullopt;
       return Comparison{
           rounding().is_exact ? Verdict::exact : Verdict::close, {}, matches(), error_.stats};
     }
@@ -108,7 +108,8 @@ class MatrixComparison {
     }
     const PartCount& scales = checked().parts.scales;
     const double loss_db = plain_db() - error_.stats.sqnr_db();
-    if (rounding().off_share > 0 || scales.differing * 100 < scales.compared ||
+    if (rounding().off_share > 0 || !rounding().outlier.empty() ||
+        scales.differing * 100 < scales.compared ||
         loss_db > (reference_.methods.searched_scales ? kMostLossDb : 0)) {
       return std::nullopt;
     }
@@ -150,8 +151,11 @@ class MatrixComparison {
     if (is_nearest) {
       const bool has_level =
           !weight_.level.name.empty() || weight_.format->scale == io::ScaleKind::floats;
-      return fault({has_level ? "tensor-scale" : "unexplained", sqnrs,
-                    "The codes follow from the scales, but those do not suit the weight."});
+      return fault(
+          {has_level ? "tensor-scale" : "unexplained",
+           sqnrs +
+               (rounding().outlier.empty() ? "" : " In particular, " + rounding().outlier + "."),
+           "The codes follow from the scales, but those do not suit the weight."});
     }
     if (const std::optional<Finding> finding = gain_finding()) return fault(*finding);
     const auto is_named = [](const Finding& finding) { return finding.id != "unexplained"; };

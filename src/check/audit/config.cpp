@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <map>
+#include <set>
 
+#include "check/audit/transforms.hpp"
 #include "io/stored_type.hpp"
 #include "scheme/values.hpp"
 
@@ -237,15 +240,40 @@ std::vector<std::string> ConfigAudit::missing_layers(const Checkpoint& checkpoin
       checkpoint.path().stem().string().find("-of-") != std::string::npos) {
     return {};
   }
-  std::unordered_set<std::int64_t> present;
+  std::map<std::int64_t, std::set<std::string>> blocks;  // the modules of each
+  std::set<std::string> modules;
   for (const Entry& entry : checkpoint.entries()) {
-    if (entry.name.starts_with(kLayers))
-      present.insert(std::strtoll(&entry.name[kLayers.size()], nullptr, 10));
+    if (!entry.name.starts_with(kLayers)) continue;
+    char* rest = nullptr;
+    const std::int64_t block = std::strtoll(&entry.name[kLayers.size()], &rest, 10);
+    const std::string_view tail = rest;
+    const std::string module(tail.substr(0, tail.rfind(".weight")));
+    blocks[block];
+    // Only a plain model's blocks are all alike.
+    if (module.size() == tail.size() || block >= declared->second ||
+        files_.model_type == "qwen3_moe" ||
+        std::ranges::count(kPlainModels, files_.model_type) == 0 || is_rotation(entry)) {
+      continue;
+    }
+    blocks[block].insert(module);
+    modules.insert(module);
   }
   std::vector<std::string> missing;
   constexpr std::int64_t kMostLayers = 10'000;
-  for (std::int64_t i = 0; i < std::min(declared->second, kMostLayers) && !present.empty(); ++i) {
-    if (!present.contains(i)) missing.push_back(fmt::format("{}{}", kLayers, i));
+  for (std::int64_t i = 0; i < std::min(declared->second, kMostLayers) && !blocks.empty(); ++i) {
+    if (!blocks.contains(i)) missing.push_back(fmt::format("{}{}", kLayers, i));
+    for (const std::string& module : modules) {
+      if (blocks.contains(i) && !blocks[i].contains(module))
+        missing.push_back(fmt::format("{}{}{}", kLayers, i, module));
+    }
+  }
+  for (const char* module : {"model.embed_tokens", "model.norm"}) {
+    const auto is_its = [&](const Entry& entry) { return entry.name.starts_with(module); };
+    if (modules.contains(".input_layernorm") &&
+        files_.architecture.find("Eagle") == std::string::npos &&
+        std::ranges::none_of(checkpoint.entries(), is_its)) {
+      missing.emplace_back(module);
+    }
   }
   return missing;
 }

@@ -25,7 +25,7 @@ class ConfigAudit {
   [[nodiscard]] std::optional<Finding> of_packed(const io::PackedWeight& weight) const;
   /// The same for an entry that is no part of a quantized weight, and perhaps should be.
   [[nodiscard]] std::optional<Finding> of_plain(const Entry& entry) const;
-  /// The blocks that config.json counts, and of which there is no entry.
+  /// The blocks and modules that config.json implies, and of which there is no entry.
   [[nodiscard]] std::vector<std::string> missing_layers(const Checkpoint& checkpoint) const;
 
   [[nodiscard]] const io::ModelFiles& files() const { return files_; }

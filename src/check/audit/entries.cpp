@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "check/audit/findings.hpp"
+#include "check/audit/levels.hpp"
 #include "io/gguf_types.hpp"
 #include "io/packed/scale_entries.hpp"
 #include "text/numbers.hpp"
@@ -138,6 +139,8 @@ bool may_hold_codes(const Entry& entry, Role role) {
   const io::StoredType& type = io::stored_type(entry.type);
   if (type.dtype || type.kind == io::TypeKind::boolean || type.kind == io::TypeKind::complex)
     return false;
+  // ComfyUI marks a file by an entry of FP8.
+  if (entry.name.ends_with("scaled_fp8")) return false;
   if (type.kind == io::TypeKind::blocks || type.kind == io::TypeKind::small_float) return true;
   // Wide integers are positions or tables, unless their name says otherwise.
   const std::string leaf = entry.name.substr(entry.name.rfind('.') + 1);
@@ -159,7 +162,8 @@ AuditedTensor audit_entry(const Checkpoint& checkpoint, const Entry& entry, Role
   if (!io::stored_type(entry.type).dtype) {
     if (may_hold_codes(entry, role) && role != Role::scale) {
       add_finding(tensor, unknown_layout(entry, false), Verdict::unchecked);
-    } else if (original != nullptr && original->type == entry.type &&
+    } else if (original != nullptr && !is_optional(role) &&
+               (original->type == entry.type || io::stored_type(original->type).dtype) &&
                !has_same_bytes(checkpoint, entry, reference->originals.checkpoint(), *original)) {
       add_finding(tensor, Finding{"changed", "It differs from the original's."});
     }
@@ -168,6 +172,9 @@ AuditedTensor audit_entry(const Checkpoint& checkpoint, const Entry& entry, Role
   const StoredTensor stored = checkpoint.read(entry.name);
   const TensorView view = stored.view();
   add_finding(tensor, non_finite_in(view, role));
+  if ((entry.name.ends_with(".k_scale") || entry.name.ends_with(".v_scale")) && view.size() > 0) {
+    add_finding(tensor, unusable_level(entry.name, view.at(0, 0), false));
+  }
   if (const std::size_t at = entry.name.rfind("weight_");
       role == Role::scale && at != std::string::npos && entry.name.ends_with("scale") &&
       entry.name.find('.', at) == std::string::npos) {

@@ -61,6 +61,26 @@ bool has_same_products(const Matrix& a, const Matrix& b) {
   return (of_a - of_b).norm() < kMostProductError * of_b.norm();
 }
 
+/// A rotation evens lengths out, so a row or column that is tiny was so before.
+bool has_lost_line(const Matrix& stored, const Matrix& original) {
+  const auto has_lost = [](const Eigen::ArrayXf& now, const Eigen::ArrayXf& before) {
+    return (now < 0.05F * now.mean() && before > 0.2F * before.mean()).any();
+  };
+  return has_lost(stored.rowwise().norm(), original.rowwise().norm()) ||
+         has_lost(stored.colwise().norm().transpose(), original.colwise().norm().transpose());
+}
+
+/// Each column is what one row of a weight does with the directions. If the rows are not rotated
+/// too, every one of them is compared.
+bool has_same_actions(const Matrix& stored, const Matrix& original) {
+  if (!has_same_products(stored, original)) return false;
+  if (!(cosine(stored, original) > 0.7)) return true;
+  const Eigen::ArrayXf sizes = original.colwise().norm().transpose();
+  return ((stored - original).colwise().norm().transpose().array() <
+          0.8F * sizes.max(0.5F * sizes.mean()))
+      .all();
+}
+
 std::optional<Pair> directions_of(const Matrix& stored, const Matrix& original) {
   const Eigen::ArrayXf lengths = original.rowwise().norm();
   const Eigen::ArrayXf slack = 0.02F * lengths.max(lengths.mean());
@@ -151,8 +171,9 @@ const std::optional<Pair>& Rotation::directions() {
 bool Rotation::follows(const std::string& name, const Pair& weight, const Pair& directions) const {
   const auto acts_alike = [&](const Matrix& stored, const Matrix& original) {
     return stored.cols() == directions.stored.cols() && has_same_size(stored, original) &&
-           has_same_products(row_products(directions.stored, stored),
-                             row_products(directions.original, original));
+           !has_lost_line(stored, original) &&
+           has_same_actions(row_products(directions.stored, stored),
+                            row_products(directions.original, original));
   };
   if (acts_alike(weight.stored.transpose(), weight.original.transpose()) ||
       acts_alike(weight.stored, weight.original)) {

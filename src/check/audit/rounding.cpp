@@ -27,6 +27,10 @@ constexpr Index kFewestFar = 4;
 /// The chance that is allowed for some column to have only the nearest codes by accident.
 constexpr double kAccident = 0.01;
 
+/// A value this many times its block's limit is lost, unless it is tiny among the others.
+constexpr float kLostFactor = 32;
+constexpr double kTinyShare = 1e-4;  // of the mean square
+
 constexpr std::size_t kQuotients = 4;
 
 struct Sums {
@@ -49,10 +53,12 @@ struct Column {
   Index telling = 0;  // values that a small push would give another code
   Index telling_off = 0;
   double error = 0;  // summed relative to each row's mean
+  Sums sums{};
 
   void operator+=(const Column& other) {
     off += other.off, telling += other.telling, telling_off += other.telling_off;
     error += other.error;
+    sums += other.sums;
   }
 };
 
@@ -86,14 +92,42 @@ float gap_at(const numeric::Grid& grid, float quotient) {
          (grid.min_positive / grid.min_normal);
 }
 
-std::string wrong_row(const Sums& row, Index number) {
-  // Plain rounding loses a row too if it is tiny beside those that share its scales.
-  if (!(row.nearest_error < row.signal / 10)) return "";
-  const double cosine = row.stored > 0 ? row.product / std::sqrt(row.signal * row.stored) : 0;
-  const double gain = row.product / row.nearest_product;
-  if (cosine < kLeastRowCosine) return fmt::format("row {} is unrelated to the original's", number);
-  if (cosine < 0.95 || std::abs(std::log2(gain)) < 0.5) return "";
+double cosine_of(const Sums& sums) {
+  return sums.stored > 0 ? sums.product / std::sqrt(sums.signal * sums.stored) : 0;
+}
+
+/// Where rows share their scales, plain rounding too loses one that is tiny beside the others.
+std::string wrong_row(const Sums& row, bool has_own_scales, Index number) {
+  if (!has_own_scales && !(row.nearest_error < row.signal / 10)) return "";
+  const double gain = row.product / row.signal;
+  if (cosine_of(row) < kLeastRowCosine)
+    return fmt::format("row {} is unrelated to the original's", number);
+  if (cosine_of(row) < 0.95 || std::abs(std::log2(gain)) < 0.5) return "";
   return fmt::format("row {} is {:.3g} times the original's", number, gain);
+}
+
+/// GPTQ zeroes the column of an input that was never active, but those lie scattered.
+std::string wrong_column(const std::vector<Column>& columns, const Sums& whole) {
+  const auto count = static_cast<double>(columns.size());
+  const double mean = whole.signal / count;
+  const auto is_zeroed = [&](const Column& column) {
+    return column.sums.stored == 0 && column.sums.signal > mean / 10;
+  };
+  const auto zeroed = static_cast<double>(std::ranges::count_if(columns, is_zeroed));
+  double run = 0;
+  for (std::size_t col = 0; col < columns.size(); ++col) {
+    const Sums& sums = columns[col].sums;
+    run = is_zeroed(columns[col]) ? run + 1 : 0;
+    const bool ends_run = run > 1 && (col + 1 == columns.size() || !is_zeroed(columns[col + 1]));
+    if (ends_run && std::pow((zeroed - run + 1) / count, run) * count < kAccident) {
+      return fmt::format("{} columns up to {} are zero", run, col);
+    }
+    if (sums.signal > mean / 2 && sums.error > 1.5 * sums.signal &&
+        cosine_of(sums) < kLeastRowCosine) {
+      return fmt::format("column {} is unrelated to the original's", col);
+    }
+  }
+  return "";
 }
 
 SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
@@ -103,6 +137,9 @@ SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
   const Index cols = reader.cols();
   SlabCensus census = {.columns = std::vector<Column>(cols)};
   std::vector<double> errors(cols);
+  double tiny = 0;
+  for (const float value : before) tiny += std::isfinite(value) ? double{value} * value : 0;
+  tiny *= kTinyShare / static_cast<double>(before.size());
   for (Index row = 0; row < slab.count; ++row) {
     Sums sums;
     for (Index col = 0; col < cols; ++col) {
@@ -125,17 +162,30 @@ SlabCensus count_codes(const io::PackedReader& reader, io::RowRange slab,
       }
       const bool is_off = !(distance <= std::abs(quotient - nearest) + slack);
       const bool is_telling = value != 0 && std::abs(quotient) < grid.max / 3;
-      census.columns[col] += {is_off ? 1 : 0, is_telling ? 1 : 0, is_off && is_telling ? 1 : 0};
+      Column& column = census.columns[col];
+      column.off += static_cast<Index>(is_off);
+      column.telling += static_cast<Index>(is_telling);
+      column.telling_off += static_cast<Index>(is_off && is_telling);
       const double x = value;
       const double found = double{element} * step;
       const double best = double{nearest} * step;
       errors[col] = (found - x) * (found - x);
-      sums += {x * x, x * found, errors[col], x * best, (best - x) * (best - x), found * found};
+      const Sums own = {x * x,        x * found, errors[col], x * best, (best - x) * (best - x),
+                        found * found};
+      sums += own;
+      column.sums += own;
+      if (std::abs(value) > kLostFactor * grid.max * std::abs(step) && own.signal > tiny &&
+          census.outlier.empty()) {
+        census.outlier = fmt::format("the scale at row {}, column {} cannot reach {:.3g}",
+                                     first_row + row, col, value);
+      }
     }
     const double mean = sums.error / static_cast<double>(cols);
     for (Index col = 0; col < cols && mean > 0; ++col)
       census.columns[col].error += errors[col] / mean;
-    if (census.outlier.empty()) census.outlier = wrong_row(sums, first_row + row);
+    if (census.outlier.empty() && sums.signal > tiny * static_cast<double>(cols)) {
+      census.outlier = wrong_row(sums, reader.weight().geometry.block.rows == 1, first_row + row);
+    }
     census.sums += sums;
   }
   return census;
@@ -173,9 +223,7 @@ void find_far_values(const io::PackedReader& reader, io::RowRange slab, const Bu
     for (Index col = 0; col < cols && census.outlier.empty(); ++col) {
       const float step = stored.steps[row * cols + col];
       const double gap = gap_at(grid, wanted[col] / step) * step;
-      // GPTQ zeroes the column of an input that was never active.
-      const double square =
-          found(col) == 0 ? 0 : squares[col] / (size * column_sizes[col] + gap * gap / 12);
+      const double square = squares[col] / (size * column_sizes[col] + gap * gap / 12);
       run = col % kRun == 0 ? square : run + square;
       census.far += static_cast<Index>(square > kFarDeviations * kFarDeviations);
       if (square > kMostDeviations * kMostDeviations ||
@@ -237,7 +285,12 @@ RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange row
                            .loss_db = 10 * std::log10(sums.error / sums.nearest_error),
                            .gain_shift = (sums.product - sums.nearest_product) / sums.signal};
   read_columns(total.columns, rows.count, census);
-  if (census.off_share == 0) return census;
+  for (const SlabCensus& part : parts) {
+    if (census.outlier.empty()) census.outlier = part.outlier;
+  }
+  if (census.off_share == 0 || !census.outlier.empty()) return census;
+  census.outlier = wrong_column(total.columns, sums);
+  if (!census.outlier.empty()) return census;
 
   std::vector<double> sizes;
   for (const Column& column : total.columns)

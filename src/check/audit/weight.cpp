@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "check/audit/findings.hpp"
 #include "check/audit/levels.hpp"
 #include "check/audit/scales.hpp"
@@ -22,6 +24,17 @@ std::optional<Finding> implausible_size(const io::PackedWeight& weight, std::opt
   return implausible_scales(weight.scales, census.largest_scale, census.largest_value);
 }
 
+/// Bytes of zero are the lowest code where integers are offset.
+bool has_only_lowest_codes(const io::PackedReader& reader, io::RowRange matrix) {
+  const io::PackedWeight& weight = reader.weight();
+  const std::uint8_t lowest = weight.format->bits() == 4 ? 0x88 : 0x80;
+  return weight.layout->packing == io::Packing::words &&
+         std::ranges::all_of(reader.slabs(matrix), [&](io::RowRange slab) {
+           return std::ranges::all_of(reader.codes(slab),
+                                      [&](std::uint8_t byte) { return byte == lowest; });
+         });
+}
+
 void audit_matrix(const io::PackedReader& reader, io::RowRange matrix, const ScaleCensus& census,
                   const TensorView* original, const WeightContext& context, AuditedTensor& tensor) {
   const io::PackedWeight& weight = reader.weight();
@@ -33,6 +46,10 @@ void audit_matrix(const io::PackedReader& reader, io::RowRange matrix, const Sca
   }
   add_finding(tensor, unusable);
   add_finding(tensor, saturation(census, weight, context.max_saturated));
+  if (weight.zero_points.empty() && has_only_lowest_codes(reader, matrix)) {
+    add_finding(tensor, Finding{"unwritten", "Every byte is zero, so every code is the lowest.",
+                                "The codes were never written."});
+  }
   const bool is_zero = census.all.with_values == 0;
   if (original == nullptr) {
     if (!unusable) add_finding(tensor, implausible_size(weight, level, census));

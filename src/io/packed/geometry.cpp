@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "io/packed/config.hpp"
 #include "io/packed/numbers.hpp"
 #include "io/stored_type.hpp"
 #include "tensor/scale_layout.hpp"
@@ -86,8 +87,8 @@ bool fit_blocks(const Shape& shape, const Shape& scales, Index width, PackedWeig
   return false;
 }
 
-/// The size of `count` blocks that cover `length`, or 0. Groups divide a row evenly, but the last
-/// tile may be cut short.
+/// The size of `count` blocks that cover `length`, or 0. Integers' groups divide a row evenly,
+/// but FP8's last tile may be cut short.
 Index block_length(Index length, Index count, bool is_tile) {
   if (count == 1) return std::max<Index>(length, 1);
   if (count < 1 || count > length) return 0;
@@ -98,7 +99,7 @@ Index block_length(Index length, Index count, bool is_tile) {
 }
 
 /// A scale for the whole, for each matrix, for each row, or for groups or tiles.
-bool fit_grid(const Shape& shape, Shape scales, Geometry& geometry) {
+bool fit_grid(const Shape& shape, Shape scales, bool is_integer, Geometry& geometry) {
   geometry.shares_scales = value_count(scales) == 1;
   if (geometry.shares_scales) scales.clear();
   if (shape.size() >= 3 && !scales.empty()) {
@@ -110,7 +111,7 @@ bool fit_grid(const Shape& shape, Shape scales, Geometry& geometry) {
   if (scales.size() == 1 && scales[0] != 1 && scales[0] != geometry.values.rows) return false;
   if (scales.size() > 2) return false;
   scales.resize(2, 1);
-  const bool is_tile = scales[0] != geometry.values.rows;
+  const bool is_tile = scales[0] != geometry.values.rows || !is_integer;
   geometry.scales = {scales[0], scales[1]};
   geometry.block = {block_length(geometry.values.rows, scales[0], true),
                     block_length(geometry.values.cols, scales[1], is_tile)};
@@ -128,7 +129,7 @@ std::optional<Finding> fit_scales(const Entry& entry, const Shape& shape, Packed
   const bool has_width = format.widths[0] > 0;
   if (holds_scales(entry, format.scale) &&
       (has_width ? std::ranges::any_of(format.widths, fits_width)
-                 : fit_grid(shape, scales, weight.geometry))) {
+                 : fit_grid(shape, scales, format.is_integer(), weight.geometry))) {
     return std::nullopt;
   }
   std::string wanted = "a scale for the whole, for each row, or for equal blocks";
@@ -225,6 +226,33 @@ std::optional<Finding> fit_geometry(const Checkpoint& checkpoint, PackedWeight& 
   if (auto misfit = misfit_of_zero_points(checkpoint, weight)) return misfit;
   if (auto misfit = misfit_of_column_groups(checkpoint, weight)) return misfit;
   return misfit_of_tensor_scale(checkpoint, weight);
+}
+
+void take_declared_blocks(const Checkpoint& checkpoint, std::span<PackedWeight> weights) {
+  const auto is_open = [](const PackedWeight& weight) {
+    return !weight.misfit && weight.format->widths[0] == 0;
+  };
+  if (std::ranges::none_of(weights, is_open)) return;
+  std::vector<Extent> blocks;
+  for (const QuantizationConfig& config : read_model_files(checkpoint.path()).quantization) {
+    for (const DeclaredFormat& format : config.formats) {
+      blocks.push_back(format.tile.size() == 2 ? Extent{format.tile[0], format.tile[1]}
+                                               : Extent{1, format.group_size.value_or(0)});
+    }
+  }
+  for (PackedWeight& weight : weights) {
+    Geometry& geometry = weight.geometry;
+    for (Extent block : blocks) {
+      block = {std::min(block.rows, geometry.values.rows),
+               std::min(block.cols, geometry.values.cols)};
+      if (is_open(weight) && block.rows > 0 && block.cols > 0 &&
+          geometry.scales == Extent{ceil_div(geometry.values.rows, block.rows),
+                                    ceil_div(geometry.values.cols, block.cols)}) {
+        geometry.block = block;
+        break;
+      }
+    }
+  }
 }
 
 void crop(PackedWeight& weight, Extent values) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "io/packed/weights.hpp"
 
@@ -9,6 +10,10 @@ namespace fp4lab::io {
 
 /// Sets the weight's shape and geometry from its entries, or says why they do not fit.
 std::optional<Finding> fit_geometry(const Checkpoint& checkpoint, PackedWeight& weight);
+
+/// Several sizes of block can give one grid of scales. Where the configuration states one that
+/// does, it is taken.
+void take_declared_blocks(const Checkpoint& checkpoint, std::span<PackedWeight> weights);
 
 /// Leaves out rows and columns of padding.
 void crop(PackedWeight& weight, detail::Extent values);

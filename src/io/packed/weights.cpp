@@ -158,6 +158,9 @@ std::optional<std::string> stem_of(const std::string& name, const Suffixes& suff
 /// fit, or else the first that is damaged.
 std::optional<PackedWeight> owner_of(const Checkpoint& checkpoint, const Entry& entry) {
   if (entry.type == "MXFP4" || entry.type == "NVFP4") return gguf_weight(checkpoint, entry);
+  // Our own block scales have the suffix of OpenAI's.
+  const std::optional<std::string> own = without(entry.name, kOwnLayout.suffixes.scales);
+  if (own && find(checkpoint, *own, kOwnLayout.suffixes.codes) != nullptr) return std::nullopt;
   std::optional<PackedWeight> typed;
   std::optional<PackedWeight> damaged;
   for (const PackedLayout& layout : named_layouts()) {
@@ -241,6 +244,7 @@ std::vector<PackedWeight> find_packed_weights(const Checkpoint& checkpoint) {
     weights.push_back(std::move(*weight));
   }
   refuse_unknown_scales(checkpoint, weights);
+  take_declared_blocks(checkpoint, weights);
   settle_scale_order(checkpoint, weights);
   for (PackedWeight& weight : weights) {
     if (!weight.misfit) drop_padding(checkpoint, weight);
