@@ -108,12 +108,12 @@ std::optional<Diagnosis> find_line_errors(std::span<const Deviation> strip, Inde
   const Index rows = std::ssize(strip) / cols;
   for (const LineFault& fault : kLineFaults) {
     for (const bool is_column : {true, false}) {
-      // Rows that are alike share a part of their running sums, and so of their errors. Where they
-      // are nearly equal, the epilogue's roundings can hide all the rest.
+      // Rows that are alike share a part of their running sums, and so of their errors.
       const double alike = is_column ? resemblance.rows_of_a : resemblance.rows_of_b;
+      const double across = is_column ? resemblance.rows_of_b : resemblance.rows_of_a;
+      const bool is_lone = (is_column ? cols : rows) == 1;
       const double noise =
-          resemblance.noise +
-          std::pow(std::max(resemblance.rows_of_a, resemblance.rows_of_b), 4) * resemblance.cuts;
+          resemblance.noise + resemblance.shared_error(std::max(alike, is_lone ? 0 : across));
       std::vector<Deviation> line(is_column ? rows : cols);
       std::vector<LineFit> fits;
       for (Index at = 0; at < (is_column ? cols : rows); ++at) {

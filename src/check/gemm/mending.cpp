@@ -24,7 +24,7 @@ double likeness(const Side& side) {
     }
     last = row;
   }
-  return pairs == 0 ? 0 : std::clamp(total / pairs - 0.8 / std::sqrt(side.depth), 0.0, 1.0);
+  return pairs == 0 ? 1 : std::clamp(total / pairs - 0.8 / std::sqrt(side.depth), 0.0, 1.0);
 }
 
 }  // namespace
@@ -40,6 +40,10 @@ Resemblance resemblance_of(const Sample& sample) {
   return {drift, likeness(sample.a), likeness(sample.b),
           (8 + drift * std::sqrt(sample.a.depth)) * 0x1p-24 + sample.model_error,
           kLargestRatio * typical_error(sample)};
+}
+
+double Resemblance::shared_error(double alike) const {
+  return cuts * (std::pow(alike, 4) + std::max(drift - 1.25, 0.0));
 }
 
 bool Mending::is_convincing(Index least, double factor) const {

@@ -12,13 +12,17 @@ namespace fp4lab::checking {
 struct Resemblance {
   /// At least 1. Where the running sums grow steadily, each cut errs the same way.
   double drift = 1;
-  /// From 0 to 1: how far the rows of each operand point the same way.
+  /// From 0 to 1: how far the rows of each operand point the same way. A lone row has 1.
   double rows_of_a = 0;
   double rows_of_b = 0;
   /// An error below this share of the running sums is no evidence: rounding to nearest makes it.
   double noise = 0;
   /// The share that cuts can add up to.
   double cuts = 0;
+
+  /// The share that cuts may give to many outputs at once, whose rows are so far `alike`. A
+  /// correction fits that by chance, where the epilogue's roundings hide the rest.
+  [[nodiscard]] double shared_error(double alike) const;
 };
 
 Resemblance resemblance_of(const Sample& sample);

@@ -23,7 +23,10 @@ class Stage {
             make_sample(claim, select_outputs(claim.problem.result(), outputs, survey.suspects))),
         sums_(sums_of(sample_)),
         ratios_(error_ratios(sample_, sums_)),
-        noise_(survey.resemblance.noise / typical_error(sample_)) {}
+        noise_(survey.resemblance.noise / typical_error(sample_)),
+        shared_(survey.resemblance.shared_error(
+                    std::min(survey.resemblance.rows_of_a, survey.resemblance.rows_of_b)) /
+                typical_error(sample_)) {}
 
   [[nodiscard]] Index size() const { return sample_.size(); }
   [[nodiscard]] bool has_errors() const { return exceeds(noise_ * kQuiet); }
@@ -37,7 +40,7 @@ class Stage {
     variant.change(changed);
     const std::vector<double> after = error_ratios(changed, sums_of(changed));
     for (const double noise : {noise_, noise_ * kQuiet}) {
-      MendingTally tally(noise);
+      MendingTally tally(noise + shared_);
       for (Index i = 0; i < size(); ++i) tally.add(ratios_[i], after[i], sums_[i].total);
       if (tally.total().is_convincing(least, factor)) return tally.total();
     }
@@ -46,13 +49,14 @@ class Stage {
 
  private:
   [[nodiscard]] bool exceeds(double limit) const {
-    return std::ranges::any_of(ratios_, [&](double ratio) { return ratio > limit; });
+    return std::ranges::any_of(ratios_, [&](double ratio) { return ratio > limit + shared_; });
   }
 
   Sample sample_;
   std::vector<Sum> sums_;
   std::vector<double> ratios_;
   double noise_;
+  double shared_;
 };
 
 std::optional<Diagnosis> find_subtle_fault(const Claim& claim, const Sample& sample,
