@@ -79,6 +79,23 @@ TEST_CASE("misread subnormal weights are named, under a BF16 output too") {
   }
 }
 
+TEST_CASE("a sum of positive terms that cuts after each one is close") {
+  constexpr std::int64_t kDepth = 4096;
+  std::vector<float> values = normal_values(8 * kDepth, 5);
+  for (float& value : values) value = std::abs(value);
+  const QuantizedTensor a = quantize({values, {8, kDepth}}, "fp16");
+  const Buffer<float> x = dequantize(a);
+  std::vector<float> d(8 * 8);
+  for (std::int64_t i = 0; i < 8 * 8; ++i) {
+    for (std::int64_t k = 0; k < kDepth; ++k) {
+      const double sum = d[i] + double{x[i / 8 * kDepth + k]} * x[i % 8 * kDepth + k];
+      const auto nearest = static_cast<float>(sum);
+      d[i] = nearest > sum ? std::nextafter(nearest, 0.0F) : nearest;
+    }
+  }
+  CHECK(judge_output(a, a, d, DType::f32).verdict == Verdict::close);
+}
+
 TEST_CASE("tensor cores that cut raise no alarm, on rows that are alike either") {
   constexpr std::int64_t kDepth = 2048;
   using Shaping = float (*)(float value, float first_row);

@@ -34,8 +34,7 @@ Resemblance resemblance_of(const Sample& sample) {
   constexpr double kRandomWalk = 4;
   double drift = 1;
   for (const Sum& sum : sums_of(sample)) {
-    if (std::isnormal(sum.length))
-      drift = std::max(drift, (2 * sum.spread / sum.length - 1) / kRandomWalk);
+    if (std::isfinite(sum.reach)) drift = std::max(drift, sum.reach / kRandomWalk);
   }
   return {drift, likeness(sample.a), likeness(sample.b),
           (8 + drift * std::sqrt(sample.a.depth)) * 0x1p-24 + sample.model_error,

@@ -95,12 +95,16 @@ std::vector<Sum> sums_of(const Sample& sample) {
     double total = 0;
     double largest = 0;
     double squares = 0;
+    double sizes = 0;
     for (const double term : terms) {
       total += term;
       squares += term * term;
+      sizes += std::abs(total);
       largest = std::max(largest, std::abs(total));
     }
-    sums.push_back({total, (largest + std::sqrt(squares)) / 2, std::sqrt(squares)});
+    const double length = std::sqrt(squares);
+    const double mean = sizes / std::max(static_cast<double>(terms.size()), 1.0);
+    sums.push_back({total, std::max((largest + length) / 2, 2 * mean), largest / length});
   });
   return sums;
 }

@@ -50,9 +50,10 @@ double narrow_model_error(const Claim& claim, GemmSettings settings, const Sampl
 
 struct Sum {
   double total = 0;
-  /// The size of the running sums: the mean of the largest, and of the terms' length as a vector.
+  /// The size of the running sums: the mean of the largest, and of the terms' length as a vector;
+  /// or twice their mean size, where they grow so steadily that this is more.
   double spread = 0;
-  double length = 0;  // of the terms as a vector
+  double reach = 0;  // the largest running sum over that length
 };
 
 /// Calls `visit` with the terms of each output in turn.
