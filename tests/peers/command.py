@@ -26,7 +26,7 @@ def round_trip(binary, folder, tensor, scheme):
 def bits(part):
     """As integers, so that NaN equals itself and the two zeros differ."""
     flat = torch.as_tensor(part).reshape(-1)
-    return flat.view({1: torch.uint8, 4: torch.int32}[flat.element_size()])
+    return flat.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}[flat.element_size()])
 
 
 def assert_same_bits(ours, **theirs):
@@ -43,8 +43,3 @@ def assert_same_bits(ours, **theirs):
                 f"{name}: {len(differing)} of {len(found)} differ; at index {first} we have "
                 f"{int(found[first]) % 2**32:#x}, and the library {int(wanted[first]) % 2**32:#x}"
             )
-
-
-def pack_nibbles(codes):
-    """Two 4-bit codes to a byte, the even column in the low nibble."""
-    return codes[..., 0::2] | codes[..., 1::2] << 4

@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-LIBRARIES = ["torch", "torchao", "nvidia-modelopt", "compressed-tensors", "gfloat", "gguf"]
+LIBRARIES = [
+    "torch",
+    "torchao",
+    "nvidia-modelopt",
+    "compressed-tensors",
+    "gfloat",
+    "gguf",
+    "mmasim",
+]
 
 
 def pytest_addoption(parser):

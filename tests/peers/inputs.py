@@ -1,68 +1,70 @@
-"""Random tensors. Each is a function of its kind, its type and the run's seed."""
+"""Tensors to quantize. Each is a function of its kind, its type and a seed."""
 
-import pytest
+import functools
 
-torch = pytest.importorskip("torch")
+import ml_dtypes
+import numpy as np
+from draws import Draws
 
 ROWS, COLS = 128, 256
 RUN = 32  # the longest block, so that blocks of 16 see the same patterns
+RUNS = ROWS * COLS // RUN
+TYPES = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "fp16": np.float16}
 
 
-def randint(low, high, *shape):
-    return torch.randint(low, high + 1, shape)
+def gaussian(draw):
+    return draw.normal(ROWS, COLS) * draw.integers(1024, 2047) * draw.powers_of_two(-20, -5)
 
 
-def gaussian():
-    return torch.randn(ROWS, COLS) * 2.0 ** (torch.rand(()) * 16 - 10)
+def heavy_tailed(draw):
+    """Student's t with two degrees of freedom."""
+    x, u, v = draw.normal(3, ROWS, COLS)
+    return (x / np.sqrt((u * u + v * v) / 2)).clip(-1e4, 1e4)
 
 
-def heavy_tailed():
-    return torch.distributions.StudentT(2.5).sample((ROWS, COLS)).clamp(-1e4, 1e4)
-
-
-def wide():
+def wide(draw):
     """Runs of very different sizes, so that E4M3 scales underflow, and zeros of both signs."""
-    runs = torch.randn(ROWS * COLS // RUN, RUN)
-    runs *= 2.0 ** randint(-20, 10, len(runs), 1)
-    runs *= torch.rand(len(runs), 1) > 0.05
-    runs *= torch.rand(runs.shape) > 0.05
-    return runs.reshape(ROWS, COLS)
+    runs = draw.normal(RUNS, RUN) * draw.powers_of_two(-20, 10, RUNS, 1)
+    return runs * draw.chance(95, RUNS, 1) * draw.chance(95, RUNS, RUN)
 
 
-def ties():
+def binades(draw):
+    """Runs over most of the range of E8M0 scales."""
+    return draw.normal(RUNS, RUN) * draw.powers_of_two(-100, 120, RUNS, 1)
+
+
+def zeros(draw):
+    """Zeros of both signs that fill runs, rows and a 128x128 tile."""
+    values = (draw.normal(RUNS, RUN) * draw.chance(75, RUNS, 1)).reshape(ROWS, COLS)
+    values[3::8] *= 0
+    values[:, 128:] *= 0
+    return values
+
+
+def ties(draw):
     """Short mantissas under a tensor scale of 1, which land on ties of elements and of scales."""
-    count = ROWS * COLS // RUN
-    limits = torch.tensor([16, 24, 28, 30, 31])[randint(0, 4, count, 1)]
-    runs = randint(-32, 32, count, RUN).clamp(-limits, limits) / 4
-    runs *= torch.where(torch.rand(count, 1) < 0.5, 1, randint(16, 31, count, 1) / 16)
-    runs *= 2.0 ** randint(-10, 7, count, 1)
+    limits = np.array([16, 24, 28, 30, 31])[draw.integers(0, 4, RUNS, 1)]
+    runs = draw.integers(-32, 32, RUNS, RUN).clip(-limits, limits) / 4
+    runs *= np.where(draw.chance(50, RUNS, 1), 1, draw.integers(16, 31, RUNS, 1) / 16)
+    runs *= draw.powers_of_two(-10, 7, RUNS, 1)
     runs[0, 0] = 6 * 448
-    return runs.reshape(ROWS, COLS)
+    return runs
 
 
-def near_ties():
+def near_ties(draw):
     """The same, moved by up to two FP32 steps, where the order of operations decides."""
-    values = ties()
-    steps = randint(-2, 2, ROWS, COLS).int() * (values != 0)
-    return (values.view(torch.int32) + steps).view(torch.float32)
+    values = ties(draw).astype(np.float32)
+    steps = draw.integers(-2, 2, RUNS, RUN) * (values != 0)
+    return (values.view(np.int32) + steps.astype(np.int32)).view(np.float32)
 
 
-def tiny():
+def tiny(draw):
     """Around FP32's smallest normal value, where E8M0 scales reach their lowest byte."""
-    return torch.randn(ROWS, COLS) * 2.0 ** randint(-126, -110, ROWS, 1)
+    return draw.normal(ROWS, COLS) * draw.powers_of_two(-126, -110, ROWS, 1)
 
 
+@functools.cache
 def make(kind, dtype, seed):
-    torch.manual_seed(seed)
-    return kind().to(dtype)
-
-
-def cases(*dtypes):
-    """Parametrizes a test over `kind` and `dtype`."""
-    pairs = [(kind, dtype) for kind in (gaussian, heavy_tailed, wide, ties) for dtype in dtypes]
-    pairs.append((near_ties, torch.float32))
-    names = [f"{kind.__name__}-{str(dtype).removeprefix('torch.')}" for kind, dtype in pairs]
-    return pytest.mark.parametrize(("kind", "dtype"), pairs, ids=names)
-
-
-F32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
+    values = kind(Draws(f"{seed}/{kind.__name__}/{dtype}"))
+    # Through FP32, since libraries differ on whether they round a double to 16 bits in one step.
+    return values.reshape(ROWS, COLS).astype(np.float32).astype(TYPES[dtype])
