@@ -26,7 +26,7 @@ def round_trip(binary, folder, tensor, scheme):
 def bits(part):
     """As integers, so that NaN equals itself and the two zeros differ."""
     flat = torch.as_tensor(part).reshape(-1)
-    return flat.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}[flat.element_size()])
+    return flat.view({1: torch.uint8, 2: torch.uint8, 4: torch.int32}[flat.element_size()])
 
 
 def assert_same_bits(ours, **theirs):
