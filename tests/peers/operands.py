@@ -55,6 +55,7 @@ KINDS = {
     "sparse": Kind(-4, 4, 14, zero_percent=80),
     "cancelling": Kind(0, 0, 14, cancels=True),
     "underflowing": Kind(-76, -52, 3),
+    "vanishing": Kind(-90, -76, 8),  # sums near 2^-149, where the floor on exponents shows
     "overflowing": Kind(44, 64, 3),
     "non_finite": Kind(0, 0, 2, zero_percent=10, non_finite=True),
 }
