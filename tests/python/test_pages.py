@@ -80,7 +80,7 @@ def assert_pictures(page, *headings):
 def test_analyze_opens_with_its_totals_and_has_every_picture(page_of):
     page = page_of("analyze", SAMPLE)
     for total in fp4lab.analyze(SAMPLE).totals:
-        assert f"{total['sqnr_db']:.2f} dB" in page.inner_text("#finding")
+        assert f"{total['mean_sqnr_db']:.2f} dB" in page.inner_text("#finding")
     assert_pictures(
         page, "Error against size", "Where the error comes from", "Code use", "Error per block"
     )

@@ -373,3 +373,15 @@ def test_layers_without_names_draw_their_own_bits():
     x, dy = torch.randn(16, 32), torch.randn(16, 16)
     layers = [ft.Linear(32, 16) for _ in range(2)]  # dw depends on w only through the bits
     assert not torch.equal(*(torch.autograd.grad(each(x), each.weight, dy)[0] for each in layers))
+
+
+def test_a_layer_that_cannot_be_emulated_is_an_error():
+    class Doubled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model = nn.ModuleDict({"plain": nn.Linear(8, 8), "doubled": Doubled(8, 8)})
+    with pytest.raises(ValueError, match="'doubled' is not a plain linear layer"):
+        ft.convert(model)
+    assert converted(model) == []
+    assert converted(ft.convert(model, exclude="doubled")) == ["plain"]

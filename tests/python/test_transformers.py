@@ -44,7 +44,7 @@ def quantized(model):
     outputs = {}
 
     def add(_self, name, x, w, y):
-        outputs[name] = x, w, y
+        outputs[name] = x, w, y.clone()  # Falcon adds to it in place
         return y
 
     with pytest.MonkeyPatch.context() as patch, torch.no_grad():
@@ -132,3 +132,9 @@ def test_weights_come_from_gpt2s_checkpoint_along_their_own_axis(workspace, comm
     assert plan_of("tiny/model.safetensors")["weight_bytes"] == plan_of("tiny")["weight_bytes"]
     sized = plan_of("whole")["weight_bytes"]
     assert plan_of("light", "--x", "{layer}.x", "--weights", "tiny")["weight_bytes"] == sized
+
+
+def test_an_output_may_be_changed_in_place():
+    model = ft.convert(tiny("falcon"))
+    model(BATCH, labels=BATCH).loss.backward()
+    assert model.transformer.h[0].mlp.dense_4h_to_h.weight.grad.any()
