@@ -9,8 +9,9 @@
 namespace fp4lab {
 
 namespace detail {
+struct SchemeDraft;
 struct SchemeSpec;
-}
+}  // namespace detail
 
 /// Every choice that decides the bits of a quantized tensor. Immutable and cheap to copy.
 class Scheme {
@@ -23,7 +24,8 @@ class Scheme {
   /// The canonical spelling, which parses back to an equal scheme.
   [[nodiscard]] const std::string& name() const;
 
-  /// For the library's own use, and no part of its interface.
+  /// These two are for the library's own use, and no part of its interface.
+  explicit Scheme(const detail::SchemeDraft& draft);
   [[nodiscard]] const detail::SchemeSpec& spec() const { return *spec_; }
 
   friend bool operator==(const Scheme& a, const Scheme& b) { return a.name() == b.name(); }

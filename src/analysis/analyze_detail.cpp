@@ -6,7 +6,8 @@
 #include "analysis/tile_detail.hpp"
 #include "fp4lab/analyze.hpp"
 #include "numeric/float_mode.hpp"
-#include "scheme/catalog.hpp"
+#include "scheme/draft.hpp"
+#include "scheme/values.hpp"
 
 namespace fp4lab {
 namespace detail {
@@ -99,15 +100,15 @@ ErrorDetail measure_detail(const TensorView& tensor, const Scheme& scheme, const
 }
 
 /// The same elements, blocks and transform, with each scale simply a / m in FP32.
-Scheme with_unrounded_scales(const SchemeSpec& spec) {
-  constexpr std::array<std::string_view, 6> kReplaced = {"scale",      "rule", "global",
-                                                         "global_max", "amax", "dialect"};
-  std::string text = std::string(spec.preset) + ":scale=fp32,rule=nearest,global=none,dialect=ocp";
-  for (const KeyValue& setting : resolved_keys(spec)) {
-    if (std::ranges::find(kReplaced, setting.key) != kReplaced.end()) continue;
-    text.append(",").append(setting.key).append("=").append(setting.value);
-  }
-  return Scheme(text);
+Scheme with_unrounded_scales(const Scheme& scheme) {
+  return Scheme(draft_of(scheme)
+                    .copy(&SchemeSpec::rounding, scheme.spec())
+                    .set(&SchemeSpec::scale, numeric::kFP32)
+                    .set(&SchemeSpec::rule, numeric::ScaleRule::nearest)
+                    .set(&SchemeSpec::global, GlobalScale::none)
+                    .set(&SchemeSpec::dialect, read_dialect("ocp"))
+                    .unset(&SchemeSpec::global_max)
+                    .unset(&SchemeSpec::amax));
 }
 
 }  // namespace
@@ -122,8 +123,8 @@ ErrorDetail analyze_detail(const TensorView& tensor, const Scheme& scheme, const
   detail.scale_cost_db = std::nan("");
   if (scheme.spec().scale) {
     std::optional<float> amax;
-    const ErrorStats unrounded = detail::measure(
-        tensor, detail::with_unrounded_scales(scheme.spec()), job.part(kFirstPassShare, 1), amax);
+    const ErrorStats unrounded = detail::measure(tensor, detail::with_unrounded_scales(scheme),
+                                                 job.part(kFirstPassShare, 1), amax);
     detail.unrounded_scale_mse = unrounded.mse();
     const bool same = unrounded.squared_error == detail.stats.squared_error;
     detail.scale_cost_db = same ? 0 : unrounded.sqnr_db() - detail.stats.sqnr_db();

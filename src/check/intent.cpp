@@ -9,7 +9,7 @@ namespace {
 
 bool has_own_rounding(const Scheme& scheme) {
   Theory theory = {scheme};
-  return change_keys(theory, {{"round", ""}});
+  return adopt(theory, draft_of(scheme).unset(&SchemeSpec::rounding));
 }
 
 /// Scales of one byte that are not powers of two have too little range by themselves.

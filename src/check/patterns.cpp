@@ -181,8 +181,8 @@ std::vector<DifferingBlock> differing_blocks(const Residual& residual) {
   constexpr std::size_t kMostBlocks = 3;
   const Trial& trial = residual.trial;
   Theory shown = trial.theory;
-  if (!trial.level.is_measured)
-    change_keys(shown, {{"amax", text::exact(trial.level.used[0].amax)}});
+  const float amax = trial.level.is_measured ? 0 : trial.level.used[0].amax;
+  if (amax > 0 && std::isnormal(amax)) change_key(shown, &SchemeSpec::amax, amax);
   std::vector<DifferingBlock> blocks;
   std::set<Index> seen;
   for (const Piece& piece : residual.pieces) {

@@ -1,22 +1,17 @@
 #include "check/theory.hpp"
 
 #include "fp4lab/error.hpp"
-#include "recipe/scheme_draft.hpp"
-#include "scheme/spec.hpp"
 
 namespace fp4lab::checking {
-namespace {
 
 bool adopt(Theory& theory, const detail::SchemeDraft& draft) {
   try {
-    const Scheme before = std::exchange(theory.scheme, draft.parsed());
+    const Scheme before = std::exchange(theory.scheme, Scheme(draft));
     return theory.scheme != before;
   } catch (const SchemeError&) {
     return false;
   }
 }
-
-}  // namespace
 
 ScaleOrder order_of(ScaleLayout layout) {
   if (layout == ScaleLayout::linear) return ScaleOrder::linear;
@@ -24,24 +19,12 @@ ScaleOrder order_of(ScaleLayout layout) {
                                                : ScaleOrder::swizzled_8x4;
 }
 
-bool change_keys(Theory& theory, KeyChanges changes) {
-  detail::SchemeDraft draft = detail::draft_of(theory.scheme.name());
-  for (const auto& [key, value] : changes) {
-    if (value.empty()) {
-      draft.keys.erase(std::string(key));
-    } else {
-      draft.set(key, value);
-    }
-  }
-  return adopt(theory, draft);
-}
-
 bool change_dialect(Theory& theory, const numeric::Dialect& dialect) {
   const detail::SchemeSpec& spec = theory.scheme.spec();
-  detail::SchemeDraft draft = detail::draft_of(theory.scheme.name());
-  draft.set("dialect", dialect.name);
-  if (spec.scale && spec.scale->mantissa_bits == 0) draft.keys.erase("rule");
-  if (!dialect.has_tensor_scale || !spec.dialect->has_tensor_scale) draft.keys.erase("global");
+  detail::SchemeDraft draft = draft_of(theory.scheme).set(&SchemeSpec::dialect, &dialect);
+  if (spec.scale && spec.scale->mantissa_bits == 0) draft.unset(&SchemeSpec::rule);
+  if (!dialect.has_tensor_scale || !spec.dialect->has_tensor_scale)
+    draft.unset(&SchemeSpec::global);
   return adopt(theory, draft);
 }
 

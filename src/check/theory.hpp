@@ -2,23 +2,24 @@
 #pragma once
 
 #include <functional>
-#include <initializer_list>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "fp4lab/check.hpp"
 #include "numeric/arithmetic.hpp"
+#include "scheme/draft.hpp"
 #include "tensor/index.hpp"
 
 namespace fp4lab::checking {
 
 using detail::ceil_div;
+using detail::draft_of;
 using detail::Extent;
 using detail::Index;
 using detail::Rect;
 using detail::round_down;
 using detail::round_up;
+using detail::SchemeSpec;
 
 /// From best to worst.
 enum class Outcome : std::uint8_t { exact, close, wrong };
@@ -66,11 +67,13 @@ struct Theory {
 
 ScaleOrder order_of(ScaleLayout layout);
 
-using KeyChanges = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+/// Gives the theory this scheme. False if that changes nothing, or the scheme has no meaning.
+bool adopt(Theory& theory, const detail::SchemeDraft& draft);
 
-/// Sets keys of the theory's scheme; an empty value takes a key back to its default.
-/// False if that changes nothing, or gives a scheme without meaning.
-bool change_keys(Theory& theory, KeyChanges changes);
+template <class Value>
+bool change_key(Theory& theory, Value SchemeSpec::*field, std::type_identity_t<Value> value) {
+  return adopt(theory, draft_of(theory.scheme).set(field, value));
+}
 
 /// The same for another library, which brings its own rule for powers of two.
 bool change_dialect(Theory& theory, const numeric::Dialect& dialect);

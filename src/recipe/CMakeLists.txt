@@ -4,6 +4,5 @@ fp4lab_add_sources(fp4lab LIGHT
   products.cpp
   quantized_groups.cpp
   recipe.cpp
-  scheme_draft.cpp
   streams.cpp
   sweep.cpp)

@@ -6,8 +6,7 @@
 #include <algorithm>
 
 #include "fp4lab/error.hpp"
-#include "recipe/scheme_draft.hpp"
-#include "scheme/keys.hpp"
+#include "scheme/draft.hpp"
 
 namespace fp4lab::detail {
 namespace {
@@ -15,27 +14,26 @@ namespace {
 /// What follows a target's name: "=SCHEME" or ".key=value".
 using Changes = std::vector<std::string>;
 
-bool parses_to(const SchemeDraft& draft, const Scheme& scheme) {
+bool makes(const SchemeDraft& draft, const Scheme& scheme) {
   try {
-    return draft.parsed() == scheme;
+    return Scheme(draft) == scheme;
   } catch (const SchemeError&) {
     return false;
   }
 }
 
 Changes changes_between(std::string_view start, const Scheme& end) {
-  SchemeDraft draft = draft_of(start);
-  SchemeDraft wanted = draft_of(end.name());
+  SchemeDraft draft = read_draft(start);
+  const SchemeDraft wanted = draft_of(end);
   Changes changes;
   for (const Key& key : keys()) {
-    const std::string name(key.name);
-    if (!draft.keys.contains(name) && !wanted.keys.contains(name)) continue;
-    const std::string value = key.write(end.spec());
-    if (draft.keys[name] == value) continue;
-    draft.set(name, value);
-    changes.push_back(fmt::format(".{}={}", name, value));
+    const bool stays =
+        draft.has(key.field) ? agree(key.field, draft.values, end.spec()) : !wanted.has(key.field);
+    if (stays) continue;
+    draft.copy(key.field, end.spec());
+    changes.push_back(fmt::format(".{}={}", key.name, key.write(end.spec())));
   }
-  return parses_to(draft, end) ? changes : Changes{"=" + end.name()};
+  return makes(draft, end) ? changes : Changes{"=" + end.name()};
 }
 
 bool is_shared(const std::string& change, const Target& target, std::span<const Changes> pending) {

@@ -7,8 +7,8 @@
 
 #include "recipe/canonical.hpp"
 #include "recipe/products.hpp"
-#include "recipe/scheme_draft.hpp"
 #include "scheme/conflicts.hpp"
+#include "scheme/draft.hpp"
 #include "scheme/words.hpp"
 
 namespace fp4lab {
@@ -52,13 +52,14 @@ std::pair<Text, Text> split_assignment(Text item) {
   return {item.substr(0, equals), item.substr(equals + 1)};
 }
 
-void set_key(Drafts& drafts, const Target& target, Text key, Text value) {
-  if (choose_row("key", key, detail::keys()).name == "axis") {
+void set_key(Drafts& drafts, const Target& target, Text name, Text value) {
+  const detail::Key& key = choose_row("key", name, detail::keys());
+  if (key.name == "axis") {
     throw SchemeError(
         "each product sets the axis itself; block=16x1 gives blocks across the summed dimension");
   }
   for (std::size_t i = 0; i < kOperandCount; ++i) {
-    if (target.covers(i)) drafts[i].set(key, value);
+    if (target.covers(i)) drafts[i].read(key, value);
   }
 }
 
@@ -83,7 +84,7 @@ const Target* apply_change(Drafts& drafts, Text item, const Target* open) {
   const Target& target = choose_row("operand", left, detail::targets());
   const std::size_t colon = right.find(':');
   for (std::size_t i = 0; i < kOperandCount; ++i) {
-    if (target.covers(i)) drafts[i] = {std::string(right.substr(0, colon))};
+    if (target.covers(i)) drafts[i] = detail::read_draft(right.substr(0, colon));
   }
   if (colon == Text::npos) return nullptr;
   const auto [key, value] = split_assignment(right.substr(colon + 1));
@@ -127,14 +128,14 @@ Recipe::Recipe(std::string_view text) {
     Text changes = plain;
     const RecipePreset& preset = take_preset(changes);
     Drafts drafts;
-    std::ranges::transform(preset.schemes, drafts.begin(), detail::draft_of);
+    std::ranges::transform(preset.schemes, drafts.begin(), detail::read_draft);
     const Target* open = &detail::targets().front();
     for (const Text item : detail::comma_separated(changes)) {
       open = apply_change(drafts, item, open);
     }
     for (std::size_t i = 0; i < kOperandCount; ++i) {
       with_prefix(std::string(detail::operand_name(static_cast<Operand>(i))),
-                  [&] { schemes_.push_back(drafts[i].parsed()); });
+                  [&] { schemes_.emplace_back(drafts[i]); });
     }
     require_transforms_to_cancel(*this);
     name_ = detail::canonical_recipe_name(preset, schemes_);

@@ -4,11 +4,12 @@
 #include "fp4lab/recipe.hpp"
 #include "numeric/philox.hpp"
 #include "recipe/products.hpp"
-#include "recipe/scheme_draft.hpp"
-#include "scheme/spec.hpp"
+#include "scheme/draft.hpp"
 
 namespace fp4lab {
 namespace {
+
+using detail::SchemeSpec;
 
 constexpr int kOperandBits = 3;
 
@@ -18,9 +19,7 @@ std::uint64_t joined(std::uint32_t low, std::uint32_t high) {
 
 Scheme on_later_stream(const Scheme& scheme, std::uint64_t distance) {
   if (!numeric::is_stochastic(scheme.spec().rounding)) return scheme;
-  detail::SchemeDraft draft = detail::draft_of(scheme.name());
-  draft.set("stream", std::to_string(scheme.spec().stream + distance));
-  return draft.parsed();
+  return Scheme(detail::draft_of(scheme).set(&SchemeSpec::stream, scheme.spec().stream + distance));
 }
 
 }  // namespace
@@ -48,16 +47,16 @@ Scheme operand_scheme(const Recipe& recipe, Operand operand, const Draw& draw) {
   const Scheme& scheme = recipe.scheme(operand);
   const bool random = numeric::is_stochastic(scheme.spec().rounding);
   if (!random && !detail::is_transposed(operand)) return scheme;
-  detail::SchemeDraft draft = detail::draft_of(scheme.name());
-  if (detail::is_transposed(operand)) draft.set("axis", "col");
+  detail::SchemeDraft draft = detail::draft_of(scheme);
+  if (detail::is_transposed(operand)) draft.set(&SchemeSpec::transposed, true);
   if (random) {
     // Philox permutes its counter, so under one seed no two streams of a run can be the same.
     const std::uint64_t place = draw.layer << kOperandBits | static_cast<std::uint64_t>(operand);
     const auto [words] = numeric::philox(draw.seed, draw.step, place);
-    draft.set("seed", std::to_string(scheme.spec().seed ^ joined(words[0], words[1])));
-    draft.set("stream", std::to_string(scheme.spec().stream ^ joined(words[2], words[3])));
+    draft.set(&SchemeSpec::seed, scheme.spec().seed ^ joined(words[0], words[1]));
+    draft.set(&SchemeSpec::stream, scheme.spec().stream ^ joined(words[2], words[3]));
   }
-  return draft.parsed();
+  return Scheme(draft);
 }
 
 }  // namespace fp4lab

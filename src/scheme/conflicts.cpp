@@ -21,7 +21,7 @@ std::string assignment(const SchemeSpec& spec, std::string_view name) {
 
 }  // namespace
 
-std::string find_conflict(const SchemeSpec& spec, const GivenKeys& given) {
+std::string find_conflict(const SchemeSpec& spec, const SchemeDraft& draft) {
   const bool scaled = spec.scale.has_value();
   const bool two_level = spec.global != GlobalScale::none;
   const bool per_row = spec.global == GlobalScale::row;
@@ -33,8 +33,8 @@ std::string find_conflict(const SchemeSpec& spec, const GivenKeys& given) {
       {bf16 && scaled, "element", "scale", "BF16 has FP32's range and needs no scale"},
       {bf16 && two_level, "element", "global", "BF16 has FP32's range and needs no scale"},
       {!scaled && spec.block != kTensorBlock, "block", "scale", "a block is what shares a scale"},
-      {!scaled && given.contains("rule"), "rule", "scale", "there is no scale to choose"},
-      {!scaled && given.contains("global_max"), "global_max", "scale",
+      {!scaled && draft.has(&SchemeSpec::rule), "rule", "scale", "there is no scale to choose"},
+      {!scaled && draft.has(&SchemeSpec::global_max), "global_max", "scale",
        "there is no block scale to aim at"},
       {numeric::is_four_over_six(spec.rule) && numeric::is_stochastic(spec.rounding), "rule",
        "round", "choosing a scale after the random draw is biased"},
@@ -42,7 +42,7 @@ std::string find_conflict(const SchemeSpec& spec, const GivenKeys& given) {
        "that library has no second-level scale"},
       {per_row && scaled && spec.block.rows != 1, "global", "block",
        "a block would span rows with different scales"},
-      {!two_level && given.contains("global_max"), "global_max", "global",
+      {!two_level && draft.has(&SchemeSpec::global_max), "global_max", "global",
        "it sets the second-level scale, and there is none"},
       {spec.global_max < 1 || spec.global_max > largest_scale, "global_max", "scale",
        "it must lie between 1 and the scale format's largest value"},
@@ -51,7 +51,7 @@ std::string find_conflict(const SchemeSpec& spec, const GivenKeys& given) {
       {spec.amax && per_row, "amax", "global", "one maximum cannot stand for every row's"},
       {spec.amax && !two_level && !(scaled && spec.block == kTensorBlock), "amax", "global",
        "no scale is taken from the tensor's maximum"},
-      {spec.rht == 0 && given.contains("signs"), "signs", "rht",
+      {spec.rht == 0 && draft.has(&SchemeSpec::signs), "signs", "rht",
        "the signs belong to the Hadamard transform"},
       {spec.rht != 16 && spec.signs.kind == HadamardSigns::Kind::te, "signs", "rht",
        "Transformer Engine has signs for size 16 only"},

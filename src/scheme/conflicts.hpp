@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fp4lab/error.hpp"
-#include "scheme/keys.hpp"
+#include "scheme/draft.hpp"
 
 namespace fp4lab::detail {
 
@@ -12,6 +12,6 @@ class SchemeConflict : public SchemeError {
 };
 
 /// Two keys that have no meaning together and the reason, or "" if there are none.
-std::string find_conflict(const SchemeSpec& spec, const GivenKeys& given);
+std::string find_conflict(const SchemeSpec& spec, const SchemeDraft& draft);
 
 }  // namespace fp4lab::detail

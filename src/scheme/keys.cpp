@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "numeric/float_mode.hpp"
+#include "scheme/draft.hpp"
 #include "scheme/values.hpp"
 
 namespace fp4lab::detail {
@@ -95,12 +96,14 @@ void set_element(Spec& spec, Text text) {
 constexpr std::array kKeys = {
     Key{
         .name = "element",
+        .field = &Spec::element,
         .choices = element_choices,
         .read = set_element,
         .write = [](const Spec& s) { return format_name(s.element); },
     },
     Key{
         .name = "block",
+        .field = &Spec::block,
         .help = "N (1xN), RxC, row, tensor",
         .read = [](Spec& s, Text text) { s.block = read_block(text); },
         .write = [](const Spec& s) { return write_block(s.block); },
@@ -110,6 +113,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "scale",
+        .field = &Spec::scale,
         .choices = scale_choices,
         .read = [](Spec& s, Text text) { s.scale = read_scale(text); },
         .write = [](const Spec& s) { return s.scale ? format_name(*s.scale) : "none"; },
@@ -118,6 +122,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "rule",
+        .field = &Spec::rule,
         .help = "floor, ceil, even, rceil (powers of two); nearest, up, 4over6-mse, 4over6-mae, "
                 "best",
         .read = [](Spec& s,
@@ -129,6 +134,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "global",
+        .field = &Spec::global,
         .help = "the second-level scale: tensor, row, none",
         .read =
             [](Spec& s, Text text) {
@@ -140,6 +146,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "global_max",
+        .field = &Spec::global_max,
         .help = "the largest block scale that the second level aims at",
         .read = [](Spec& s, Text text) { s.global_max = read_positive("global_max", text); },
         .write = [](const Spec& s) { return fmt::format("{}", s.global_max); },
@@ -148,6 +155,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "amax",
+        .field = &Spec::amax,
         .help = "a calibrated tensor maximum, used in place of the measured one",
         .read = [](Spec& s, Text text) { s.amax = read_positive("amax", text); },
         .write = [](const Spec& s) { return fmt::format("{}", s.amax.value_or(0)); },
@@ -155,6 +163,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "prescale",
+        .field = &Spec::prescale,
         .help = "a fraction such as 16/17 that multiplies the elements after the scales are chosen",
         .read = [](Spec& s, Text text) { s.prescale = read_prescale(text); },
         .write =
@@ -165,6 +174,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "round",
+        .field = &Spec::rounding,
         .help = "nearest-even, nearest-away, nearest-toward-zero, toward-zero, stochastic, "
                 "stochastic-8",
         .read =
@@ -176,6 +186,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "seed",
+        .field = &Spec::seed,
         .help = "Philox's key for stochastic rounding; 64 bits",
         .read = [](Spec& s, Text text) { s.seed = read_seed("seed", text); },
         .write = [](const Spec& s) { return std::to_string(s.seed); },
@@ -183,6 +194,7 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "stream",
+        .field = &Spec::stream,
         .help = "the upper half of Philox's counter; 64 bits",
         .read = [](Spec& s, Text text) { s.stream = read_seed("stream", text); },
         .write = [](const Spec& s) { return std::to_string(s.stream); },
@@ -190,12 +202,14 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "rht",
+        .field = &Spec::rht,
         .help = "the size of the random Hadamard transform: off, or a power of two up to 256",
         .read = [](Spec& s, Text text) { s.rht = read_rht(text); },
         .write = [](const Spec& s) { return s.rht == 0 ? "off" : std::to_string(s.rht); },
     },
     Key{
         .name = "signs",
+        .field = &Spec::signs,
         .help = "the transform's signs: te (the default at 16), none, or a seed",
         .read = [](Spec& s, Text text) { s.signs = read_signs(text); },
         .write = [](const Spec& s) { return write_signs(s.signs); },
@@ -204,17 +218,20 @@ constexpr std::array kKeys = {
     },
     Key{
         .name = "axis",
+        .field = &Spec::transposed,
         .help = "row; col quantizes the transpose",
         .read = [](Spec& s, Text text) { s.transposed = choose("axis", text, kAxes) == 1; },
         .write = [](const Spec& s) { return name_of(s.transposed, kAxes); },
     },
     Key{
         .name = "dialect",
+        .field = &Spec::dialect,
         .help = "whose order of operations to follow",
         .read = [](Spec& s, Text text) { s.dialect = read_dialect(text); },
         .write = [](const Spec& s) { return std::string(s.dialect->name); },
     },
 };
+static_assert(kKeys.size() == kKeyCount);
 
 }  // namespace
 
@@ -222,21 +239,32 @@ std::span<const Key> keys() {
   return kKeys;
 }
 
-void set_defaults(SchemeSpec& spec, const GivenKeys& given) {
-  // `block` follows `scale`, which is printed after it; every other default looks only backward.
-  if (!given.contains("scale")) default_scale(spec);
-  for (const Key& key : kKeys) {
-    if (key.set_default != nullptr && !given.contains(key.name)) key.set_default(spec);
-  }
+std::size_t key_index(Field field) {
+  return std::ranges::find(kKeys, field, &Key::field) - kKeys.begin();
 }
 
-SchemeSpec preset_spec(std::string_view name) {
-  const Preset& preset = find_preset(name);
+bool agree(Field field, const SchemeSpec& a, const SchemeSpec& b) {
+  return std::visit([&](auto member) { return a.*member == b.*member; }, field);
+}
+
+void copy_field(Field field, const SchemeSpec& from, SchemeSpec& to) {
+  std::visit([&](auto member) { to.*member = from.*member; }, field);
+}
+
+SchemeSpec with_defaults(const SchemeDraft& draft) {
+  const Preset& preset = find_preset(draft.values.preset);
   SchemeSpec spec;
   spec.preset = preset.name;
   spec.element = preset.element;
   spec.dialect = read_dialect(preset.dialect);
-  set_defaults(spec, {});
+  for (std::size_t i = 0; i < kKeyCount; ++i) {
+    if (draft.given[i]) copy_field(kKeys[i].field, draft.values, spec);
+  }
+  // `block` follows `scale`, which is printed after it; every other default looks only backward.
+  if (!draft.has(&Spec::scale)) default_scale(spec);
+  for (std::size_t i = 0; i < kKeyCount; ++i) {
+    if (!draft.given[i] && kKeys[i].set_default != nullptr) kKeys[i].set_default(spec);
+  }
   return spec;
 }
 

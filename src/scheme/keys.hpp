@@ -1,18 +1,28 @@
 // The keys of a scheme string: one table says how each is read, written and defaulted.
 #pragma once
 
-#include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "scheme/catalog.hpp"
 #include "scheme/spec.hpp"
 
 namespace fp4lab::detail {
 
+template <class... Values>
+using FieldOfType = std::variant<Values SchemeSpec::*...>;
+
+/// The member that a key sets, as `&SchemeSpec::block`.
+using Field =
+    FieldOfType<numeric::Format, BlockShape, std::optional<numeric::Format>, numeric::ScaleRule,
+                GlobalScale, float, std::optional<float>, Fraction, numeric::Rounding,
+                std::uint64_t, int, HadamardSigns, bool, const numeric::Dialect*>;
+
 struct Key {
   std::string_view name;
+  Field field;
   std::string_view help{};
   /// In place of `help`, where the values come from the catalog.
   std::string (*choices)() = nullptr;
@@ -27,16 +37,13 @@ struct Key {
   bool shown_when_implied = false;
 };
 
+inline constexpr std::size_t kKeyCount = 15;
+
 /// In canonical order.
 std::span<const Key> keys();
+std::size_t key_index(Field field);
 
-/// The keys that a scheme string names.
-using GivenKeys = std::set<std::string_view>;
-
-/// Gives every other key the value that fits.
-void set_defaults(SchemeSpec& spec, const GivenKeys& given);
-
-/// The named preset with every default set. Throws SchemeError for an unknown name.
-SchemeSpec preset_spec(std::string_view name);
+bool agree(Field field, const SchemeSpec& a, const SchemeSpec& b);
+void copy_field(Field field, const SchemeSpec& from, SchemeSpec& to);
 
 }  // namespace fp4lab::detail

@@ -9,9 +9,7 @@
 #include <cmath>
 
 #include "fp4lab/error.hpp"
-#include "recipe/scheme_draft.hpp"
-#include "scheme/catalog.hpp"
-#include "scheme/spec.hpp"
+#include "scheme/draft.hpp"
 
 namespace fp4lab::study {
 namespace {
@@ -46,16 +44,24 @@ std::vector<Kind> kinds_for(const Candidate& from, const Candidate& to) {
 }
 
 /// Those of the kind's keys that pin it. The rest follow the mixture by their defaults.
-Keys settings_of(const Scheme& scheme, const Kind& kind) {
-  const Keys named = detail::draft_of(scheme.name()).keys;
-  Keys settings;
-  for (const auto& [key, value] : detail::resolved_keys(scheme.spec())) {
-    const std::string name(key);
-    const bool pins = name == kind.keys.front() || name == "dialect" || named.contains(name);
-    if (pins && std::ranges::count(kind.keys, name) > 0) settings[name] = value;
+std::vector<detail::Key> pinning_keys(const Scheme& scheme, const Kind& kind) {
+  const detail::SchemeDraft named = detail::draft_of(scheme);
+  std::vector<detail::Key> pinning;
+  for (const detail::Key& key : detail::keys()) {
+    // Even an idle block pins, or the other side's would arrive with its scale and get no share.
+    const bool acts = key.acts == nullptr || key.acts(scheme.spec()) || key.name == "block";
+    const bool pins =
+        key.name == kind.keys.front() || key.name == "dialect" || named.has(key.field);
+    if (acts && pins && std::ranges::count(kind.keys, key.name) > 0) pinning.push_back(key);
   }
-  // Otherwise the other side's block would arrive with its scale, and get no share of its own.
-  if (kind.keys.front() == "block") settings.emplace("block", "tensor");
+  return pinning;
+}
+
+Keys settings_of(const Scheme& scheme, const Kind& kind) {
+  Keys settings;
+  for (const detail::Key& key : pinning_keys(scheme, kind)) {
+    settings.emplace(key.name, key.write(scheme.spec()));
+  }
   return settings;
 }
 
@@ -89,14 +95,13 @@ Scheme mixed(const Scheme& from, const Scheme& to, const std::vector<Kind>& kind
   detail::SchemeDraft draft;
   for (std::size_t i = 0; i < kinds.size(); ++i) {
     const Scheme& source = changed[i] ? to : from;
-    draft.keys.merge(settings_of(source, kinds[i]));
-    if (is_element(kinds[i])) draft.preset = source.spec().preset;  // which says what int8 is worth
+    for (const detail::Key& key : pinning_keys(source, kinds[i]))
+      draft.copy(key.field, source.spec());
+    // The preset says what int8 is worth.
+    if (is_element(kinds[i])) draft.values.preset = source.spec().preset;
   }
-  if (draft.keys["scale"] == "none") {
-    draft.keys.erase("block");
-    draft.keys.erase("rule");
-  }
-  return draft.parsed();
+  if (!draft.values.scale) draft.unset(&detail::SchemeSpec::block).unset(&detail::SchemeSpec::rule);
+  return Scheme(draft);
 }
 
 std::optional<Candidate> mixture(const Candidate& from, const Candidate& to,

@@ -1,7 +1,7 @@
 #include "fp4lab/scheme.hpp"
 
 #include "fp4lab/error.hpp"
-#include "scheme/catalog.hpp"
+#include "scheme/draft.hpp"
 #include "support/catch.hpp"
 #include "support/draws.hpp"
 
@@ -21,6 +21,20 @@ std::vector<std::string> names(const SchemeSweep& sweep) {
   result.reserve(sweep.schemes.size());
   for (const Scheme& scheme : sweep.schemes) result.push_back(scheme.name());
   return result;
+}
+
+TEST_CASE("A typed change gives what the same change to the string gives") {
+  using detail::draft_of;
+  using Spec = detail::SchemeSpec;
+  CHECK(Scheme(draft_of("nvfp4:round=stochastic").set(&Spec::stream, UINT64_MAX)).name() ==
+        "nvfp4:round=stochastic,stream=18446744073709551615");
+  CHECK(Scheme(draft_of("nvfp4:rht=32,signs=7").set(&Spec::rht, 0)).name() == "nvfp4");
+  CHECK(Scheme(draft_of("mxfp4:rule=rceil").unset(&Spec::rule)).name() == "mxfp4");
+  // The keys that are not given follow the new value.
+  CHECK(all_keys(Scheme(draft_of("nvfp4").set(&Spec::scale, numeric::kE8M0))) ==
+        all_keys("nvfp4:scale=e8m0"));
+  CHECK_THROWS_WITH(Scheme(draft_of("nvfp4:global=row").set(&Spec::block, {16, 16})),
+                    contains("scheme 'nvfp4:block=16x16,global=row': global=row has no meaning"));
 }
 
 TEST_CASE("Presets resolve to their published definitions") {

@@ -7,8 +7,7 @@
 #include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "quantize/job.hpp"
-#include "recipe/scheme_draft.hpp"
-#include "scheme/spec.hpp"
+#include "scheme/draft.hpp"
 #include "tensor/access.hpp"
 
 namespace fp4lab::detail {
@@ -41,10 +40,8 @@ struct AsMultiplied {
 
   AsMultiplied(QuantizedTensor tensor, const Options& options) {
     const Storage storage = storage_of(tensor.scheme, tensor.shape);
-    SchemeDraft draft = draft_of(tensor.scheme.name());
-    draft.set("rht", "off");
-    draft.set("axis", "row");
-    tensor.scheme = draft.parsed();
+    tensor.scheme =
+        Scheme(draft_of(tensor.scheme).set(&SchemeSpec::rht, 0).unset(&SchemeSpec::transposed));
     tensor.shape = shape = {storage.rows, storage.cols};
     values = dequantize(tensor, options);
   }

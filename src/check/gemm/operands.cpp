@@ -82,9 +82,9 @@ GemmCheckResult allow_for_floats(GemmCheckResult result, Operand a, Operand b,
   return result;
 }
 
-Scheme without_keys(const Scheme& scheme, KeyChanges keys) {
+Scheme without_keys(const Scheme& scheme, detail::Field first, detail::Field second) {
   Theory theory = {scheme};
-  change_keys(theory, keys);
+  adopt(theory, draft_of(scheme).unset(first).unset(second));
   return theory.scheme;
 }
 
@@ -92,13 +92,13 @@ void hold_to_scheme(const char* name, const KernelOperand& operand, GemmCheckRes
   if (operand.floats || !operand.scheme) return;
   const Scheme& found = operand.codes->scheme;
   const Scheme& meant = *operand.scheme;
-  const auto agree_without = [&](KeyChanges keys) {
-    return without_keys(found, keys) == without_keys(meant, keys);
+  const auto agree_without = [&](detail::Field first, detail::Field second) {
+    return without_keys(found, first, second) == without_keys(meant, first, second);
   };
-  if (agree_without({{"seed", ""}, {"stream", ""}})) return;
+  if (agree_without(&SchemeSpec::seed, &SchemeSpec::stream)) return;
   const bool same_formats =
       found.spec().element == meant.spec().element && found.spec().scale == meant.spec().scale;
-  const bool is_convention = agree_without({{"dialect", ""}, {"rule", ""}});
+  const bool is_convention = agree_without(&SchemeSpec::dialect, &SchemeSpec::rule);
   const std::string message =
       fmt::format("The scheme of {} is '{}', and not '{}'.", name, found.name(), meant.name());
   result.verdict = std::max(result.verdict, is_convention ? Verdict::convention : Verdict::fault);

@@ -37,12 +37,10 @@ Selection select_outputs(Extent result, Index count, std::span<const Output> sus
 QuantizedTensor slice_rows(const detail::OperandReader& operand, std::span<const Index> rows) {
   const QuantizedTensor& whole = operand.tensor();
   const detail::Plan& plan = operand.plan();
-  Theory plain = {whole.scheme};
-  change_keys(plain, {{"axis", ""}, {"rht", "off"}});
-  if (plan.spec().block.rows > 1) {
-    change_keys(plain, {{"block", std::to_string(plan.spec().block.cols)}});
-  }
-  QuantizedTensor slice = {plain.scheme, {std::ssize(rows), operand.cols()}, whole.dtype};
+  detail::SchemeDraft plain =
+      draft_of(whole.scheme).unset(&SchemeSpec::transposed).set(&SchemeSpec::rht, 0);
+  if (plan.spec().block.rows > 1) plain.set(&SchemeSpec::block, {1, plan.spec().block.cols});
+  QuantizedTensor slice = {Scheme(plain), {std::ssize(rows), operand.cols()}, whole.dtype};
 
   const Index code_bytes = plan.storage.code_row_bytes;
   const Index scale_bytes = plan.storage.scale_cols * plan.storage.scale_bits / 8;

@@ -12,33 +12,36 @@ namespace {
 using numeric::Arithmetic;
 using numeric::Rounding;
 
-Hypothesis named_rule(const std::string& rule, bool for_powers, std::string_view meaning) {
+Hypothesis rule_change(std::function<bool(Theory&)> apply, std::string_view rule,
+                       std::string_view meaning) {
+  const auto diagnose =
+      always({"scale-rule", fmt::format("the scales follow rule={} ({})", rule, meaning),
+              fmt::format("If that is meant, add rule={} to the scheme.", rule)});
+  return {Slot::rule, Reach::some, std::move(apply), diagnose, true, true};
+}
+
+Hypothesis named_rule(std::string_view rule, bool for_powers, std::string_view meaning) {
+  const numeric::ScaleRule wanted = detail::read_field(&SchemeSpec::rule, rule);
   const auto apply = [=](Theory& theory) {
     const detail::SchemeSpec& spec = theory.scheme.spec();
     if (!spec.scale) return false;
     const bool suits = for_powers
                            ? numeric::gives_powers_of_two(spec.rule) ||
                                  spec.scale->mantissa_bits == 0 || spec.scale == numeric::kFP32
-                           : spec.scale != numeric::kFP32 || rule == "nearest";
-    return suits && change_keys(theory, {{"rule", rule}});
+                           : spec.scale != numeric::kFP32 || wanted == numeric::ScaleRule::nearest;
+    return suits && change_key(theory, &SchemeSpec::rule, wanted);
   };
-  return {Slot::rule,
-          Reach::some,
-          apply,
-          always({"scale-rule", fmt::format("the scales follow rule={} ({})", rule, meaning),
-                  fmt::format("If that is meant, add rule={} to the scheme.", rule)}),
-          true,
-          true};
+  return rule_change(apply, rule, meaning);
 }
 
 /// Transformer Engine can also run 4over6 with the usual tensor scale.
 Hypothesis four_over_six_to_448(std::string_view rule) {
-  Hypothesis hypothesis =
-      named_rule(fmt::format("{},global_max=448", rule), false, "the maximum becomes 4 or 6");
-  hypothesis.apply = [=](Theory& theory) {
-    return change_keys(theory, {{"rule", rule}, {"global_max", "448"}});
+  const auto apply = [wanted = detail::read_field(&SchemeSpec::rule, rule)](Theory& theory) {
+    return adopt(
+        theory,
+        draft_of(theory.scheme).set(&SchemeSpec::rule, wanted).set(&SchemeSpec::global_max, 448));
   };
-  return hypothesis;
+  return rule_change(apply, fmt::format("{},global_max=448", rule), "the maximum becomes 4 or 6");
 }
 
 /// The exponent steps up where the fraction of amax, or of amax over the largest element, reaches
@@ -81,9 +84,9 @@ Hypothesis shifted_exponent(int shift) {
 }
 
 Hypothesis rounding(std::string_view mode, const Diagnosis& diagnosis) {
-  const auto apply = [=](Theory& theory) {
+  const auto apply = [wanted = detail::read_field(&SchemeSpec::rounding, mode)](Theory& theory) {
     return !numeric::is_stochastic(theory.scheme.spec().rounding) &&
-           change_keys(theory, {{"round", mode}});
+           change_key(theory, &SchemeSpec::rounding, wanted);
   };
   return {Slot::rounding, Reach::some, apply, always(diagnosis), true};
 }

@@ -71,7 +71,7 @@ Hypothesis inferred_block(const TensorView& input, bool counts_up, bool sizes_up
     const Index cols = stored_cols(input, theory);
     const Index count = counts_up ? ceil_div(cols, block.cols) : cols / block.cols;
     const Index width = sizes_up ? ceil_div(cols, count) : cols / count;
-    return change_keys(theory, {{"block", fmt::format("{}x{}", block.rows, width)}});
+    return change_key(theory, &SchemeSpec::block, {block.rows, width});
   };
   return {Slot::blocks, Reach::all, apply, [](const Evidence& evidence) {
             return std::vector<Diagnosis>{

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "check/hypothesis.hpp"
-#include "recipe/scheme_draft.hpp"
 #include "scheme/catalog.hpp"
+#include "scheme/values.hpp"
 
 namespace fp4lab::checking {
 namespace {
@@ -18,8 +18,11 @@ Hypothesis scheme_change(Slot slot, Reach reach, std::function<bool(Theory&)> ap
   return {slot, reach, std::move(apply), diagnose, true};
 }
 
-auto keyed(std::string_view key, std::string_view value) {
-  return [=](Theory& theory) { return change_keys(theory, {{key, value}}); };
+template <class Value>
+auto keyed(Value SchemeSpec::*field, std::string_view text) {
+  return [field, value = detail::read_field(field, text)](Theory& theory) {
+    return change_key(theory, field, value);
+  };
 }
 
 Hypothesis other_format(std::string_view name, bool identifies) {
@@ -28,11 +31,14 @@ Hypothesis other_format(std::string_view name, bool identifies) {
     const bool same_formats =
         spec.element == other.spec().element && spec.scale == other.spec().scale;
     if (identifies ? other == theory.scheme : same_formats) return false;
-    detail::SchemeDraft own = detail::draft_of(theory.scheme.name());
-    theory.scheme = other;
-    for (const char* key : {"axis", "rht", "signs", "round"}) {
-      change_keys(theory, {{key, own.keys[key]}});
+    const detail::SchemeDraft own = draft_of(theory.scheme);
+    detail::SchemeDraft draft = draft_of(other);
+    for (const detail::Field field :
+         std::initializer_list<detail::Field>{&SchemeSpec::transposed, &SchemeSpec::rht,
+                                              &SchemeSpec::signs, &SchemeSpec::rounding}) {
+      if (own.has(field)) draft.copy(field, own.values);
     }
+    theory.scheme = Scheme(draft);
     return true;
   };
   return scheme_change(Slot::format, Reach::all, apply, "wrong-format",
@@ -40,16 +46,16 @@ Hypothesis other_format(std::string_view name, bool identifies) {
 }
 
 Hypothesis other_element(std::string_view element) {
-  const auto apply = [=](Theory& theory) {
+  const auto apply = [format = detail::read_element(element)](Theory& theory) {
     return numeric::total_bits(theory.scheme.spec().element) == 8 &&
-           change_keys(theory, {{"element", element}});
+           change_key(theory, &SchemeSpec::element, format);
   };
   return scheme_change(Slot::format, Reach::all, apply, "wrong-format",
                        fmt::format("the elements are {}", element));
 }
 
 bool turn_axis(Theory& theory) {
-  return change_keys(theory, {{"axis", theory.scheme.spec().transposed ? "row" : "col"}});
+  return change_key(theory, &SchemeSpec::transposed, !theory.scheme.spec().transposed);
 }
 
 bool turn_blocks(Theory& theory) {
@@ -57,12 +63,15 @@ bool turn_blocks(Theory& theory) {
   constexpr Index kWholeColumn = Index{1} << 30;
   if (block.rows == block.cols) return false;
   const Index rows = block.cols == detail::kWhole ? kWholeColumn : block.cols;
-  return change_keys(theory, {{"block", fmt::format("{}x{}", rows, block.rows)}});
+  return change_key(theory, &SchemeSpec::block, {rows, block.rows});
 }
 
 Hypothesis other_transform(std::string_view size, std::string_view signs) {
-  const auto apply = [=](Theory& theory) {
-    return change_keys(theory, {{"signs", signs}, {"rht", size}});
+  const auto apply = [rht = detail::read_rht(size),
+                      pattern = detail::read_signs(signs)](Theory& theory) {
+    return adopt(
+        theory,
+        draft_of(theory.scheme).set(&SchemeSpec::signs, pattern).set(&SchemeSpec::rht, rht));
   };
   const auto diagnose = [=](const Evidence& evidence) {
     const std::string mend = fmt::format(
@@ -99,16 +108,18 @@ void add_scheme_hypotheses(Subject& subject, Hypotheses& hypotheses) {
   }
   for (const std::string_view block :
        {"tensor", "row", "16", "32", "64", "128", "256", "16x16", "32x32", "128x128"}) {
-    hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("block", block), "config",
+    hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed(&SchemeSpec::block, block),
+                                       "config",
                                        fmt::format("the blocks are those of block={}", block)));
   }
   for (const std::string_view global : {"row", "tensor"}) {
     const bool fits = (global == "row") == (subject.dump().tensor_scale.size() > 1);
     if (!fits || subject.dump().tensor_scale.empty()) continue;
-    hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed("global", global), "config",
+    hypotheses.push_back(scheme_change(Slot::blocks, Reach::all, keyed(&SchemeSpec::global, global),
+                                       "config",
                                        fmt::format("each {} has a second-level scale", global)));
   }
-  hypotheses.push_back(other_transform("off", ""));
+  hypotheses.push_back(other_transform("off", "none"));
   // A transform spreads the rounding of 16-bit values so far that fine elements fit anything.
   if (subject.dump().values && dtype_bytes(subject.dump().values->dtype()) == 2) return;
   hypotheses.insert(hypotheses.end(), {other_transform("16", "te"), other_transform("16", "none"),

@@ -44,7 +44,7 @@ std::optional<Diagnosis> undeclared_stochastic(Residual& residual) {
   Theory theory = residual.trial.theory;
   if (numeric::is_stochastic(theory.scheme.spec().rounding)) return {};
   if (2 * residual.survey.wrong < residual.trial.runs()) return {};
-  if (!change_keys(theory, {{"round", "stochastic"}})) return {};
+  if (!change_key(theory, &SchemeSpec::rounding, numeric::Rounding::stochastic)) return {};
   const std::optional<Trial> lenient = make_trial(*residual.trial.subject, theory);
   Residual claimed = residual;
   if (!lenient || claim_under(claimed, *lenient, 32) == 0 || test_random_bits(*lenient).fault)

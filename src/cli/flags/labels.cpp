@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "fp4lab/error.hpp"
-#include "recipe/scheme_draft.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab::cli {
 

@@ -12,8 +12,8 @@
 #include "io/mapped_file.hpp"
 #include "io/readers.hpp"
 #include "io/stored_type.hpp"
-#include "recipe/scheme_draft.hpp"
 #include "scheme/suggest.hpp"
+#include "scheme/words.hpp"
 
 namespace fp4lab::cli {
 namespace {
