@@ -5,13 +5,21 @@
 
 namespace fp4lab::gpu {
 
-inline constexpr int kMostTerms = 32;
+/// The most elements, or bytes of packed FP4, that a row has in any instruction's step.
+inline constexpr int kMostTerms = [] {
+  Index most = 0;
+  for (const detail::TensorCore& row : detail::kTensorCores) {
+    const bool packed = row.instruction.datapath == detail::Datapath::groups;
+    most = std::max(most, row.instruction.depth / (packed ? 2 : 1));
+  }
+  return static_cast<int>(most);
+}();
 
 /// One step of one row, decoded once for the 16 outputs that use it.
 struct PortableRow {
-  numeric::Term terms[kMostTerms];  // elements times their scale; for packed FP4, the four scales
+  numeric::Term terms[kMostTerms];  // elements times their scale; for packed FP4, the scales
   float values[kMostTerms];         // for the model `fp32`
-  std::uint8_t codes[kStepBytes];   // for packed FP4
+  std::uint8_t codes[kMostTerms];   // for packed FP4
   std::uint32_t padding;            // which moves the next row to another bank
 };
 
@@ -25,7 +33,7 @@ FP4LAB_DEVICE void decode_item(const detail::Instruction& instruction, const Sto
   if (instruction.datapath == detail::Datapath::groups) {
     row.codes[i] = static_cast<std::uint8_t>(load_code(operand, {at.row, at.col + 2 * i}) |
                                              load_code(operand, {at.row, at.col + 2 * i + 1}) << 4);
-    if (i >= 4) return;
+    if (i * numeric::kGroupSize >= instruction.depth) return;
     const float scale = load_inner_scale(operand, {at.row, at.col + i * numeric::kGroupSize});
     row.terms[i] = numeric::term_of(instruction.scale_format, scale);
     return;
@@ -41,7 +49,7 @@ FP4LAB_DEVICE void decode_item(const detail::Instruction& instruction, const Sto
   const bool scaled = instruction.scale_stage == detail::ScaleStage::in_terms;
   row.terms[lowered ? numeric::lowered_place(i) : i] =
       numeric::term_of(lowered ? kLowered : operand.with.element.format, element) *
-      numeric::term_of(instruction.scale_format, scaled ? load_inner_scale(operand, at) : 1);
+      numeric::term_of(instruction.scale_format, scaled ? load_inner_scale(operand, own) : 1);
 }
 
 FP4LAB_DEVICE float portable_step(const detail::Instruction& instruction, const PortableRow& a,

@@ -21,14 +21,14 @@ std::optional<MmaKind> fp8_kind(const Stored& a, const Stored& b) {
 /// Blackwell's block-scaled instruction that is the model's, if there is one.
 std::optional<MmaKind> scaled_kind(const Stored& a, const Stored& b,
                                    const detail::Instruction& instruction) {
-  if (instruction.datapath == Datapath::groups) {
-    if (instruction.scale_format == numeric::kE4M3) return MmaKind::nvfp4;
-    const bool per_32 = a.block_cols.value % 32 == 0 && b.block_cols.value % 32 == 0;
-    return per_32 ? std::optional(MmaKind::mxfp4) : std::nullopt;
-  }
-  const bool scaled_products = instruction.datapath == Datapath::products &&
-                               instruction.scale_stage == detail::ScaleStage::in_terms;
-  return scaled_products ? fp8_kind(a, b) : std::nullopt;
+  using enum detail::OperandKind;
+  const auto is = [&](detail::OperandKind operands) {
+    return instruction == detail::instruction_of(Accumulation::blackwell, operands);
+  };
+  if (is(nvfp4)) return MmaKind::nvfp4;
+  if (is(mxfp4) && a.block_cols.value % 32 == 0 && b.block_cols.value % 32 == 0)
+    return MmaKind::mxfp4;
+  return is(microscaled) ? fp8_kind(a, b) : std::nullopt;
 }
 
 std::optional<MmaKind> kind_for(GemmRoute route, const Stored& a, const Stored& b,

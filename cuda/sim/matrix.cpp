@@ -1,4 +1,5 @@
 // The twins of ptx/matrix.cuh.
+#include "gemm/tensor_cores.hpp"
 #include "sim/block.hpp"
 #include "sim/tensor_core.hpp"
 
@@ -37,8 +38,7 @@ void multiply_fragments(const sim::Lanes& lanes) {
   for (int row = 0; row < 8; ++row) {
     rows.emplace_back(kind, element_of_b(kind), b_bytes[row], of(sim::b_scale_lane(row)).b_scales);
   }
-  const numeric::Adder adder =
-      kind <= MmaKind::mxfp4 ? numeric::kGroupAdder : numeric::kProductAdder;
+  const numeric::Adder adder = sim::blackwell_adder(kind);
   for (int lane = 0; lane < kWarp; ++lane) {
     for (int word = 0; word < 4; ++word) {
       const sim::Cell cell = sim::d_cell(lane, word);
@@ -77,6 +77,8 @@ void scaled_mma(MmaKind kind, float (&d)[4], const Words& a, const std::uint32_t
 
 void wgmma(MmaKind kind, float (&d)[4], std::uint64_t a, std::uint64_t b) {
   constexpr std::uint32_t kScaleOfOne = 127;
+  constexpr numeric::Adder kAdder =
+      detail::instruction_of(Accumulation::hopper, detail::OperandKind::fp8).adder;
   sim::require_feature(Feature::wgmma, "wgmma");
   sync_warp();
   sim::require_fenced_copies();
@@ -87,9 +89,8 @@ void wgmma(MmaKind kind, float (&d)[4], std::uint64_t a, std::uint64_t b) {
   };
   for (int word = 0; word < 4; ++word) {
     const sim::Cell cell = sim::d_cell(thread(), word);
-    d[word] =
-        sim::tensor_core_step(numeric::kHopperFp8Adder, row_of(a, element_of_a(kind), cell.row),
-                              row_of(b, element_of_b(kind), cell.col), d[word]);
+    d[word] = sim::tensor_core_step(kAdder, row_of(a, element_of_a(kind), cell.row),
+                                    row_of(b, element_of_b(kind), cell.col), d[word]);
   }
   sync_warp();
 }

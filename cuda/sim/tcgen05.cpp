@@ -78,8 +78,7 @@ struct Mma {
         (field(23, 1) == 0) != (kind == MmaKind::nvfp4)) {
       fail("tcgen05.mma has an instruction descriptor that does not fit it");
     }
-    const numeric::Adder adder =
-        kind <= MmaKind::mxfp4 ? numeric::kGroupAdder : numeric::kProductAdder;
+    const numeric::Adder adder = sim::blackwell_adder(kind);
     std::vector<sim::StepRow> b;
     for (int m = 0; m < kLanes; ++m) {
       if (m % kWarp == 0) b.clear();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gemm/tensor_cores.hpp"
 #include "sim/block.hpp"
 
 namespace fp4lab::gpu::sim {
@@ -20,6 +21,13 @@ StepRow::StepRow(MmaKind kind, Narrow element, const StepBytes& codes, std::uint
     terms[i] = term(scale_format, scale & numeric::magnitude_mask(scale_format));
     if (element != Narrow::e2m1) terms[i] = term(format, codes[i]) * terms[i];
   }
+}
+
+const numeric::Adder& blackwell_adder(MmaKind kind) {
+  using enum detail::OperandKind;
+  const auto fp4 = kind == MmaKind::nvfp4 ? nvfp4 : mxfp4;
+  return detail::instruction_of(Accumulation::blackwell, kind <= MmaKind::mxfp4 ? fp4 : microscaled)
+      .adder;
 }
 
 float tensor_core_step(const numeric::Adder& adder, const StepRow& a, const StepRow& b, float c) {

@@ -21,6 +21,9 @@ struct StepRow {
   std::array<numeric::Term, kStepBytes> terms;  // scaled elements; for FP4, the groups' scales
 };
 
+/// Of a block-scaled instruction.
+const numeric::Adder& blackwell_adder(MmaKind kind);
+
 float tensor_core_step(const numeric::Adder& adder, const StepRow& a, const StepRow& b, float c);
 
 /// A row of the matrix in shared memory that a descriptor names. Fails for a bit that has no

@@ -81,7 +81,9 @@ class GroupKernel final : public Kernel {
   explicit GroupKernel(const Problem& problem)
       : a_(problem.a, problem.instruction.scale_format, 0),
         b_(problem.b, problem.instruction.scale_format, simd::kElementOffset),
-        pairs_share_scales_(problem.a.spec().block.cols % (Index{2} * kGroupSize) == 0 &&
+        step_groups_(problem.instruction.depth / kGroupSize),
+        pairs_share_scales_(step_groups_ == 4 &&
+                            problem.a.spec().block.cols % (Index{2} * kGroupSize) == 0 &&
                             problem.b.spec().block.cols % (Index{2} * kGroupSize) == 0) {}
 
   [[nodiscard]] Index best_depth() const override { return kGroupKernelDepth; }
@@ -89,19 +91,22 @@ class GroupKernel final : public Kernel {
   void load_b(Range rows, Range ks) override { b_.load(rows, simd::kColMultiple, ks); }
 
   void advance(const simd::SumBlock& block) const override {
-    simd::add_group_terms({a_.panels(), b_.panels(), a_.bounds(), b_.bounds(), pairs_share_scales_},
-                          block);
+    simd::add_group_terms(
+        {a_.panels(), b_.panels(), a_.bounds(), b_.bounds(), step_groups_, pairs_share_scales_},
+        block);
   }
 
  private:
   PackedGroups a_;
   PackedGroups b_;
+  Index step_groups_;
   bool pairs_share_scales_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_group_kernel(const Problem& problem) {
+  if (problem.instruction.adder != simd::kGroupAdder) return nullptr;
   return std::make_unique<GroupKernel>(problem);
 }
 

@@ -39,40 +39,33 @@ bool is_packed_fp4(const SchemeSpec& spec, const Format& scale) {
 }
 
 bool is_plain_fp8(const SchemeSpec& spec) {
-  return is_fp8(spec) && (!has_inner_scales(spec) || has_scales(spec, numeric::kFP32, 32));
+  return is_fp8(spec) &&
+         (!has_inner_scales(spec) || has_scales(spec, numeric::kFP32, kProductBlock));
 }
 
 // Blackwell kernels turn FP32 powers of two into E8M0, and give an unscaled operand scales of 1.
 bool is_microscaled(const SchemeSpec& spec) {
   if (!is_f8f6f4(spec)) return false;
-  return !has_inner_scales(spec) || has_scales(spec, numeric::kE8M0, 32) ||
+  return !has_inner_scales(spec) || has_scales(spec, numeric::kE8M0, kProductBlock) ||
          (is_plain_fp8(spec) && numeric::gives_powers_of_two(spec.rule));
 }
 
-bool is_half(const SchemeSpec& spec) {
-  return numeric::total_bits(spec.element) == 16 && !has_inner_scales(spec);
-}
-
-std::optional<Instruction> tensor_core_instruction(Accumulation model, const SchemeSpec& a,
-                                                   const SchemeSpec& b) {
-  if (is_half(a) && is_half(b) && a.element == b.element) {
-    return Instruction{Datapath::products, 16, numeric::kProductAdder};
+bool is_of_kind(const SchemeSpec& spec, OperandKind kind) {
+  switch (kind) {
+    case OperandKind::nvfp4:
+      return is_packed_fp4(spec, numeric::kE4M3);
+    case OperandKind::mxfp4:
+      return is_packed_fp4(spec, numeric::kE8M0);
+    case OperandKind::microscaled:
+      return is_microscaled(spec);
+    case OperandKind::fp8:
+      return is_plain_fp8(spec);
+    case OperandKind::bf16:
+      return spec.element == numeric::kBF16;
+    case OperandKind::fp16:
+      return spec.element == numeric::kFP16 && !has_inner_scales(spec);
   }
-  const bool microscaled = is_microscaled(a) && is_microscaled(b);
-  if (is_plain_fp8(a) && is_plain_fp8(b) && !(model == Accumulation::blackwell && microscaled)) {
-    return Instruction{
-        model == Accumulation::blackwell_mma_sync ? Datapath::lowered_products : Datapath::products,
-        32, model == Accumulation::hopper ? numeric::kHopperFp8Adder : numeric::kProductAdder,
-        ScaleStage::at_promotion};
-  }
-  if (model == Accumulation::hopper) return std::nullopt;
-  for (const Format& scale : {numeric::kE4M3, numeric::kE8M0}) {
-    if (is_packed_fp4(a, scale) && is_packed_fp4(b, scale)) {
-      return Instruction{Datapath::groups, 64, numeric::kGroupAdder, ScaleStage::in_terms, scale};
-    }
-  }
-  if (microscaled) return Instruction{Datapath::products, 32, numeric::kProductAdder};
-  return std::nullopt;
+  return false;
 }
 
 }  // namespace
@@ -86,10 +79,15 @@ bool has_outer_scales(const SchemeSpec& spec) {
 }
 
 std::optional<Instruction> find_instruction(Accumulation accumulation, const Scheme& a,
-                                            const Scheme& b) {
+                                            const Scheme& b, std::span<const TensorCore> table) {
   if (accumulation == Accumulation::fp32) return Instruction{Datapath::fp32};
   if (accumulation == Accumulation::exact) return Instruction{Datapath::exact};
-  return tensor_core_instruction(accumulation, a.spec(), b.spec());
+  for (const TensorCore& row : table) {
+    if (row.serves(accumulation) && is_of_kind(a.spec(), row.operands) &&
+        is_of_kind(b.spec(), row.operands))
+      return row.instruction;
+  }
+  return std::nullopt;
 }
 
 std::string_view accepted_operands(Accumulation accumulation) {

@@ -24,6 +24,7 @@ class Kernel {
 };
 
 std::unique_ptr<Kernel> make_fp32_kernel(const Problem& problem);
+/// These two give null for an instruction that their proofs do not cover.
 std::unique_ptr<Kernel> make_group_kernel(const Problem& problem);
 std::unique_ptr<Kernel> make_product_kernel(const Problem& problem);
 

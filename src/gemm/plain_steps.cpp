@@ -10,65 +10,64 @@ namespace {
 using numeric::kGroupSize;
 using numeric::Term;
 
-constexpr int kMostProducts = 32;
-constexpr int kGroupsPerStep = 4;
+using Terms = std::array<Term, kMostStepDepth>;
 
-struct PackedStep {
-  std::array<std::uint8_t, kGroupsPerStep * kGroupSize / 2> codes{};
-  std::array<float, kGroupsPerStep> scales{};
+/// One row of an operand, a step at a time.
+struct StepRow {
+  const Instruction& instruction;
+  const OperandReader& operand;
+  Index row;
+  numeric::Format format = element_format(instruction, operand);
+  std::array<std::uint8_t, kMostStepDepth / 2> codes{};
+  std::array<float, kMostStepDepth> elements{};
+  std::array<float, kMostStepDepth / kGroupSize> scales{};
 
-  PackedStep(const OperandReader& operand, Index row, Range ks) {
-    operand.read_packed(row, ks, codes.data());
-    operand.read_scales(row, ks, kGroupSize, scales.data());
+  void read(Range ks) {
+    if (instruction.datapath == Datapath::groups) {
+      operand.read_packed(row, ks, codes.data());
+    } else {
+      operand.read_elements(row, ks, elements.data());
+    }
+    if (instruction.scale_stage == ScaleStage::in_terms) {
+      operand.read_scales(row, ks, kGroupSize, scales.data());
+    } else {
+      scales.fill(1);
+    }
+  }
+
+  [[nodiscard]] Term element(int k) const { return numeric::term_of(format, elements[k]); }
+  [[nodiscard]] Term scale(int group) const {
+    return numeric::term_of(instruction.scale_format, scales[group]);
   }
 };
 
-float group_step(const Problem& problem, Index row, Index col, Range ks, float c) {
-  const numeric::Format& scale = problem.instruction.scale_format;
-  const PackedStep a(problem.a, row, ks);
-  const PackedStep b(problem.b, col, ks);
-  std::array<Term, kGroupsPerStep> terms;
-  for (int group = 0; group < kGroupsPerStep; ++group) {
-    const int at = group * kGroupSize / 2;
-    terms[group] = numeric::group_term(&a.codes[at], &b.codes[at]) *
-                   numeric::term_of(scale, a.scales[group]) *
-                   numeric::term_of(scale, b.scales[group]);
+/// Returns how many terms the step has.
+int make_terms(const StepRow& a, const StepRow& b, Terms& terms) {
+  const Datapath datapath = a.instruction.datapath;
+  const bool lowered = datapath == Datapath::lowered_products;
+  const auto depth = static_cast<int>(a.instruction.depth);
+  for (int first = 0; first < depth; first += kGroupSize) {
+    const int group = first / kGroupSize;
+    const Term scale = a.scale(group) * b.scale(group);
+    if (datapath == Datapath::groups) {
+      terms[group] = numeric::group_term(&a.codes[first / 2], &b.codes[first / 2]) * scale;
+      continue;
+    }
+    for (int k = first; k < first + kGroupSize; ++k) {
+      terms[lowered ? numeric::lowered_place(k) : k] = a.element(k) * b.element(k) * scale;
+    }
   }
-  return numeric::fused_add(problem.instruction.adder, terms.data(), kGroupsPerStep, c);
+  return datapath == Datapath::groups ? depth / kGroupSize : depth;
 }
 
-struct ElementStep {
-  std::array<float, kMostProducts> elements{};
-  numeric::Format format;
-  Term scale;
-
-  ElementStep(const Instruction& instruction, const OperandReader& operand, Index row, Range ks)
-      : format(element_format(instruction, operand)) {
-    operand.read_elements(row, ks, elements.data());
-    float value = 1;
-    if (instruction.scale_stage == ScaleStage::in_terms) {
-      operand.read_scales(row, ks, ks.size, &value);
-    }
-    scale = numeric::term_of(instruction.scale_format, value);
+float add_terms(const Instruction& instruction, const Terms& terms, int count, float c) {
+  const numeric::Adder& adder = instruction.adder;
+  if (instruction.datapath != Datapath::lowered_products) {
+    return numeric::fused_add(adder, terms.data(), count, c);
   }
-
-  [[nodiscard]] Term at(int k) const { return numeric::term_of(format, elements[k]) * scale; }
-};
-
-float product_step(const Problem& problem, Index row, Index col, Range ks, float c) {
-  const Instruction& instruction = problem.instruction;
-  const bool lowered = instruction.datapath == Datapath::lowered_products;
-  const ElementStep a(instruction, problem.a, row, ks);
-  const ElementStep b(instruction, problem.b, col, ks);
-  const auto count = static_cast<int>(ks.size);
-  std::array<Term, kMostProducts> terms;
-  for (int k = 0; k < count; ++k)
-    terms[lowered ? numeric::lowered_place(k) : k] = a.at(k) * b.at(k);
-  if (!lowered) return numeric::fused_add(instruction.adder, terms.data(), count, c);
-
   const int half = count / 2;
-  const float first = numeric::fused_add(instruction.adder, terms.data(), half, 0);
-  return c + numeric::fused_add(instruction.adder, &terms[half], half, first);
+  const float first = numeric::fused_add(adder, terms.data(), half, 0);
+  return c + numeric::fused_add(adder, &terms[half], half, first);
 }
 
 float fp32_steps(const Problem& problem, Index row, Index col, Range ks, float sum) {
@@ -93,10 +92,14 @@ numeric::Format element_format(const Instruction& instruction, const OperandRead
 float plain_steps(const Problem& problem, Index row, Index col, Range ks, float sum) {
   const Instruction& instruction = problem.instruction;
   if (instruction.datapath == Datapath::fp32) return fp32_steps(problem, row, col, ks, sum);
-  const auto step = instruction.datapath == Datapath::groups ? group_step : product_step;
+  StepRow a = {instruction, problem.a, row};
+  StepRow b = {instruction, problem.b, col};
+  Terms terms;
   // Nothing undoes a NaN.
   for (Index k = ks.first; k < ks.end() && !numeric::is_nan(sum); k += instruction.depth) {
-    sum = step(problem, row, col, {k, instruction.depth}, sum);
+    a.read({k, instruction.depth});
+    b.read({k, instruction.depth});
+    sum = add_terms(instruction, terms, make_terms(a, b, terms), sum);
   }
   return sum;
 }

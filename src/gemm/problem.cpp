@@ -95,8 +95,9 @@ bool scales_fit_e8m0(const OperandReader& operand) {
   return true;
 }
 
-Instruction choose_instruction(const Outline& a, const Outline& b, Accumulation accumulation) {
-  const auto instruction = find_instruction(accumulation, a.plan.scheme, b.plan.scheme);
+Instruction choose_instruction(const Outline& a, const Outline& b, Accumulation accumulation,
+                               std::span<const TensorCore> table) {
+  const auto instruction = find_instruction(accumulation, a.plan.scheme, b.plan.scheme, table);
   if (!instruction) {
     refuse(a, b,
            fmt::format("the model '{}' has no instruction for them. It multiplies {}; the model "
@@ -134,7 +135,7 @@ bool Problem::scales_runs() const {
 }
 
 Method choose_method(const Outline& a, const Outline& b, const GemmSettings& settings,
-                     const Epilogue& epilogue) {
+                     const Epilogue& epilogue, std::span<const TensorCore> table) {
   check_settings(settings);
   check_transforms(a, b);
   check_shapes(a, b, epilogue);
@@ -146,19 +147,20 @@ Method choose_method(const Outline& a, const Outline& b, const GemmSettings& set
     note = fmt::format("Blackwell cannot multiply '{}' by '{}', so the model 'fp32' was used.",
                        a.plan.scheme.name(), b.plan.scheme.name());
   }
-  const Instruction instruction = choose_instruction(a, b, accumulation);
+  const Instruction instruction = choose_instruction(a, b, accumulation, table);
   return {accumulation, std::move(note), instruction, make_schedule(a, b, instruction, settings)};
 }
 
 Problem make_problem(const QuantizedTensor& a, const QuantizedTensor& b,
-                     const GemmSettings& settings, const Epilogue& epilogue) {
+                     const GemmSettings& settings, const Epilogue& epilogue,
+                     std::span<const TensorCore> table) {
   const numeric::DefaultFloatMode float_mode;
   OperandReader left = make_operand("a", a);
   OperandReader right = make_operand("b", b);
   const Outline a_outline = {left.plan(), a.shape};
   const Outline b_outline = {right.plan(), b.shape};
   auto [accumulation, note, instruction, schedule] =
-      choose_method(a_outline, b_outline, settings, epilogue);
+      choose_method(a_outline, b_outline, settings, epilogue, table);
   if (instruction.datapath == Datapath::products &&
       instruction.scale_stage == ScaleStage::in_terms &&
       !(scales_fit_e8m0(left) && scales_fit_e8m0(right))) {

@@ -31,7 +31,7 @@ struct Method {
 
 /// Throws InputError, naming both operands.
 Method choose_method(const Outline& a, const Outline& b, const GemmSettings& settings,
-                     const Epilogue& epilogue);
+                     const Epilogue& epilogue, std::span<const TensorCore> table = kTensorCores);
 
 struct Problem {
   OperandReader a;
@@ -52,7 +52,8 @@ struct Problem {
 
 /// Throws InputError, naming both operands. They must outlive the problem.
 Problem make_problem(const QuantizedTensor& a, const QuantizedTensor& b,
-                     const GemmSettings& settings, const Epilogue& epilogue);
+                     const GemmSettings& settings, const Epilogue& epilogue,
+                     std::span<const TensorCore> table = kTensorCores);
 
 /// Part of a row of `c` or of the bias.
 void read_addend(const TensorView& addend, Index row, Range cols, float* values);

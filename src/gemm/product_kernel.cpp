@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "gemm/kernel.hpp"
 #include "gemm/plain_steps.hpp"
@@ -95,7 +96,7 @@ class ProductKernel final : public Kernel {
       std::fill_n(exponents, ks.size, simd::kDeadExponent);
       return;
     }
-    const Index step = instruction_.depth;
+    const Index step = std::gcd(instruction_.depth, kProductBlock);  // which has one scale
     std::array<float, kProductKernelDepth / kLeastStep> scales{};
     scales.fill(1);
     if (instruction_.scale_stage == ScaleStage::in_terms) {
@@ -121,6 +122,10 @@ class ProductKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_product_kernel(const Problem& problem) {
+  const numeric::Adder& adder = problem.instruction.adder;
+  const bool covered = adder.fraction_bits <= 25 && adder.lowest_exponent <= -100 &&
+                       adder.rounding == numeric::SumRounding::toward_zero;
+  if (!covered) return nullptr;
   return std::make_unique<ProductKernel>(problem);
 }
 

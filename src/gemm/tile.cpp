@@ -54,8 +54,9 @@ void TileMultiplier::advance(Range ks, Buffer<float>& sums) {
     }
     return;
   }
-  for (Index k = ks.first; k < ks.end(); k += kernel_->best_depth()) {
-    const Range stretch = piece_of(ks, k, kernel_->best_depth());
+  const Index most = round_down(kernel_->best_depth(), problem_.instruction.depth);
+  for (Index k = ks.first; k < ks.end(); k += most) {
+    const Range stretch = piece_of(ks, k, most);
     kernel_->load_b({tile_.col, tile_.cols}, stretch);
     for (Index row = 0; row < tile_.rows; row += kRowsAtATime) {
       const Index rows = std::min(kRowsAtATime, tile_.rows - row);

@@ -31,7 +31,7 @@ class TileMultiplier {
   void finish(std::span<float> result);
 
   const Problem& problem_;
-  std::unique_ptr<Kernel> kernel_;  // none on the plain route
+  std::unique_ptr<Kernel> kernel_;  // none on the plain route, or if no kernel fits
   Rect tile_;
   Extent padded_;
   Buffer<float> total_;

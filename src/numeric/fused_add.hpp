@@ -13,15 +13,16 @@ inline constexpr std::uint32_t kTensorCoreNan = 0x7FFFFFFFU;
 /// How many products of packed FP4 make one term.
 inline constexpr int kGroupSize = 16;
 
+enum class SumRounding : std::uint8_t { toward_zero, nearest_even };
+
 struct Adder {
   int fraction_bits = 0;    // F: kept below the largest exponent
   int lowest_exponent = 0;  // Z
   int result_bits = 0;      // P: the fraction bits of the result
-};
+  SumRounding rounding = SumRounding::toward_zero;
 
-inline constexpr Adder kProductAdder = {25, -133, 23};
-inline constexpr Adder kHopperFp8Adder = {13, -133, 13};
-inline constexpr Adder kGroupAdder = {35, -139, 23};
+  friend bool operator==(const Adder&, const Adder&) = default;
+};
 
 /// A value significand * 2^unit, and the exponent that it is aligned by. Nothing is normalised.
 struct Term {
@@ -87,23 +88,26 @@ FP4LAB_HD constexpr std::int64_t aligned(const Term& term, int unit) {
   return term.significand < 0 ? -kept : kept;
 }
 
-/// sum * 2^unit as FP32, cut toward zero to `result_bits` fraction bits. A zero is always +0.
-FP4LAB_HD inline float cut_result(std::int64_t sum, int unit, int result_bits) {
+/// sum * 2^unit as FP32, rounded to the adder's result. A zero is always +0.
+FP4LAB_HD inline float rounded_sum(std::int64_t sum, int unit, const Adder& adder) {
   if (sum == 0) return 0;
   const std::uint32_t sign = sum < 0 ? kSignBit : 0;
-  const auto size = static_cast<std::uint64_t>(sum < 0 ? -sum : sum);
+  auto size = static_cast<std::uint64_t>(sum < 0 ? -sum : sum);
   const auto high = static_cast<std::uint32_t>(size >> 32);
   const int top =
       unit + (high != 0 ? 32 + top_bit(high) : top_bit(static_cast<std::uint32_t>(size)));
   if (top > 127) return from_bits(sign | kExponentMask);
 
   const int exponent = top > -126 ? top : -126;
-  const int dropped = exponent - result_bits - unit;
+  const int dropped = exponent - adder.result_bits - unit;
+  if (adder.rounding == SumRounding::nearest_even && dropped > 0) {
+    size += (std::uint64_t{1} << (dropped - 1)) - 1 + (size >> dropped & 1U);
+  }
   const auto kept = static_cast<std::uint32_t>(dropped > 0 ? size >> dropped : size << -dropped);
   if (kept == 0) return 0;
   // A normal significand's leading bit carries into the exponent field.
-  return from_bits(
-      sign | ((static_cast<std::uint32_t>(exponent + 126) << 23) + (kept << (23 - result_bits))));
+  return from_bits(sign | ((static_cast<std::uint32_t>(exponent + 126) << 23) +
+                           (kept << (23 - adder.result_bits))));
 }
 
 /// One step: c plus `count` terms.
@@ -128,7 +132,7 @@ FP4LAB_HD inline float fused_add(const Adder& adder, const Term* terms, int coun
   const int unit = largest - adder.fraction_bits;
   std::int64_t sum = aligned(addend, unit);
   for (int i = 0; i < count; ++i) sum += aligned(terms[i], unit);
-  return cut_result(sum, unit, adder.result_bits);
+  return rounded_sum(sum, unit, adder);
 }
 
 /// Where product k of an FP8 `mma.sync` goes when that is lowered to two FP16 steps: places 0 to

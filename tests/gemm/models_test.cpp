@@ -27,6 +27,9 @@ struct Form {
   int kept_bits = 25;
   int result_bits = 23;
   int promoted_block = 0;
+  bool to_nearest = false;
+
+  [[nodiscard]] bool has_groups() const { return kept_bits > 25; }
 };
 
 std::vector<Form> forms() {
@@ -72,12 +75,14 @@ double cut(double value, int unit) {
 
 float fused_add(const Form& form, std::vector<Term> terms, float c) {
   terms.push_back({c, exponent_in(-126, c), c != 0});
-  int largest = form.depth == 64 ? -139 : -133;
+  int largest = form.has_groups() ? -139 : -133;
   for (const Term& term : terms) largest = term.live ? std::max(largest, term.exponent) : largest;
   double sum = 0;
   for (const Term& term : terms) sum += cut(term.value, largest - form.kept_bits);
   if (std::abs(sum) >= 0x1p128) return sum > 0 ? INFINITY : -INFINITY;
-  return static_cast<float>(cut(sum, exponent_in(-126, sum) - form.result_bits)) + 0.0F;
+  const int unit = exponent_in(-126, sum) - form.result_bits;
+  sum = form.to_nearest ? std::ldexp(std::rint(std::ldexp(sum, -unit)), unit) : cut(sum, unit);
+  return static_cast<float>(sum) + 0.0F;
 }
 
 /// One output of a product.
@@ -123,7 +128,7 @@ struct Witness {
     if (form.model == fp32) {
       return std::fma(fp32_value(product.a, a_start + k), fp32_value(product.b, b_start + k), c);
     }
-    const int count = form.depth == 64 ? 16 : 1;
+    const int count = form.has_groups() ? 16 : 1;
     const bool lowered = form.model == blackwell_mma_sync;
     std::vector<Term> first;
     std::vector<Term> second;
@@ -160,6 +165,16 @@ struct Witness {
   static constexpr double kMost = 0x1.fffffep127;
 };
 
+std::vector<float> witnessed(const Form& form, const HostileProduct& product,
+                             const GemmSettings& settings) {
+  std::vector<float> outputs;
+  for (std::int64_t at = 0; at < product.m * product.n; ++at) {
+    const Witness witness{form, product, at / product.n * product.k, at % product.n * product.k};
+    outputs.push_back(witness.output(settings, product.c[at]));
+  }
+  return outputs;
+}
+
 TEST_CASE("the plain model follows the written rules") {
   for (const Form& form : forms()) {
     for (int seed = 0; seed < 150; ++seed) {
@@ -167,17 +182,65 @@ TEST_CASE("the plain model follows the written rules") {
       std::mt19937_64 random(seed);
       const HostileProduct product = draw_hostile(random, form.a, form.b, 4, 200);
       const GemmSettings settings = draw_settings(random, form);
-      std::vector<float> expected;
-      for (std::int64_t at = 0; at < product.m * product.n; ++at) {
-        const Witness witness{form, product, at / product.n * product.k,
-                              at % product.n * product.k};
-        expected.push_back(witness.output(settings, product.c[at]));
-      }
       const Product d =
           plain_gemm(product.a.tensor, product.b.tensor, settings, product.epilogue());
-      REQUIRE_THAT(difference(d.values, expected), is_none());
+      REQUIRE_THAT(difference(d.values, witnessed(form, product, settings)), is_none());
     }
   }
+}
+
+/// Blackwell's row for these operands, with the form's K, kept bits and rounding.
+detail::TensorCore changed_row(detail::OperandKind operands, const Form& form) {
+  detail::Instruction instruction = detail::instruction_of(blackwell, operands);
+  instruction.depth = form.depth;
+  instruction.adder.fraction_bits = form.kept_bits;
+  instruction.adder.result_bits = form.result_bits;
+  if (form.to_nearest) instruction.adder.rounding = numeric::SumRounding::nearest_even;
+  return {detail::model_set(blackwell), operands, instruction};
+}
+
+TEST_CASE("a new row needs no code, whatever its K, kept bits and rounding") {
+  using enum detail::OperandKind;
+  for (const auto& [operands, form] :
+       {std::pair<detail::OperandKind, Form>{nvfp4, {blackwell, "nvfp4", "nvfp4", 96, 35}},
+        {mxfp4, {blackwell, "mxfp4", "mxfp4:block=64", 96, 35}},
+        {mxfp4, {blackwell, "mxfp4", "mxfp4", 48, 35}},
+        {nvfp4, {blackwell, "nvfp4", "nvfp4", 128, 28}},
+        {nvfp4, {blackwell, "nvfp4", "nvfp4", 96, 35, 23, 0, true}},
+        {microscaled, {blackwell, "mxfp8", "mxfp6-e3m2", 96}},
+        {microscaled, {blackwell, "mxfp8", "mxfp8-e5m2", 48, 20, 13, 0, true}},
+        {bf16, {blackwell, "bf16", "bf16", 96, 24}}}) {
+    const std::array table = {changed_row(operands, form)};
+    REQUIRE(detail::is_supported(table[0]));
+    for (int seed = 0; seed < 60; ++seed) {
+      CAPTURE(form.a, form.b, form.depth, form.kept_bits, form.to_nearest, seed);
+      std::mt19937_64 random(seed);
+      const HostileProduct product = draw_hostile(random, form.a, form.b, 4, 1100);
+      const GemmSettings settings = draw_settings(random, form);
+      const std::vector<float> expected = witnessed(form, product, settings);
+      for_each_target([&](const std::string& target) {
+        CAPTURE(target);
+        const BothRoutes d = gemm_with_table(table, product.a.tensor, product.b.tensor, settings,
+                                             product.epilogue());
+        REQUIRE_THAT(difference(d.plain.values, expected), is_none());
+        REQUIRE_THAT(difference(d.fast.values, expected), is_none());
+      });
+    }
+  }
+}
+
+TEST_CASE("K = 96 moves the end of a step, in the fast kernel too") {
+  // The products are 2^24 at k = 0, and 1 at k = 32 and k = 64. FP32 cannot hold 2^24 + 1.
+  std::vector<float> values(96);
+  values[0] = 0x1p12F;
+  values[32] = values[64] = 1;
+  const QuantizedTensor a = quantize(TensorView(values, {1, 96}), "mxfp4");
+  const std::array table = {changed_row(detail::OperandKind::mxfp4, {blackwell, "", "", 96, 35})};
+  const BothRoutes d = gemm_with_table(table, a, a, {blackwell});
+  CHECK(gemm(a, a, {blackwell}).values[0] == 0x1p24F);
+  CHECK(d.plain.values[0] == 0x1p24F + 2);
+  CHECK(d.fast.values[0] == 0x1p24F + 2);
+  CHECK(d.left_to_plain == 0);
 }
 
 void check_kernels(int first_seed, int seeds) {

@@ -26,6 +26,14 @@ Product plain_gemm(const QuantizedTensor& a, const QuantizedTensor& b, const Gem
   return multiply_by(detail::Route::plain, detail::make_problem(a, b, settings, epilogue)).product;
 }
 
+BothRoutes gemm_with_table(std::span<const detail::TensorCore> table, const QuantizedTensor& a,
+                           const QuantizedTensor& b, const GemmSettings& settings,
+                           const Epilogue& epilogue) {
+  const detail::Problem problem = detail::make_problem(a, b, settings, epilogue, table);
+  const auto [fast, left_to_plain] = multiply_by(detail::Route::fast, problem);
+  return {multiply_by(detail::Route::plain, problem).product, fast, left_to_plain};
+}
+
 double plain_share(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
                    const Epilogue& epilogue) {
   const detail::Problem problem = detail::make_problem(a, b, settings, epilogue);

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "fp4lab/gemm.hpp"
+#include "gemm/tensor_cores.hpp"
 
 namespace fp4lab::test {
 
@@ -15,6 +15,16 @@ QuantizedTensor from_bytes(std::string_view scheme, const Shape& shape,
 
 Product plain_gemm(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
                    const Epilogue& epilogue = {});
+
+/// The plain model's result and the fast route's, with these rows in place of the library's.
+struct BothRoutes {
+  Product plain;
+  Product fast;
+  detail::Index left_to_plain;
+};
+BothRoutes gemm_with_table(std::span<const detail::TensorCore> table, const QuantizedTensor& a,
+                           const QuantizedTensor& b, const GemmSettings& settings,
+                           const Epilogue& epilogue = {});
 
 /// The share of the multiply-adds that the fast kernels leave to the plain model.
 double plain_share(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,

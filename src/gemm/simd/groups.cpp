@@ -14,9 +14,7 @@ namespace fp4lab::detail::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr Index kRows = 4;
-constexpr Index kGroupsPerStep = 4;
-constexpr numeric::Adder kAdder = numeric::kGroupAdder;
-constexpr double kGrain = 1.0 / (std::int64_t{1} << kAdder.fraction_bits);
+constexpr double kGrain = 1.0 / (std::int64_t{1} << kGroupAdder.fraction_bits);
 
 // No running sum and no term's 2^e exceeds `bound`, so no step aligns more coarsely than `grain`.
 // If c and every term are multiples of that, so is every running sum, and no step cuts a term.
@@ -54,6 +52,7 @@ struct Strip {
   const PanelGroup* a;
   const PanelGroup* b;
   Index groups;
+  Index step_groups;
   Index a_lane;
   Index b_lane;
 };
@@ -82,13 +81,14 @@ HWY_INLINE WideLane scales(const Strip& strip, Index row, Index group) {
 /// Every product and sum here is exact. kGroups groups in a row share their scales.
 template <Index kGroups>
 HWY_INLINE void advance_unaligned(const Strip& strip, const SumBlock& block, Position at) {
-  const Wide mask = fraction_mask(kAdder.result_bits);
+  const Wide mask = fraction_mask(kGroupAdder.result_bits);
   WideLane sums[kRows];
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
     sums[row] = widen(without_negative_zero(load(sums_at(block, {at.row + row, at.col}))));
   }
-  for (Index step = 0; step < strip.groups; step += kGroupsPerStep) {
-    FP4LAB_ROLLED for (Index group = step; group < step + kGroupsPerStep; group += kGroups) {
+  const Index step_groups = kGroups == 2 ? 4 : strip.step_groups;  // a constant is 7% faster
+  for (Index step = 0; step < strip.groups; step += step_groups) {
+    FP4LAB_ROLLED for (Index group = step; group < step + step_groups; group += kGroups) {
       FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
         const WideLane products = dot<kGroups>(strip, row, group);
         const WideLane factors = scales(strip, row, group);
@@ -106,7 +106,7 @@ HWY_INLINE void advance_unaligned(const Strip& strip, const SumBlock& block, Pos
 /// E of the step that starts at group `first`.
 HWY_INLINE Ints largest_exponent(const Strip& strip, Index row, Index first, Lane c) {
   Ints largest = hn::Zero(kI32);
-  FP4LAB_UNROLLED for (Index group = first; group < first + kGroupsPerStep; ++group) {
+  FP4LAB_ROLLED for (Index group = first; group < first + strip.step_groups; ++group) {
     const Shorts a = splat_word(&strip.a[group].alignments[strip.a_lane + row]);
     const Shorts b = load_bytes(kI16, &strip.b[group].alignments[strip.b_lane]);
     const auto dead = hn::ShiftLeft<16>(hn::BitCast(kI32, hn::And(a, b))) == hn::Zero(kI32);
@@ -114,7 +114,7 @@ HWY_INLINE Ints largest_exponent(const Strip& strip, Index row, Index first, Lan
     largest = hn::Max(largest, hn::IfThenZeroElse(dead, hn::BitCast(kI32, a + b)));
   }
   largest = hn::Max(hn::ShiftRight<16>(largest) - hn::Set(kI32, 2 * kExponentOffset),
-                    hn::Set(kI32, kAdder.lowest_exponent));
+                    hn::Set(kI32, kGroupAdder.lowest_exponent));
   return with_exponent_of(c, largest);
 }
 
@@ -133,20 +133,20 @@ HWY_INLINE WideLane whole_part(WideLane value) {
 /// The fused add in full. Doubles have the range for any scales, so it fails only where a result
 /// is not an FP32 value as it stands: NaN, an overflow, or a subnormal that needs a deeper cut.
 HWY_NOINLINE void advance_aligned(const Strip& strip, const SumBlock& block, Position at) {
-  const Wide mask = fraction_mask(kAdder.result_bits);
+  const Wide mask = fraction_mask(kGroupAdder.result_bits);
   Lane sums[kRows];
   LaneBits proven[kRows];
   for (Index row = 0; row < kRows; ++row) {
     sums[row] = load(sums_at(block, {at.row + row, at.col}));
     proven[row] = kAllLanes;
   }
-  for (Index step = 0; step < strip.groups; step += kGroupsPerStep) {
+  for (Index step = 0; step < strip.groups; step += strip.step_groups) {
     FP4LAB_ROLLED for (Index row = 0; row < kRows; ++row) {
       const Ints unit =
-          largest_exponent(strip, row, step, sums[row]) - hn::Set(kI32, kAdder.fraction_bits);
+          largest_exponent(strip, row, step, sums[row]) - hn::Set(kI32, kGroupAdder.fraction_bits);
       const WideLane aligner = wide_two_to(hn::Neg(unit));
       WideLane total = whole_part(widen(sums[row]) * aligner);
-      FP4LAB_UNROLLED for (Index group = step; group < step + kGroupsPerStep; ++group) {
+      FP4LAB_ROLLED for (Index group = step; group < step + strip.step_groups; ++group) {
         total = total + whole_part(dot<1>(strip, row, group) * scales(strip, row, group) * aligner);
       }
       const WideLane result = cut(total, mask) * wide_two_to(unit);
@@ -165,7 +165,10 @@ template <Index kGroups>
 HWY_INLINE void advance(const GroupOperands& operands, const SumBlock& block, Position at) {
   const Index groups = block.depth / numeric::kGroupSize;
   const Strip strip{operands.a + at.row / kPanelWidth * groups,
-                    operands.b + at.col / kPanelWidth * groups, groups, at.row % kPanelWidth,
+                    operands.b + at.col / kPanelWidth * groups,
+                    groups,
+                    operands.step_groups,
+                    at.row % kPanelWidth,
                     kLanes == kPanelWidth ? 0 : at.col % kPanelWidth};
   if (needs_no_alignment(operands, block, at)) {
     advance_unaligned<kGroups>(strip, block, at);

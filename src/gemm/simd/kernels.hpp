@@ -49,6 +49,9 @@ void add_fp32_products(const float* a, const float* b, const SumBlock& block);
 
 // Packed FP4, with elements doubled to whole numbers and scales halved to match
 
+/// The only one that the kernel follows.
+inline constexpr numeric::Adder kGroupAdder = {35, -139, 23};
+
 /// Added to the elements of b, since the 8-bit multiplier wants one unsigned factor.
 inline constexpr int kElementOffset = 12;
 
@@ -99,7 +102,8 @@ struct GroupOperands {
   const PanelGroup* b;
   RowBounds a_bounds;
   RowBounds b_bounds;
-  bool pairs_share_scales;  // as in MXFP4
+  Index step_groups;
+  bool pairs_share_scales;  // as in MXFP4; only in steps of four groups
 };
 
 void add_group_terms(const GroupOperands& operands, const SumBlock& block);
