@@ -5,12 +5,16 @@ fp4lab_add_tests(cuda CONFORMANCE
 if(TARGET fp4lab_kernels)
   fp4lab_add_tests(cuda_toolkit SOURCES assembly_test.cpp cublaslt_test.cpp)
   set_tests_properties(cuda_toolkit PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  add_test(NAME cublaslt COMMAND test_cuda_toolkit "[cublaslt]")
+  set_tests_properties(cublaslt PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1 SKIP_RETURN_CODE 77)
   target_compile_definitions(test_cuda_toolkit PRIVATE
     FP4LAB_KEPT_DIR="$<TARGET_PROPERTY:fp4lab_kernels,KEPT_DIR>"
     FP4LAB_CUDA_TARGETS="$<TARGET_PROPERTY:fp4lab_kernels,TARGET_NAMES>")
 else()
-  add_test(NAME cuda_toolkit COMMAND ${CMAKE_COMMAND} -E echo "Skipped: built without nvcc")
-  set_tests_properties(cuda_toolkit PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+  foreach(name cuda_toolkit cublaslt)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: built without nvcc")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+  endforeach()
 endif()
 
 add_test(NAME cuda_on_gpu COMMAND fp4lab_cli gpu check)

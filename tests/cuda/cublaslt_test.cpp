@@ -3,15 +3,13 @@
 
 #include "sim/simulator.hpp"
 #include "support/catch.hpp"
+#include "support/conformance.hpp"
 
 namespace fp4lab::test {
 namespace {
 
-TEST_CASE("cuBLASLt takes every description, and then finds no GPU") {
-  if (!gpu::cublaslt_version()) {
-    WARN("Skipped: the toolkit has no cuBLASLt");
-    return;
-  }
+TEST_CASE("cuBLASLt takes every description, and then finds no GPU", "[.cublaslt]") {
+  if (!gpu::cublaslt_version()) end_as_skipped("libcublasLt.so cannot be loaded");
   const auto simulator = gpu::sim::open_simulator({});
   gpu::Scratch scratch(*simulator);
   std::byte* memory = scratch.take<std::byte>(256).data();

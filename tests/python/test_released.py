@@ -77,7 +77,7 @@ def current(subject):
 @pytest.mark.parametrize("subject", SURFACE)
 def test_the_surface_is_as_recorded(subject, workspace):
     recorded, now = set(SURFACE[subject].split()), current(subject)
-    assert sorted(recorded - now) == [], "these were released, and must stay"
+    assert sorted(recorded - now) == [], "these were released: a break needs an upgrade step"
     assert sorted(now - recorded) == [], "these are new: if they are to stay, add them to the file"
 
 
