@@ -56,21 +56,20 @@ inline constexpr std::array kTensorCores = [] {
   using enum Accumulation;
   using enum OperandKind;
   using enum ScaleStage;
-  constexpr Datapath kGroups = Datapath::groups;
-  constexpr Datapath kProducts = Datapath::products;
-  constexpr Datapath kLowered = Datapath::lowered_products;
   constexpr numeric::SumRounding kCut = numeric::SumRounding::toward_zero;
+  constexpr unsigned kHopper = model_set(hopper);
+  constexpr unsigned kMmaSync = model_set(blackwell_mma_sync);
   constexpr unsigned kBlackwells = model_set(blackwell, blackwell_mma_sync);
   return std::to_array<TensorCore>({
       // models, operands, {order, K, {F, Z, P, rounding}, scales}
-      {model_set(hopper), fp8, {kProducts, 32, {13, -133, 13, kCut}, at_promotion}},
-      {model_set(blackwell_mma_sync), fp8, {kLowered, 32, {25, -133, 23, kCut}, at_promotion}},
-      {kBlackwells, nvfp4, {kGroups, 64, {35, -139, 23, kCut}, in_terms, numeric::kE4M3}},
-      {kBlackwells, mxfp4, {kGroups, 64, {35, -139, 23, kCut}, in_terms}},
-      {kBlackwells, microscaled, {kProducts, 32, {25, -133, 23, kCut}, in_terms}},
-      {model_set(blackwell), fp8, {kProducts, 32, {25, -133, 23, kCut}, at_promotion}},
-      {kBlackwells | model_set(hopper), bf16, {kProducts, 16, {25, -133, 23, kCut}}},
-      {kBlackwells | model_set(hopper), fp16, {kProducts, 16, {25, -133, 23, kCut}}},
+      {kHopper, fp8, {Datapath::products, 32, {13, -133, 13, kCut}, at_promotion}},
+      {kMmaSync, fp8, {Datapath::lowered_products, 32, {25, -133, 23, kCut}, at_promotion}},
+      {kBlackwells, nvfp4, {Datapath::groups, 64, {35, -139, 23, kCut}, in_terms, numeric::kE4M3}},
+      {kBlackwells, mxfp4, {Datapath::groups, 64, {35, -139, 23, kCut}, in_terms}},
+      {kBlackwells, microscaled, {Datapath::products, 32, {25, -133, 23, kCut}, in_terms}},
+      {model_set(blackwell), fp8, {Datapath::products, 32, {25, -133, 23, kCut}, at_promotion}},
+      {kBlackwells | kHopper, bf16, {Datapath::products, 16, {25, -133, 23, kCut}}},
+      {kBlackwells | kHopper, fp16, {Datapath::products, 16, {25, -133, 23, kCut}}},
   });
 }();
 
