@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "fp4lab/error.hpp"
 #include "scheme/draft.hpp"
