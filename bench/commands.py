@@ -37,13 +37,14 @@ def main() -> None:
             ],
         }
         nothing, reading, copying = peers
+        whole = ["--tensors", "*", "--block-axis", "-1"]  # as the peers read all of the file
         jobs: dict[str, tuple[list[str | Path], str]] = {
             "`--version` (target: under 20 ms)": (["--version"], nothing),
             "`analyze` on the sample": (["analyze", SAMPLE], nothing),
             "`layer` on the sample": (["layer", SAMPLE], nothing),
             "`inspect` on GPT-2": (["inspect", model], nothing),
-            "`analyze` on GPT-2": (["analyze", model], reading),
-            "`quantize` on GPT-2": (["quantize", model, "-s", "nvfp4", "-o", quantized], reading),
+            "`analyze` on GPT-2": (["analyze", model, *whole], reading),
+            "`quantize` on GPT-2": (["quantize", model, *whole, "-o", quantized], reading),
             "`check` of that": (["check", model, quantized], reading),
             "`dequantize` of that": (["dequantize", quantized, "-o", out], copying),
         }

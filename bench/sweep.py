@@ -48,11 +48,13 @@ def main() -> None:
     parser.add_argument("binary", type=Path, help="the fp4lab command")
     binary = parser.parse_args().binary.resolve()
     model, study = fetch_gpt2(), Path(".cache/sweep.toml")
-    study.write_text(f'schemes = {json.dumps(SCHEMES)}\n[[input]]\npath = "{model.name}"\n')
+    source = f'path = "{model.name}"\ntensors = "*"\nblock_axis = -1\n'
+    study.write_text(f"schemes = {json.dumps(SCHEMES)}\n[[input]]\n{source}")
+    analyze: list[str | Path] = [binary, "analyze", model, "--tensors", "*", "--block-axis", "-1"]
     ways: dict[str, list[list[str | Path]]] = {
         "`study`": [[binary, "study", study]],
-        "`analyze`, all at once": [[binary, "analyze", model, "-s", *SCHEMES]],
-        "`analyze`, one by one": [[binary, "analyze", model, "-s", each] for each in SCHEMES],
+        "`analyze`, all at once": [[*analyze, "-s", *SCHEMES]],
+        "`analyze`, one by one": [[*analyze, "-s", each] for each in SCHEMES],
     }
     print(f"## {len(SCHEMES)} schemes over GPT-2\n\nEach way starts with the file on disk.\n")
     print("| Way | Seconds | Read from disk, as a share of the file |\n|---|--:|--:|")
