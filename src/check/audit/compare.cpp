@@ -9,6 +9,7 @@
 #include "check/audit/rounding.hpp"
 #include "fp4lab/quantize.hpp"
 #include "tensor/access.hpp"
+#include "tensor/axes.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::auditing {
@@ -293,20 +294,18 @@ class MatrixComparison {
 std::optional<std::vector<TensorView>> original_matrices(const io::PackedReader& reader,
                                                          const TensorView& original,
                                                          const detail::Job& job) {
-  Shape shape = reader.weight().shape;
-  if (reader.weight().layout->packing == io::Packing::transposed) {
-    std::swap(shape.rbegin()[0], shape.rbegin()[1]);
-  }
+  const bool is_transposed = reader.weight().layout->packing == io::Packing::transposed;
+  const Shape shape =
+      is_transposed ? detail::transposed(reader.weight().shape) : reader.weight().shape;
   std::vector<std::vector<TensorView>> readings;
   if (original.shape() == shape) readings.push_back(matrices_of(original));
   // Transformers keeps gpt-oss's experts and GPT-2's layers as [K, N].
-  if (original.shape().size() >= 2 && transposed(original).shape() == shape) {
-    readings.push_back(matrices_of(transposed(original)));
+  if (original.shape().size() >= 2 && detail::transposed(original).shape() == shape) {
+    readings.push_back(matrices_of(detail::transposed(original)));
   }
   if (readings.empty()) return std::nullopt;
   if (readings.size() == 1 || reader.matrices().empty()) return readings[0];
-  if (reader.weight().layout->packing == io::Packing::transposed)
-    std::swap(readings[0], readings[1]);
+  if (is_transposed) std::swap(readings[0], readings[1]);
   const io::RowRange sample = reader.slabs(reader.matrices()[0])[0];
   const auto cosine = [&](const std::vector<TensorView>& reading) {
     return measure_error(reader, sample, reading[0], job).cosine();

@@ -9,6 +9,7 @@
 #include "check/audit/levels.hpp"
 #include "io/gguf_types.hpp"
 #include "io/packed/scale_entries.hpp"
+#include "tensor/axes.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::auditing {
@@ -85,7 +86,7 @@ void compare_floats(const Entry& entry, const TensorView& stored, const Entry& o
   TensorView view = before.view();
   // Conv1D's weights are transposed when a tool makes it a Linear.
   if (entry.shape.size() == 2 && original.shape.size() == 2 && original.shape != entry.shape)
-    view = transposed(view);
+    view = detail::transposed(view);
   if (view.shape() != entry.shape)
     return add_finding(tensor, other_shape(entry.shape, original.shape));
   const Count changed = count_changed(stored, view);

@@ -63,12 +63,4 @@ const Entry* Originals::find(const std::string& name) const {
   return entry != nullptr && io::stored_type(entry->type).dtype ? entry : nullptr;
 }
 
-TensorView transposed(const TensorView& view) {
-  Shape shape = view.shape();
-  Shape strides = view.strides();
-  std::swap(shape.rbegin()[0], shape.rbegin()[1]);
-  std::swap(strides.rbegin()[0], strides.rbegin()[1]);
-  return {view.memory(), view.dtype(), shape, strides, view.offset()};
-}
-
 }  // namespace fp4lab::auditing

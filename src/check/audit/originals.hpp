@@ -40,7 +40,4 @@ class Originals {
   std::optional<DType> loaded_as_;
 };
 
-/// With its last two axes swapped.
-TensorView transposed(const TensorView& view);
-
 }  // namespace fp4lab::auditing

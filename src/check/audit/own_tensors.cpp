@@ -10,6 +10,7 @@
 #include "fp4lab/quantize.hpp"
 #include "io/quantized_format.hpp"
 #include "scheme/spec.hpp"
+#include "tensor/axes.hpp"
 #include "text/numbers.hpp"
 
 namespace fp4lab::auditing {
@@ -83,14 +84,13 @@ void compare_own(const std::string& name, const QuantizedTensor& stored,
   }
   // Version 1 files do not record the axis.
   if (view.shape() != tensor.shape && view.shape().size() >= 2 &&
-      transposed(view).shape() == tensor.shape)
-    view = transposed(view);
+      detail::transposed(view).shape() == tensor.shape)
+    view = detail::transposed(view);
   if (view.shape() != tensor.shape)
     return add_finding(tensor, other_shape(tensor.shape, view.shape()));
   if (const std::optional<int> axis = io::recorded_axis(*context.checkpoint, name)) {
-    Shape strides = view.strides();
-    std::rotate(strides.begin() + *axis, strides.begin() + *axis + 1, strides.end());
-    view = TensorView(view.memory(), view.dtype(), stored.shape, strides, view.offset());
+    view = TensorView(view.memory(), view.dtype(), stored.shape,
+                      detail::moved_last(view.strides(), *axis), view.offset());
   }
   add_comparison(tensor, compare_own(stored, values, view, context.job->options()));
 }

@@ -9,6 +9,7 @@
 #include "io/context.hpp"
 #include "io/declared_type.hpp"
 #include "io/limits.hpp"
+#include "tensor/axes.hpp"
 
 namespace fp4lab::cli {
 
@@ -41,9 +42,7 @@ Shape with_axis_last(Shape shape, std::optional<int> axis) {
         "the shape {} has no axis {} for --block-axis; -2 is the last but one of any shape",
         io::shape_text(shape), *axis));
   }
-  const auto moved = shape.begin() + (*axis + rank) % rank;
-  std::rotate(moved, moved + 1, shape.end());
-  return shape;
+  return detail::moved_last(std::move(shape), (*axis + rank) % rank);
 }
 
 TensorView with_axis_last(const TensorView& view, std::optional<int> axis) {

@@ -8,6 +8,7 @@
 #include "io/packed/config.hpp"
 #include "io/packed/numbers.hpp"
 #include "io/stored_type.hpp"
+#include "tensor/axes.hpp"
 #include "tensor/scale_layout.hpp"
 
 namespace fp4lab::io {
@@ -29,11 +30,6 @@ Finding wrong_shape(std::string message) {
   return {"shape", std::move(message), "Export the checkpoint again, or undo what reshaped it."};
 }
 
-Shape swapped(Shape shape) {
-  if (shape.size() >= 2) std::swap(shape.rbegin()[0], shape.rbegin()[1]);
-  return shape;
-}
-
 /// The shape of the codes in bytes, with the inputs last. Empty if they have too few axes.
 Shape byte_shape(const Entry& codes, const PackedWeight& weight) {
   Shape shape = codes.shape;
@@ -45,7 +41,7 @@ Shape byte_shape(const Entry& codes, const PackedWeight& weight) {
     shape.rbegin()[1] *= shape.back();
     shape.pop_back();
   }
-  return packing == Packing::transposed ? swapped(shape) : shape;
+  return packing == Packing::transposed ? detail::transposed(shape) : shape;
 }
 
 /// A stack's first axis counts its matrices, and any further ones fold into the rows.
@@ -55,7 +51,7 @@ void set_extent(PackedWeight& weight, const Shape& shape) {
   const Shape rows(shape.begin() + (shape.size() >= 3 ? 1 : 0), shape.end() - 1);
   geometry.values = {value_count(rows), shape.back()};
   geometry.code_bytes = {geometry.values.rows, ceil_div(shape.back() * weight.format->bits(), 8)};
-  weight.shape = weight.layout->packing == Packing::transposed ? swapped(shape) : shape;
+  weight.shape = weight.layout->packing == Packing::transposed ? detail::transposed(shape) : shape;
 }
 
 /// One-byte scales of blocks along the rows, in either order and perhaps padded.
@@ -121,7 +117,7 @@ bool fit_grid(const Shape& shape, Shape scales, bool is_integer, Geometry& geome
 std::optional<Finding> fit_scales(const Entry& entry, const Shape& shape, PackedWeight& weight) {
   const PackedFormat& format = *weight.format;
   const Shape scales =
-      weight.layout->packing == Packing::transposed ? swapped(entry.shape) : entry.shape;
+      weight.layout->packing == Packing::transposed ? detail::transposed(entry.shape) : entry.shape;
   const auto fits_width = [&](Index width) {
     return width > 0 && fit_blocks(shape, scales, width, weight);
   };
@@ -136,7 +132,7 @@ std::optional<Finding> fit_scales(const Entry& entry, const Shape& shape, Packed
   if (has_width) {
     Shape grid = shape;
     grid.back() /= format.widths[0];
-    if (weight.layout->packing == Packing::transposed) grid = swapped(grid);
+    if (weight.layout->packing == Packing::transposed) grid = detail::transposed(grid);
     wanted = fmt::format("{} {} or U8{}", shape_text(grid),
                          format.scale == ScaleKind::e4m3 ? "F8_E4M3" : "F8_E8M0",
                          weight.layout->order == ScaleOrder::tiled ? ", padded to 128x4" : "");
