@@ -53,8 +53,8 @@ class Auditor {
         job_(options),
         weights_(io::find_packed_weights(checkpoint)),
         own_(own_names(checkpoint)),
-        roles_(checkpoint::tensor_roles(checkpoint)),
         config_(checkpoint, weights_),
+        roles_(checkpoint::tensor_roles(checkpoint.entries(), config_.files())),
         fused_(unequal_fused_levels(checkpoint, weights_)),
         without_input_(missing_input_levels(weights_, declares_several_formats(config_.files()))) {
     if (settings.original)
@@ -195,8 +195,8 @@ class Auditor {
   detail::Job quiet_job_{quiet_};
   std::vector<io::PackedWeight> weights_;
   std::vector<std::string> own_;
-  std::vector<checkpoint::TensorRole> roles_;
   ConfigAudit config_;
+  std::vector<checkpoint::TensorRole> roles_;
   std::unordered_map<std::string, Finding> fused_;
   std::unordered_map<std::string, Finding> without_input_;
   std::optional<Reference> reference_;

@@ -62,7 +62,7 @@ Buffer<float> largest_elements(const io::PackedReader& reader, io::RowRange slab
                             weight.format->bits() == 8 &&
                             weight.geometry.block.size() >= kShortestBlockOfCodes;
   const std::array top = {top_value(element), top_value(element, 1)};
-  const Buffer<float> elements = reader.unpack(slab).elements;
+  const Buffer<float> elements = reader.elements(slab);
   for (Index block = 0; block < std::ssize(largest); ++block) {
     const Index col = block % blocks * width;
     largest[block] = 0;

@@ -130,8 +130,9 @@ std::optional<Transformed> Smoothing::smoothed(const std::string& name) {
   const Partner cols = column_partner(name, fit->cols);
   const float constant = mean_of(fit->cols.factors / cols.factors, fit->cols.weights);
   const Partner rows = row_partner(name, {fit->rows.factors * constant, fit->rows.weights});
+  if (cols.name.empty() && rows.name.empty()) return std::nullopt;
   const std::optional<Pair> pair = pairs_->load(name);
-  if ((cols.name.empty() && rows.name.empty()) || !pair) return std::nullopt;
+  if (!pair) return std::nullopt;
   std::string message;
   for (const auto& [axis, partner] : {std::pair("columns", &cols), std::pair("rows", &rows)}) {
     if (partner->name.empty()) continue;

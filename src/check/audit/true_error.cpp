@@ -43,7 +43,7 @@ void add_pair(double original, double stored, double limit, TrueError& sums) {
 TrueError measure_slab(const io::PackedReader& reader, io::RowRange slab,
                        const TensorView& original, Index first_row) {
   const float largest = numeric::max_value(reader.weight().format->element);
-  const Buffer<float> steps = reader.unpack(slab).steps;
+  const Buffer<float> steps = reader.steps(slab);
   Buffer<float> stored(steps.size());
   detail::decode_rows(reader, slab, stored);
   const Buffer<float> before = read_rows(original, {first_row, slab.count});

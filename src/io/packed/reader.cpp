@@ -251,27 +251,43 @@ Buffer<float> PackedReader::for_each_value(const Buffer<float>& of_blocks) const
   return values;
 }
 
-UnpackedRows PackedReader::unpack(RowRange rows) const {
-  Buffer<float> steps = scales(rows);
+Buffer<float> PackedReader::steps(RowRange rows) const {
+  Buffer<float> of_blocks = scales(rows);
   if (const std::optional<float> stored = level(rows.first)) {
-    for (float& step : steps) step = weight_.level.divides ? step / *stored : step * *stored;
+    for (float& step : of_blocks) step = weight_.level.divides ? step / *stored : step * *stored;
   }
-  UnpackedRows unpacked = {Buffer<float>(rows.count * cols()), for_each_value(steps), {}};
+  return for_each_value(of_blocks);
+}
+
+Buffer<float> PackedReader::zero_points(RowRange rows) const {
+  if (zero_points_.empty()) return {};
+  return for_each_value(gather_scales(zero_points_.data(), weight_, rows));
+}
+
+Buffer<float> PackedReader::elements(RowRange rows, const Buffer<float>& zero_points) const {
   const auto values = values_of_bytes(weight_.format->element);
   const Buffer<std::uint8_t> bytes = codes(rows);
   const Index row_bytes = std::ssize(bytes) / rows.count;
   const bool has_nibbles = weight_.format->bits() == 4;
+  Buffer<float> decoded(rows.count * cols());
   for (Index row = 0; row < rows.count; ++row) {
     const std::uint8_t* from = &bytes[row * row_bytes];
     for (Index col = 0; col < cols(); ++col) {
-      unpacked.elements[row * cols() + col] =
-          values[has_nibbles ? from[col / 2] >> col % 2 * 4 : from[col]];
+      decoded[row * cols() + col] = values[has_nibbles ? from[col / 2] >> col % 2 * 4 : from[col]];
     }
   }
-  if (zero_points_.empty()) return unpacked;
-  unpacked.zero_points = for_each_value(gather_scales(zero_points_.data(), weight_, rows));
-  std::ranges::transform(unpacked.elements, unpacked.zero_points, unpacked.elements.begin(),
-                         std::minus());
+  if (!zero_points.empty())
+    std::ranges::transform(decoded, zero_points, decoded.begin(), std::minus());
+  return decoded;
+}
+
+Buffer<float> PackedReader::elements(RowRange rows) const {
+  return elements(rows, zero_points(rows));
+}
+
+UnpackedRows PackedReader::unpack(RowRange rows) const {
+  UnpackedRows unpacked = {{}, steps(rows), zero_points(rows)};
+  unpacked.elements = elements(rows, unpacked.zero_points);
   return unpacked;
 }
 
