@@ -78,12 +78,9 @@ void add_tensor(report::Analysis& analysis, const std::string& source, const std
 
 void bind_choices(nb::module_& module) {
   using checkpoint::Choice;
-  using checkpoint::Use;
   nb::class_<Choice>(module, "Choice")
       .def_prop_ro("axis", [](const Choice& self) { return self.role.axis; })
-      .def("is_taken", [](const Choice& self, bool is_named) {
-        return self.use == Use::taken || (is_named && self.use == Use::on_request);
-      });
+      .def("is_taken", &Choice::is_taken);
   module.def("choose_from_file", [](const Checkpoint& file) {
     nb::dict choices;
     std::size_t index = 0;

@@ -22,6 +22,10 @@ struct Choice {
   Use use = Use::taken;
   std::string reason{};  // why it is not taken
 
+  /// `is_named` says that the user chose tensors by name.
+  [[nodiscard]] bool is_taken(bool is_named) const {
+    return use == Use::taken || (is_named && use == Use::on_request);
+  }
   /// The axis that blocks run along, where that is not the last of `shape`.
   [[nodiscard]] std::optional<int> moved_axis(const Shape& shape) const;
 };

@@ -101,7 +101,7 @@ void add_contradictions(const io::QuantizationConfig& config, const io::PackedWe
     add(fmt::format("the method {:.60}, but the entries are named as in the {} layout",
                     config.method, weight.layout->name));
   }
-  // Loaders look at the status only where the codes have a name of their own.
+  // Older FP8 and integer checkpoints load under other statuses.
   if (!config.status.empty() && config.status != "compressed" && weight.format->is_fp4()) {
     add(fmt::format("quantization_status {:.60}, but the weight is compressed", config.status));
   }
@@ -240,6 +240,8 @@ std::vector<std::string> ConfigAudit::missing_layers(const Checkpoint& checkpoin
       checkpoint.path().stem().string().find("-of-") != std::string::npos) {
     return {};
   }
+  const bool are_blocks_alike =
+      std::ranges::count(kPlainModels, files_.model_type) > 0 && files_.model_type != "qwen3_moe";
   std::map<std::int64_t, std::set<std::string>> blocks;  // the modules of each
   std::set<std::string> modules;
   for (const Entry& entry : checkpoint.entries()) {
@@ -248,14 +250,12 @@ std::vector<std::string> ConfigAudit::missing_layers(const Checkpoint& checkpoin
     const std::int64_t block = std::strtoll(&entry.name[kLayers.size()], &rest, 10);
     const std::string_view tail = rest;
     const std::string module(tail.substr(0, tail.rfind(".weight")));
-    blocks[block];
-    // Only a plain model's blocks are all alike.
-    if (module.size() == tail.size() || block >= declared->second ||
-        files_.model_type == "qwen3_moe" ||
-        std::ranges::count(kPlainModels, files_.model_type) == 0 || is_rotation(entry)) {
+    std::set<std::string>& own = blocks[block];
+    if (!are_blocks_alike || module.size() == tail.size() || block >= declared->second ||
+        is_rotation(entry)) {
       continue;
     }
-    blocks[block].insert(module);
+    own.insert(module);
     modules.insert(module);
   }
   std::vector<std::string> missing;

@@ -53,7 +53,7 @@ std::string count_text(Count count, const TensorView& view) {
 }
 
 std::optional<Finding> non_finite_in(const TensorView& view, Role role) {
-  // A mask holds minus infinity, and an observer that saw nothing either infinity.
+  // A mask holds minus infinity.
   const bool may_be_infinite = role == Role::buffer;
   const Count count = count_where(view, view, [&](float value, float /*same*/) {
     return std::isnan(value) || (std::isinf(value) && !may_be_infinite);
@@ -123,15 +123,12 @@ bool has_same_bytes(const Checkpoint& checkpoint, const Entry& entry, const Chec
   return std::ranges::equal(a.bytes(), b.bytes());
 }
 
-Finding unknown_layout(const Entry& entry, bool is_scale) {
+Finding unknown_codes(const Entry& entry) {
   if (entry.type == io::kUnknownType)
     return {"unknown-layout", "Its type is one that fp4lab does not know."};
   return {"unknown-layout",
-          is_scale
-              ? "It is a weight's scale, beside no codes in a layout that fp4lab knows."
-              : fmt::format(
-                    "It holds {} codes in no layout that fp4lab knows, or without their scales.",
-                    entry.type)};
+          fmt::format("It holds {} codes in no layout that fp4lab knows, or without their scales.",
+                      entry.type)};
 }
 
 }  // namespace
@@ -162,7 +159,7 @@ AuditedTensor audit_entry(const Checkpoint& checkpoint, const Entry& entry, Role
       reference != nullptr ? reference->originals.find_any(entry.name) : nullptr;
   if (!io::stored_type(entry.type).dtype) {
     if (may_hold_codes(entry, role) && role != Role::scale) {
-      add_finding(tensor, unknown_layout(entry, false), Verdict::unchecked);
+      add_finding(tensor, unknown_codes(entry), Verdict::unchecked);
     } else if (original != nullptr && !is_optional(role) &&
                (original->type == entry.type || io::stored_type(original->type).dtype) &&
                !has_same_bytes(checkpoint, entry, reference->originals.checkpoint(), *original)) {
@@ -179,7 +176,10 @@ AuditedTensor audit_entry(const Checkpoint& checkpoint, const Entry& entry, Role
   if (const std::size_t at = entry.name.rfind("weight_");
       role == Role::scale && at != std::string::npos && entry.name.ends_with("scale") &&
       entry.name.find('.', at) == std::string::npos) {
-    add_finding(tensor, unknown_layout(entry, true), Verdict::unchecked);
+    add_finding(tensor,
+                Finding{"unknown-layout",
+                        "It is a weight's scale, beside no codes in a layout that fp4lab knows."},
+                Verdict::unchecked);
   }
   if (reference == nullptr) return tensor;
   if (original != nullptr && io::stored_type(original->type).dtype) {

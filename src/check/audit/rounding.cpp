@@ -254,6 +254,12 @@ void read_columns(const std::vector<Column>& columns, Index rows, RoundingCensus
   }
 }
 
+std::string first_outlier(const std::vector<SlabCensus>& parts) {
+  const auto first =
+      std::ranges::find_if(parts, [](const SlabCensus& part) { return !part.outlier.empty(); });
+  return first != parts.end() ? first->outlier : "";
+}
+
 }  // namespace
 
 RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange rows,
@@ -285,9 +291,7 @@ RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange row
                            .loss_db = 10 * std::log10(sums.error / sums.nearest_error),
                            .gain_shift = (sums.product - sums.nearest_product) / sums.signal};
   read_columns(total.columns, rows.count, census);
-  for (const SlabCensus& part : parts) {
-    if (census.outlier.empty()) census.outlier = part.outlier;
-  }
+  census.outlier = first_outlier(parts);
   if (census.off_share == 0 || !census.outlier.empty()) return census;
   census.outlier = wrong_column(total.columns, sums);
   if (!census.outlier.empty()) return census;
@@ -299,14 +303,11 @@ RoundingCensus measure_rounding(const io::PackedReader& reader, io::RowRange row
       [&](io::RowRange slab, const Buffer<float>& before, Index first_row, SlabCensus& part) {
         find_far_values(reader, slab, before, first_row, sizes, part);
       });
-  const auto first =
-      std::ranges::find_if(parts, [](const SlabCensus& part) { return !part.outlier.empty(); });
+  census.outlier = first_outlier(parts);
   for (const SlabCensus& part : parts) total.far += part.far;
-  if (first != parts.end()) {
-    census.outlier = first->outlier;
-  } else if (total.far >= kFewestFar &&
-             static_cast<double>(total.far) >
-                 kMostFarShare * static_cast<double>(rows.count * reader.cols())) {
+  if (census.outlier.empty() && total.far >= kFewestFar &&
+      static_cast<double>(total.far) >
+          kMostFarShare * static_cast<double>(rows.count * reader.cols())) {
     census.outlier = fmt::format("{} values are far from the original's", total.far);
   }
   return census;

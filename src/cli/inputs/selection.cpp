@@ -63,7 +63,7 @@ Selection select_from(const Checkpoint& checkpoint, const Arguments& arguments,
   std::vector<std::string> notes;
   for (const Entry& entry : checkpoint.entries()) {
     const checkpoint::Choice& choice = choices[&entry - checkpoint.entries().data()];
-    if (choice.use != Use::taken && (choice.use != Use::on_request || !arguments.has(kTensors))) {
+    if (!choice.is_taken(arguments.has(kTensors))) {
       if (filter.selects(entry.name))
         selection.skipped.push_back({checkpoint.path().string(), entry.name, choice});
       continue;

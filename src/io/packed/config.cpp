@@ -129,8 +129,8 @@ std::vector<DeclaredFormat> read_formats(const Json& section, const std::string&
                        .has_input_scales = text_at(section, "activation_scheme") == "static"});
     // DeepSeek-V4's experts are MXFP4, unless ModelOpt has quantized them again.
     const std::string& experts = text_at(section, "moe_quant_algo");
-    formats.push_back({.name = experts.empty() ? "mxfp4" : experts, .is_for_experts = true});
-    if (!experts.empty()) formats.push_back({.name = "mxfp4", .is_for_experts = true});
+    if (!experts.empty()) formats.push_back({.name = experts, .is_for_experts = true});
+    formats.push_back({.name = "mxfp4", .is_for_experts = true});
   }
   if (formats.empty() && !is_mixed) {
     formats.push_back({.name = name,
