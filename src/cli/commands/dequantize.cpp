@@ -141,13 +141,13 @@ std::int64_t write_packed(const io::PackedReader& reader, const Options& options
 
 /// Returns a note for each weight with values that are not finite.
 std::vector<std::string> write_values(const Checkpoint& source, const Chosen& chosen,
-                                      const LoadSettings& dump, Progress progress,
-                                      io::SafetensorsWriter& writer) {
-  for (const std::string& name : chosen.own) {
-    const std::int64_t count = io::value_count(io::describe_quantized(source, name, dump).shape);
-    const DequantizedTensor tensor =
-        load_dequantized(source, name, dump, progress.step(name, count));
-    writer.write(name, std::as_bytes(std::span(tensor.values)));
+                                      const report::Conversion& planned, const LoadSettings& dump,
+                                      Progress progress, io::SafetensorsWriter& writer) {
+  // `plan_output` lists our own tensors first.
+  for (const report::ConvertedTensor& own : std::span(planned.tensors).first(chosen.own.size())) {
+    const DequantizedTensor tensor = load_dequantized(
+        source, own.name, dump, progress.step(own.name, io::value_count(own.shape)));
+    writer.write(own.name, std::as_bytes(std::span(tensor.values)));
   }
   std::vector<std::string> notes;
   for (const io::PackedWeight& weight : chosen.packed) {
@@ -181,8 +181,9 @@ int run(const Arguments& arguments) {
     total += static_cast<double>(io::value_count(entry.shape));
   }
   write_rewritten(source, arguments, rewrite, [&](auto& writer) {
-    print_notes(write_values(source, chosen, dump, Progress(total, options), writer),
-                "weights have such values");
+    print_notes(
+        write_values(source, chosen, rewrite.conversion, dump, Progress(total, options), writer),
+        "weights have such values");
   });
   outputs.write(
       [&] { return report::conversion_records(rewrite.conversion); },
