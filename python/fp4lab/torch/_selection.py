@@ -106,7 +106,10 @@ class Layers:
         self.all |= _stacked_experts(model)
         if not self.all:
             raise ValueError("the model has no linear layer")
-        self._roles = _core.layer_roles(list(self.all))
+
+    @functools.cached_property
+    def _roles(self) -> list[_core.TensorRole]:
+        return _core.layer_roles(list(self.all))
 
     @functools.cached_property
     def _aliases(self) -> dict[object, list[str]]:
