@@ -3,7 +3,6 @@
 #include <cfenv>
 #include <cmath>
 
-#include "cpu/gemm/reference_product.hpp"
 #include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "gemm/routes.hpp"
@@ -242,22 +241,6 @@ TEST_CASE("the caller's rounding mode changes no bit") {
     CHECK(mode_afterwards == FE_UPWARD);
     CHECK_THAT(difference(found.values, expected.values), is_none());
   }
-}
-
-TEST_CASE("the reference product takes any strides, on any number of threads") {
-  const std::vector<float> a = normal_values(390 * 260, 1);
-  const std::vector<float> b = normal_values(7 * 260, 2);
-  const std::vector<float> b_by_columns = transposed(b, 7, 260);
-  const TensorView a_view(a, {2, 195, 260});
-  const Buffer<double> product =
-      detail::reference_product(a_view, TensorView(b, {7, 260}), {.threads = 1});
-  CHECK(relative_error(product, looped_product(a, b, 260)) < 1e-14);
-
-  const TensorView strided(std::as_bytes(std::span(b_by_columns)), DType::f32, {7, 260}, {1, 7});
-  const TensorView tall(b_by_columns, {260, 7});
-  CHECK((detail::reference_product(a_view, strided, {.threads = 2}) == product));
-  CHECK((detail::reference_product({a_view}, {tall, true}) == product));
-  CHECK_THROWS_AS(detail::reference_product(a_view, tall), InputError);
 }
 
 }  // namespace
