@@ -6,6 +6,16 @@
 #include "tensor/access.hpp"
 
 namespace fp4lab::detail {
+namespace {
+
+void read_piece(const TensorView& tensor, Index row, Index first, Index count, float* out) {
+  if (col_stride(tensor) != 1) return read_row(tensor, row, first, count, out);
+  const Index bytes = dtype_bytes(tensor.dtype());
+  const std::byte* start = tensor.memory().data() + (row_offset(tensor, row) + first) * bytes;
+  simd::widen({start, 1, count * bytes, 0}, tensor.dtype(), out, count);
+}
+
+}  // namespace
 
 LineReader::LineReader(const TensorView& tensor, bool transposed)
     : tensor_(tensor),
@@ -18,7 +28,7 @@ LineReader::LineReader(const TensorView& tensor, bool transposed)
 void LineReader::read(const Rect& lines, float* out, Index pitch) const {
   if (!stride_) {
     for (Index row = lines.row; row < lines.row_end(); ++row, out += pitch) {
-      read_row(tensor_, row, lines.col, lines.cols, out);
+      read_piece(tensor_, row, lines.col, lines.cols, out);
       std::fill(out + lines.cols, out + pitch, 0.0F);
     }
     return;
@@ -28,6 +38,15 @@ void LineReader::read(const Rect& lines, float* out, Index pitch) const {
   simd::widen(
       {tensor_.memory().data() + first * bytes, lines.rows, lines.cols * bytes, *stride_ * bytes},
       tensor_.dtype(), out, pitch);
+}
+
+void read_in_order(const TensorView& tensor, Index first, Index count, float* out) {
+  for (Index done = 0; done < count;) {
+    const Index col = (first + done) % tensor.cols();
+    const Index length = std::min(count - done, tensor.cols() - col);
+    read_piece(tensor, (first + done) / tensor.cols() % tensor.rows(), col, length, out + done);
+    done += length;
+  }
 }
 
 }  // namespace fp4lab::detail

@@ -26,4 +26,7 @@ class LineReader {
   std::optional<Index> stride_;  // in values, if lines are contiguous and evenly spaced
 };
 
+/// `count` values in row-major order from the item `first` on, and over again once the tensor ends.
+void read_in_order(const TensorView& tensor, Index first, Index count, float* out);
+
 }  // namespace fp4lab::detail

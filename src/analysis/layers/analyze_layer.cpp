@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/layers/output_error.hpp"
 #include "analysis/layers/parts.hpp"
 #include "analysis/layers/product_probe.hpp"
 #include "cpu/executor.hpp"
@@ -28,20 +29,10 @@ double weight_mismatch(const TensorView& w, const Recipe& recipe, const Draw& dr
   const auto seen_as = [&](Operand operand) {
     return dequantize(quantize(w, operand_scheme(recipe, operand, draw), options), options);
   };
-  const Buffer<float> in_fprop = seen_as(Operand::fprop_w);
-  const Buffer<float> in_dgrad = seen_as(Operand::dgrad_w);
-  double differences = 0;
-  double weights = 0;
-  for (Index row = 0, i = 0; row < w.rows(); ++row) {
-    for (Index col = 0; col < w.cols(); ++col, ++i) {
-      const double weight = detail::read_value(w, row, col);
-      const double difference = double{in_fprop[i]} - in_dgrad[i];
-      if (!std::isfinite(difference) || !std::isfinite(weight)) continue;
-      differences += difference * difference;
-      weights += weight * weight;
-    }
-  }
-  return norm_ratio(differences, weights);
+  Buffer<float> in_fprop = seen_as(Operand::fprop_w);
+  const detail::Differences sums =
+      detail::subtract_values(in_fprop, seen_as(Operand::dgrad_w), w, options);
+  return norm_ratio(sums.squares, sums.original_squares);
 }
 
 /// One product at a time, so that memory holds one reference.

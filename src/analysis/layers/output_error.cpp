@@ -1,62 +1,131 @@
 #include "analysis/layers/output_error.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
+#include "analysis/layers/simd/kernels.hpp"
+#include "cpu/executor.hpp"
+#include "cpu/line_reader.hpp"
 #include "numeric/float_mode.hpp"
-#include "tensor/access.hpp"
 
 namespace fp4lab::detail {
 namespace {
 
-// One thread in one order: this is a K-th of the work of the product itself.
-template <class Value>
-ErrorStats measure(std::span<const Value> values, std::span<const double> reference) {
-  const numeric::DefaultFloatMode float_mode;
-  ErrorStats stats;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const double error = values[i] - reference[i];
-    if (!std::isfinite(error)) {
-      ++stats.non_finite;
-      continue;
-    }
-    ++stats.values;
-    stats.signal += reference[i] * reference[i];
-    stats.squared_error += error * error;
-    stats.error_sum += error;
-    stats.error_dot_signal += error * reference[i];
-    stats.max_error = std::max(stats.max_error, std::abs(error));
-  }
-  return stats;
-}
+constexpr Index kSummedRun = 2048;
+constexpr std::array<double, kSummedRun> kNoReference{};
+using RunOfFloats = std::array<float, kSummedRun>;
 
-/// Takes the tensor's values in order, and over again until the sums end.
-void subtract_repeatedly(std::span<double> sums, const TensorView& tensor) {
+/// Adds up `of_run(first, count)` over the runs of `size` values, in an order that `size` fixes.
+template <class Sums, class OfRun>
+Sums sum_of_runs(Index size, const Options& options, const OfRun& of_run) {
+  constexpr Index kItem = 8 * kSummedRun;
+  std::vector<Sums> items(ceil_div(size, kItem));
+  const Options quiet = without_progress(options);
+  Executor(quiet).for_each(std::ssize(items), kItem, [&](Index item) {
+    Sums sums;
+    const Index end = std::min(size, (item + 1) * kItem);
+    for (Index first = item * kItem; first < end; first += kSummedRun)
+      sums += of_run(first, std::min(kSummedRun, end - first));
+    items[item] = sums;
+  });
   const numeric::DefaultFloatMode float_mode;
-  for (Index i = 0; i < std::ssize(sums); ++i) {
-    const Index item = i % tensor.size();
-    sums[i] -= read_value(tensor, item / tensor.cols(), item % tensor.cols());
-  }
+  Sums total;
+  for (const Sums& sums : items) total += sums;
+  return total;
 }
 
 }  // namespace
 
-ErrorStats output_error(std::span<const float> values, std::span<const double> reference) {
-  return measure(values, reference);
+OutputSums& OutputSums::operator+=(const OutputSums& other) {
+  stats += other.stats;
+  fourth_powers += other.fourth_powers;
+  weighted_squares += other.weighted_squares;
+  return *this;
 }
 
-ErrorStats output_error(std::span<const double> values, std::span<const double> reference) {
-  return measure(values, reference);
+Differences& Differences::operator+=(const Differences& other) {
+  squares += other.squares;
+  original_squares += other.original_squares;
+  return *this;
+}
+
+OutputSums output_sums(std::span<const float> values, std::span<const double> reference,
+                       const OutputExtras& extras, const Options& options) {
+  return sum_of_runs<OutputSums>(std::ssize(values), options, [&](Index first, Index count) {
+    simd::OutputRun run = {
+        .floats = &values[first], .reference = &reference[first], .count = count};
+    RunOfFloats weights;
+    if (extras.weights) {
+      read_in_order(*extras.weights, first, count, weights.data());
+      run.weights = weights.data();
+    }
+    if (!extras.error_sums.empty()) {
+      run.error_sums = &extras.error_sums[first];
+      if (extras.clears_error_sums) std::fill_n(run.error_sums, count, 0.0);
+    }
+    return simd::sum_output_run(run);
+  });
+}
+
+OutputSums error_sums_of(std::span<const double> errors, const Options& options) {
+  return sum_of_runs<OutputSums>(std::ssize(errors), options, [&](Index first, Index count) {
+    return simd::sum_output_run(
+        {.doubles = &errors[first], .reference = kNoReference.data(), .count = count});
+  });
+}
+
+ErrorStats output_error(std::span<const float> values, std::span<const double> reference,
+                        const Options& options) {
+  return output_sums(values, reference, {}, options).stats;
+}
+
+ErrorStats output_error(std::span<const double> values, std::span<const double> reference,
+                        const Options& options) {
+  return sum_of_runs<ErrorStats>(std::ssize(values), options, [&](Index first, Index count) {
+    const simd::OutputRun run = {
+        .doubles = &values[first], .reference = &reference[first], .count = count};
+    return simd::sum_output_run(run).stats;
+  });
 }
 
 ErrorStats gemm_error(const Product& product, ReferenceOperand a, ReferenceOperand b,
                       const Epilogue& epilogue, const Options& options) {
   const Buffer<double> reference = reference_product(a, b, options);
-  if (!epilogue.c && !epilogue.bias) return output_error(product.values, reference);
-  std::vector<double> values(product.values.begin(), product.values.end());
-  if (epilogue.c) subtract_repeatedly(values, *epilogue.c);
-  if (epilogue.bias) subtract_repeatedly(values, *epilogue.bias);
-  return output_error(values, reference);
+  return sum_of_runs<ErrorStats>(std::ssize(reference), options, [&](Index first, Index count) {
+    std::array<double, kSummedRun> values;
+    std::copy_n(&product.values[first], count, values.begin());
+    for (const std::optional<TensorView>* addend : {&epilogue.c, &epilogue.bias}) {
+      if (!*addend) continue;
+      RunOfFloats addends;
+      read_in_order(**addend, first, count, addends.data());
+      for (Index i = 0; i < count; ++i) values[i] -= addends[i];
+    }
+    const simd::OutputRun run = {
+        .doubles = values.data(), .reference = &reference[first], .count = count};
+    return simd::sum_output_run(run).stats;
+  });
+}
+
+Differences subtract_values(std::span<float> values, std::span<const float> subtrahends,
+                            const TensorView& original, const Options& options) {
+  return sum_of_runs<Differences>(std::ssize(values), options, [&](Index first, Index count) {
+    RunOfFloats originals;
+    read_in_order(original, first, count, originals.data());
+    return simd::subtract_run(&values[first],
+                              subtrahends.empty() ? originals.data() : &subtrahends[first],
+                              originals.data(), count);
+  });
+}
+
+double squared_norm(const TensorView& tensor, const Options& options) {
+  const auto of_run = [&](Index first, Index count) {
+    RunOfFloats values;
+    read_in_order(tensor, first, count, values.data());
+    const simd::OutputRun run = {
+        .floats = values.data(), .reference = kNoReference.data(), .count = count};
+    return simd::sum_output_run(run).stats;
+  };
+  return sum_of_runs<ErrorStats>(tensor.size(), options, of_run).squared_error;
 }
 
 }  // namespace fp4lab::detail

@@ -5,7 +5,6 @@
 
 #include "analysis/layers/output_error.hpp"
 #include "cpu/executor.hpp"
-#include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "scheme/draft.hpp"
 #include "tensor/access.hpp"
@@ -23,47 +22,27 @@ const TensorView& tensor_of(const LayerPart& part, Operand operand) {
   return part.tensors.dy.value();
 }
 
-template <class Value>
-void add_to(Buffer<Value>& sums, const Buffer<Value>& terms) {
-  if (terms.size() != sums.size()) throw InputError("its parts have weights of different shapes");
-  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
+void add_to(Buffer<float>& sums, const Buffer<float>& terms, const Options& options) {
+  constexpr Index kItem = 1 << 14;
+  require_same_outputs(terms.size(), sums.size());
+  const Index size = std::ssize(sums);
+  Executor(options).for_each(ceil_div(size, kItem), kItem, [&](Index item) {
+    const Index end = std::min(size, (item + 1) * kItem);
+    for (Index i = item * kItem; i < end; ++i) sums[i] += terms[i];
+  });
 }
 
 bool has_sources(const ErrorStats& first_draw, const LayerSettings& settings) {
   return settings.sources && first_draw.non_finite == 0 && first_draw.squared_error != 0;
 }
 
-/// The matrix that the tensor cores read: still transposed, transformed and padded.
-struct AsMultiplied {
-  Shape shape;
-  Buffer<float> values;
-
-  AsMultiplied(QuantizedTensor tensor, const Options& options) {
-    const Storage storage = storage_of(tensor.scheme, tensor.shape);
-    SchemeDraft draft = draft_of(tensor.scheme).set(&SchemeSpec::eden, false);
-    // Its default follows `eden`, and decoding may read it.
-    if (const SchemeSpec& spec = tensor.scheme.spec();
-        spec.eden && spec.global != GlobalScale::none)
-      draft.copy(&SchemeSpec::global_max, spec);
-    tensor.scheme = Scheme(draft.set(&SchemeSpec::rht, 0).unset(&SchemeSpec::transposed));
-    tensor.shape = shape = {storage.rows, storage.cols};
-    values = dequantize(tensor, options);
-  }
-
-  [[nodiscard]] TensorView view() const { return {values, shape}; }
-};
-
-double weighted_squares(const Product& result, std::span<const double> reference,
-                        const TensorView& weights) {
-  double sum = 0;
-  for (Index row = 0; row < result.rows; ++row) {
-    for (Index col = 0; col < result.cols; ++col) {
-      const Index i = row * result.cols + col;
-      const double term = read_value(weights, row, col) * (result.values[i] - reference[i]);
-      if (std::isfinite(term)) sum += term * term;
-    }
-  }
-  return sum;
+/// Decodes the same codes and scales without undoing transform or transposition.
+Scheme scheme_as_multiplied(const Scheme& scheme) {
+  SchemeDraft draft = draft_of(scheme).set(&SchemeSpec::eden, false);
+  // Its default follows `eden`, and decoding may read it.
+  if (const SchemeSpec& spec = scheme.spec(); spec.eden && spec.global != GlobalScale::none)
+    draft.copy(&SchemeSpec::global_max, spec);
+  return Scheme(draft.set(&SchemeSpec::rht, 0).unset(&SchemeSpec::transposed));
 }
 
 /// The mean product of the errors of two different draws, over their mean square.
@@ -108,49 +87,46 @@ ProductError ProbeResult::error(const LayerSettings& settings) const {
 ProductProbe::ProductProbe(const LayerProduct& product, LayerParts parts,
                            const LayerSettings& settings, const Options& options)
     : product_(product), parts_(std::move(parts)), settings_(settings) {
-  const auto unquantized = [this](const LayerPart& part, const Options& own) {
-    return multiplied(tensor_of(part, product_.left), tensor_of(part, product_.right), own);
+  ProductSum sum(reference_);
+  for_each_part(options, [&](const Loaded& loaded) {
+    sum.add({tensor_of(loaded.part, product_.left), is_transposed(product_.left)},
+            {tensor_of(loaded.part, product_.right), is_transposed(product_.right)},
+            loaded.options);
+  });
+}
+
+void ProductProbe::for_each_part(const Options& options,
+                                 const std::function<void(const Loaded&)>& work) const {
+  const auto share = [&](std::size_t parts) {
+    return static_cast<double>(parts) / static_cast<double>(parts_.count);
   };
-  reference_ = sum_in_double(unquantized, options);
+  for (std::size_t i = 0; i < parts_.count; ++i)
+    work({i, parts_.load(i), stretch_of(options, share(i), share(i + 1))});
 }
 
-Options ProductProbe::for_part(std::size_t part, const Options& options) const {
-  const auto count = static_cast<double>(parts_.count);
-  return stretch_of(options, static_cast<double>(part) / count,
-                    static_cast<double>(part + 1) / count);
-}
-
-Buffer<double> ProductProbe::sum_in_double(const Term& term, const Options& options) const {
-  Buffer<double> sums = term(parts_.load(0), for_part(0, options));
-  for (std::size_t i = 1; i < parts_.count; ++i) {
-    add_to(sums, term(parts_.load(i), for_part(i, options)));
-  }
-  return sums;
-}
-
-Buffer<double> ProductProbe::multiplied(const TensorView& left, const TensorView& right,
-                                        const Options& options) const {
-  return reference_product({left, is_transposed(product_.left)},
-                           {right, is_transposed(product_.right)}, options);
-}
-
-QuantizedTensor ProductProbe::quantized(const LayerPart& part, const Recipe& recipe,
-                                        Operand operand, Index draw, const Options& options) const {
+const QuantizedTensor& ProductProbe::quantized(const Loaded& loaded, const Recipe& recipe,
+                                               Side side, Index draw) {
   const Draw& first = settings_.pass.draw;
-  return quantize(tensor_of(part, operand),
-                  operand_scheme(recipe, operand, {first.seed + draw, first.layer, part.step}),
-                  without_progress(options));
+  const Scheme scheme =
+      operand_scheme(recipe, operand(side), {first.seed + draw, first.layer, loaded.part.step});
+  std::optional<Quantized>& latest = latest_[side];
+  if (!latest || latest->part != loaded.index || latest->tensor.scheme != scheme) {
+    latest.reset();
+    latest = Quantized{loaded.index, quantize(tensor_of(loaded.part, operand(side)), scheme,
+                                              without_progress(loaded.options))};
+  }
+  return latest->tensor;
 }
 
-Product ProductProbe::emulated(const Recipe& recipe, Index draw, const Options& options) const {
-  const auto term = [&](std::size_t i) {
-    const LayerPart part = parts_.load(i);
-    return gemm(quantized(part, recipe, product_.left, draw, options),
-                quantized(part, recipe, product_.right, draw, options), settings_.pass.gemm, {},
-                for_part(i, options));
-  };
-  Product sum = term(0);
-  for (std::size_t i = 1; i < parts_.count; ++i) add_to(sum.values, term(i).values);
+Product ProductProbe::emulated(const Recipe& recipe, Index draw, const Options& options) {
+  Product sum;
+  for_each_part(options, [&](const Loaded& loaded) {
+    Product term =
+        gemm(quantized(loaded, recipe, left, draw), quantized(loaded, recipe, right, draw),
+             settings_.pass.gemm, {}, loaded.options);
+    if (loaded.index > 0) return add_to(sum.values, term.values, without_progress(options));
+    sum = std::move(term);
+  });
   return sum;
 }
 
@@ -169,58 +145,123 @@ ProbeResult ProductProbe::run_draws(const Recipe& recipe, const Emulation& emula
   const double sources_cost = settings_.sources ? 4 : 0;  // in draws, for the progress bar
   const double step = 1 / (static_cast<double>(distinct) + sources_cost);
 
-  std::vector<double> error_sums(distinct > 1 ? reference_.size() : 0);
-  for (Index i = 0; i < distinct; ++i) {
-    const double from = i == 0 ? 0 : (static_cast<double>(i) + sources_cost) * step;
-    const Product result = emulate(i, stretch_of(options, from, from + step));
-    sums.by_draw.push_back(output_error(result.values, reference_));
-    if (product_.left == kFprop.left) {  // which is never summed over parts
-      const LayerPart part = parts_.load(0);
-      const std::optional<TensorView>& dy = part.tensors.dy;
-      sums.weighted_error += dy ? weighted_squares(result, reference_, *dy) : kUndefined;
-    }
-    for (std::size_t j = 0; j < error_sums.size(); ++j) {
-      error_sums[j] += result.values[j] - reference_[j];
-    }
-    if (i > 0) continue;
-    add_sources(sums, recipe, result, stretch_of(options, step, (1 + sources_cost) * step));
-    sums.accumulation = result.accumulation;
-    sums.fell_back = !result.note.empty();
+  OutputExtras extras;
+  if (distinct > 1) extras.error_sums = refit(sums_, reference_.size());
+  std::optional<LayerPart> part;
+  if (product_.left == kFprop.left) {  // which is never summed over parts
+    part = parts_.load(0);
+    extras.weights = part->tensors.dy ? &*part->tensors.dy : nullptr;
+    if (!extras.weights) sums.weighted_error = kUndefined;
   }
-  sums.by_draw.resize(settings_.draws, ErrorStats(sums.by_draw.front()));
-  for (const double sum : error_sums) sums.squared_error_sums += sum * sum;
+
+  // The first draw comes last, so that the sources find its operands and its result.
+  sums.by_draw.resize(distinct);
+  Product result;
+  OutputSums errors;
+  double done = 0;
+  for (Index draw = distinct - 1; draw >= 0; --draw, done += step) {
+    result = {};
+    result = emulate(draw, stretch_of(options, done, done + step));
+    extras.clears_error_sums = draw == distinct - 1;
+    errors = output_sums(result.values, reference_, extras, options);
+    sums.by_draw[draw] = errors.stats;
+    sums.weighted_error += errors.weighted_squares;
+  }
+  sums.by_draw.resize(settings_.draws, errors.stats);
+  sums.squared_error_sums = error_sums_of(extras.error_sums, options).stats.squared_error;
   sums.weighted_error /= static_cast<double>(distinct);
+  sums.accumulation = result.accumulation;
+  sums.fell_back = !result.note.empty();
+  if (!has_sources(errors.stats, settings_)) return sums;
+
+  const auto third = [&](double index) {
+    return stretch_of(options, done + (1 - done) * index / 3, done + (1 - done) * (index + 1) / 3);
+  };
+  sums.left_alone = error_alone(recipe, left, errors, third(0));
+  sums.right_alone = error_alone(recipe, right, errors, third(1));
+  sums.accumulation_alone = accumulation_error(recipe, result, third(2));
   return sums;
 }
 
-double ProductProbe::error_alone(const Recipe& recipe, Operand operand, const Options& options) {
-  const std::pair key(operand, recipe.scheme(operand).name());
+void ProductProbe::decode(const Loaded& loaded, const Recipe& recipe, Side side) {
+  dequantize_into(quantized(loaded, recipe, side, 0),
+                  refit(decoded_[side], tensor_of(loaded.part, operand(side)).size()),
+                  without_progress(loaded.options));
+}
+
+TensorView ProductProbe::as_multiplied(const Loaded& loaded, const Recipe& recipe, Side side) {
+  QuantizedView view = quantized(loaded, recipe, side, 0).view();
+  const Storage storage = storage_of(view.scheme, view.shape);
+  view.scheme = scheme_as_multiplied(view.scheme);
+  view.shape = {storage.rows, storage.cols};
+  dequantize_into(view, refit(decoded_[side], storage.rows * storage.cols),
+                  without_progress(loaded.options));
+  return {decoded_[side], view.shape};
+}
+
+void ProductProbe::add_with_decoded(ProductSum& sum, const Loaded& loaded, Side side) const {
+  std::array views = {tensor_of(loaded.part, product_.left),
+                      tensor_of(loaded.part, product_.right)};
+  views[side] = TensorView(decoded_[side], views[side].shape());
+  sum.add({views[left], is_transposed(product_.left)},
+          {views[right], is_transposed(product_.right)}, loaded.options);
+}
+
+double ProductProbe::error_alone_in_fp64(const Recipe& recipe, Side side, const Options& options) {
+  ProductSum sum(sums_);
+  for_each_part(options, [&](const Loaded& loaded) {
+    decode(loaded, recipe, side);
+    add_with_decoded(sum, loaded, side);
+  });
+  return output_error(sums_, reference_, options).squared_error;
+}
+
+// The operand's own error times the other operand is no difference of two large products, so it
+// needs fewer digits.
+std::optional<double> ProductProbe::error_alone_in_fp32(const Recipe& recipe, Side side,
+                                                        const Options& options) {
+  ProductSum sum(sums_, true);
+  double error_squares = 0;
+  double other_squares = 0;
+  for_each_part(options, [&](const Loaded& loaded) {
+    decode(loaded, recipe, side);
+    const double squares =
+        subtract_values(decoded_[side], {}, tensor_of(loaded.part, operand(side)), options).squares;
+    if (squares == 0) return;
+    error_squares += squares;
+    other_squares +=
+        squared_norm(tensor_of(loaded.part, operand(side == left ? right : left)), options);
+    add_with_decoded(sum, loaded, side);
+  });
+  if (error_squares == 0) return 0;
+  const OutputSums found = error_sums_of(sums_, options);
+  if (!is_proved_in_fp32_runs(found, error_squares * other_squares)) return std::nullopt;
+  return found.stats.squared_error;
+}
+
+double ProductProbe::error_alone(const Recipe& recipe, Side side, const OutputSums& whole,
+                                 const Options& options) {
+  // A source is spread over the outputs much as the whole error is.
+  const bool tries_fp32 = suits_fp32_runs(whole);
+  const std::tuple key(side, recipe.scheme(operand(side)).name(), tries_fp32);
   if (const auto known = errors_alone_.find(key); known != errors_alone_.end()) {
     return known->second;
   }
-  const auto term = [&](const LayerPart& part, const Options& own) {
-    const Buffer<float> values =
-        dequantize(quantized(part, recipe, operand, 0, own), without_progress(own));
-    const TensorView view(values, tensor_of(part, operand).shape());
-    return operand == product_.left ? multiplied(view, tensor_of(part, product_.right), own)
-                                    : multiplied(tensor_of(part, product_.left), view, own);
-  };
-  return errors_alone_[key] = output_error(sum_in_double(term, options), reference_).squared_error;
+  const double split = tries_fp32 ? 0.9 : 0;
+  std::optional<double> squares;
+  if (tries_fp32) squares = error_alone_in_fp32(recipe, side, stretch_of(options, 0, split));
+  if (!squares) squares = error_alone_in_fp64(recipe, side, stretch_of(options, split, 1));
+  return errors_alone_[key] = *squares;
 }
 
-void ProductProbe::add_sources(ProbeResult& sums, const Recipe& recipe, const Product& result,
-                               const Options& options) {
-  if (!has_sources(sums.by_draw.front(), settings_)) return;
-  const auto third = [&](double index) { return stretch_of(options, index / 3, (index + 1) / 3); };
-  sums.left_alone = error_alone(recipe, product_.left, third(0));
-  sums.right_alone = error_alone(recipe, product_.right, third(1));
-  const auto ideal = [&](const LayerPart& part, const Options& own) {
-    const AsMultiplied a(quantized(part, recipe, product_.left, 0, own), without_progress(own));
-    const AsMultiplied b(quantized(part, recipe, product_.right, 0, own), without_progress(own));
-    return reference_product(a.view(), b.view(), own);
-  };
-  sums.accumulation_alone =
-      output_error(result.values, sum_in_double(ideal, third(2))).squared_error;
+double ProductProbe::accumulation_error(const Recipe& recipe, const Product& result,
+                                        const Options& options) {
+  ProductSum sum(sums_);
+  for_each_part(options, [&](const Loaded& loaded) {
+    sum.add({as_multiplied(loaded, recipe, left)}, {as_multiplied(loaded, recipe, right)},
+            loaded.options);
+  });
+  return output_error(result.values, sums_, options).squared_error;
 }
 
 }  // namespace fp4lab::detail

@@ -1,10 +1,14 @@
 // One product of one layer, measured under one recipe after another.
 #pragma once
 
+#include <array>
 #include <map>
+#include <optional>
 #include <string>
+#include <tuple>
 
 #include "analysis/layers/parts.hpp"
+#include "analysis/layers/product_sum.hpp"
 #include "recipe/products.hpp"
 
 namespace fp4lab::detail {
@@ -44,27 +48,54 @@ class ProductProbe {
                                       const Options& options);
 
  private:
-  using Term = std::function<Buffer<double>(const LayerPart&, const Options&)>;
+  enum Side : std::size_t { left, right };
+  struct Quantized {
+    std::size_t part;
+    QuantizedTensor tensor;
+  };
+  /// A part that is in memory, and the options of its stretch of the work.
+  struct Loaded {
+    std::size_t index;
+    LayerPart part;
+    Options options;
+  };
 
-  [[nodiscard]] Options for_part(std::size_t part, const Options& options) const;
-  [[nodiscard]] Buffer<double> sum_in_double(const Term& term, const Options& options) const;
-  [[nodiscard]] Buffer<double> multiplied(const TensorView& left, const TensorView& right,
-                                          const Options& options) const;
-  [[nodiscard]] QuantizedTensor quantized(const LayerPart& part, const Recipe& recipe,
-                                          Operand operand, std::int64_t draw,
-                                          const Options& options) const;
-  [[nodiscard]] Product emulated(const Recipe& recipe, std::int64_t draw,
-                                 const Options& options) const;
-  [[nodiscard]] double error_alone(const Recipe& recipe, Operand operand, const Options& options);
-  void add_sources(ProbeResult& sums, const Recipe& recipe, const Product& result,
-                   const Options& options);
+  void for_each_part(const Options& options, const std::function<void(const Loaded&)>& work) const;
+  [[nodiscard]] Operand operand(Side side) const {
+    return side == left ? product_.left : product_.right;
+  }
+  /// Valid until the next call for that side.
+  [[nodiscard]] const QuantizedTensor& quantized(const Loaded& loaded, const Recipe& recipe,
+                                                 Side side, std::int64_t draw);
+  [[nodiscard]] Product emulated(const Recipe& recipe, std::int64_t draw, const Options& options);
+
+  // The sources of error, all in the first draw.
+
+  /// Into `decoded_[side]`, as the layer holds the operand.
+  void decode(const Loaded& loaded, const Recipe& recipe, Side side);
+  /// The same as the tensor cores read it: still transposed, transformed and padded.
+  [[nodiscard]] TensorView as_multiplied(const Loaded& loaded, const Recipe& recipe, Side side);
+  /// The part's product, with `decoded_[side]` in place of that operand.
+  void add_with_decoded(ProductSum& sum, const Loaded& loaded, Side side) const;
+  [[nodiscard]] double error_alone_in_fp64(const Recipe& recipe, Side side, const Options& options);
+  [[nodiscard]] std::optional<double> error_alone_in_fp32(const Recipe& recipe, Side side,
+                                                          const Options& options);
+  [[nodiscard]] double error_alone(const Recipe& recipe, Side side, const OutputSums& whole,
+                                   const Options& options);
+  [[nodiscard]] double accumulation_error(const Recipe& recipe, const Product& result,
+                                          const Options& options);
 
   LayerProduct product_;
   LayerParts parts_;
   LayerSettings settings_;
   Buffer<double> reference_;
   std::map<std::pair<std::string, std::string>, ProbeResult> by_schemes_;
-  std::map<std::pair<Operand, std::string>, double> errors_alone_;
+  /// By the operand's scheme, and whether FP32 was tried: no figure may depend on other recipes.
+  std::map<std::tuple<Side, std::string, bool>, double> errors_alone_;
+  std::array<std::optional<Quantized>, 2> latest_;
+  // Working memory, kept because fresh pages are dear.
+  Buffer<double> sums_;
+  std::array<Buffer<float>, 2> decoded_;
 };
 
 }  // namespace fp4lab::detail

@@ -30,7 +30,8 @@ Scheme scheme_for_strip(const Scheme& scheme, const TensorView& strip, float who
 }
 
 /// The error of dy times y, value by value.
-ErrorStats weighted_error(const Product& y, std::span<const double> exact, const TensorView& dy) {
+ErrorStats weighted_error(const Product& y, std::span<const double> exact, const TensorView& dy,
+                          const Options& options) {
   std::vector<float> weights(exact.size());
   for (Index row = 0; row < y.rows; ++row) read_row(dy, row, 0, y.cols, &weights[row * y.cols]);
   std::vector<double> values(exact.size());
@@ -39,7 +40,7 @@ ErrorStats weighted_error(const Product& y, std::span<const double> exact, const
     values[at] = double{weights[at]} * y.values[at];
     reference[at] = weights[at] * exact[at];
   }
-  return output_error(values, reference);
+  return output_error(values, reference, options);
 }
 
 }  // namespace
@@ -64,8 +65,9 @@ StripErrors measure_strips(const Strips& strips, const Recipe& recipe, const Dra
     const Product tile = gemm(quantized(product.left), quantized(product.right), {}, {}, options);
     const Buffer<double> exact =
         reference_product(unquantized(product.left), unquantized(product.right), options);
-    errors.products.at(index) = output_error(tile.values, exact);
-    if (product.left == Operand::fprop_x) errors.loss = weighted_error(tile, exact, strips.dy_tile);
+    errors.products.at(index) = output_error(tile.values, exact, options);
+    if (product.left == Operand::fprop_x)
+      errors.loss = weighted_error(tile, exact, strips.dy_tile, options);
   }
   return errors;
 }
