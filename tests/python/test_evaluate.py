@@ -320,7 +320,7 @@ def save_as_modelopt(model, folder, algorithm, **more):
     )
 
 
-def test_a_checkpoints_activations_are_applied_or_reported(tmp_path):
+def test_a_checkpoints_activations_are_applied_or_refused(tmp_path):
     model, scheme = tiny("llama"), "nvfp4:dialect=modelopt"
     save_as_modelopt(model, tmp_path, "NVFP4")
     report = ft.evaluate(model, IDS, checkpoint=tmp_path)
@@ -329,10 +329,89 @@ def test_a_checkpoints_activations_are_applied_or_reported(tmp_path):
     assert report["results"][0]["activations"] == scheme
 
     save_as_modelopt(model, tmp_path, "W4A8_SOMETHING")
-    with pytest.warns(UserWarning, match="are not quantized"):
-        report = ft.evaluate(model, IDS, checkpoint=tmp_path)
+    for activations in (None, "same"):
+        with pytest.raises(ValueError, match=r"W4A8_SOMETHING.*`activations=none`"):
+            ft.evaluate(model, IDS, activations=activations, checkpoint=tmp_path)
+    report = ft.evaluate(model, IDS, activations="none", checkpoint=tmp_path)
     assert figures(report) == close(expected(model, plainly(model, scheme)))
-    assert "are not quantized" in report["notes"][0]
+
+
+@pytest.mark.parametrize("layout", ["compressed-tensors", "modelopt"])
+def test_each_group_of_a_checkpoint_has_its_own_activations(layout, tmp_path):
+    model = tiny("llama")
+    model.save_pretrained(tmp_path / "model")
+    schemes = {name: "mxfp8" if "mlp" in name else "mxfp4" for name in linear_layers(model)}
+    plan = {"results": [{"layer": name, "recipe": f"w={s}"} for name, s in schemes.items()]}
+    fp4lab.export(
+        tmp_path / "model", tmp_path / "out", layout=layout, plan=plan, activations="same"
+    )
+    served = plainly(model, None, lambda name: f"{schemes[name]}:dialect={layout}")
+    stored = fp4lab.load(tmp_path / "out")
+    served.load_state_dict({name: torch.tensor(stored[name]) for name in model.state_dict()})
+    report = ft.evaluate(model, IDS, checkpoint=tmp_path / "out")
+    assert figures(report) == close(expected(model, served))
+
+
+def with_cache(model, stored):
+    """Its attention reads `stored(layer, "k" or "v", values)`."""
+    sdpa = transformers.AttentionInterface()["sdpa"]
+
+    def attention(module, q, k, v, *args, **kwargs):
+        k, v = stored(module.layer_idx, "k", k), stored(module.layer_idx, "v", v)
+        return sdpa(module, q, k, v, *args, **kwargs)
+
+    transformers.AttentionInterface.register("test_cache", attention)
+    model = copy.deepcopy(model)
+    model.set_attn_implementation("test_cache")
+    return model
+
+
+def save_with_cache(model, folder, scheme, scales):
+    model.save_pretrained(folder, state_dict=model.state_dict() | scales)
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {"kv_cache_scheme": scheme}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "name", "size"),
+    [("tensor", "{0}_proj.{0}_scale", 1), ("attn_head", "{0}_scale", 2), ("tensor", "", 0)],
+)
+def test_a_checkpoints_kv_cache_is_applied_with_its_scales(strategy, name, size, tmp_path):
+    model, places = tiny("llama", num_key_value_heads=2), [(0, "k"), (0, "v"), (1, "k"), (1, "v")]
+    # So small that the largest values saturate.
+    own = torch.linspace(0.003, 0.008, 4 * size).view(4, size, 1, 1) if size else torch.ones(4)
+    scales = dict(zip(places, own, strict=True))
+    entries = {
+        f"model.layers.{n}.self_attn.{name.format(t)}": s.clone() for (n, t), s in scales.items()
+    }
+    scheme = {"type": "float", "num_bits": 8, "strategy": strategy, "dynamic": False}
+    save_with_cache(model, tmp_path, scheme, entries if size else {})
+
+    def stored(layer, tensor, x):
+        scale = scales[layer, tensor]
+        return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
+
+    report = ft.evaluate(model, IDS, checkpoint=tmp_path)
+    assert figures(report) == close(expected(model, with_cache(model, stored)))
+    assert [report["results"][0][key] for key in ("kv", "kv_bits_per_value")] == ["fp8", 8]
+    wide, other = ft.evaluate(model, IDS, checkpoint=tmp_path, kv=["none", "mxfp4"])["results"]
+    assert (wide["kv"], other["kv"], other["kv_bits_per_value"]) == (None, "mxfp4", 4.5)
+    assert wide["kl"] < 1e-6 < report["results"][0]["kl"]
+
+
+def test_a_kv_cache_that_cannot_be_applied_is_refused(tmp_path):
+    model = tiny("llama")
+    for scheme, scales, cause in (
+        ("NVFP4_AFFINE", {}, "NVFP4_AFFINE"),
+        ({"type": "float", "num_bits": 8, "dynamic": True}, {}, "dynamic"),
+        ("FP8", {"model.layers.0.self_attn.k_scale": torch.zeros(1)}, "positive"),
+        ("FP8", {"model.layers.7.self_attn.k_scale": torch.ones(1)}, "no attention layer"),
+    ):
+        save_with_cache(model, tmp_path, scheme, scales)
+        with pytest.raises(ValueError, match=f"{cause}.*`kv=none`"):
+            ft.evaluate(model, IDS, checkpoint=tmp_path)
+    assert ft.evaluate(model, IDS, checkpoint=tmp_path, kv="none")["results"][0]["kl"] < 1e-6
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):

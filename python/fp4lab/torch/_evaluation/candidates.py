@@ -134,18 +134,33 @@ def _with_methods(base: Candidate, methods: Sequence[str]) -> list[Candidate]:
     ]
 
 
-def _with_attention(base: Candidate, kv: str, attention: str) -> Candidate:
+def _with_attention(base: Candidate, kv: str, attention: str, keeps_cache: bool) -> Candidate:
     given = {key: text for key, text in (("kv", kv), ("attention", attention)) if text != WIDE}
-    if not given:
+    cache = base.checkpoint.cache if base.checkpoint else None
+    if not (given or cache):
         return base
     from ..attention import Attention
 
+    emulated = Attention.parse(given.get("kv"), given.get("attention"))
+    shown = {"kv": kv} | given if cache and not keeps_cache else given
+    if cache and keeps_cache:
+        emulated, given = replace(emulated, kv=cache), given | {"kv": cache.name}
     return replace(
         base,
-        name=" ".join([base.name, *(f"{key}={text}" for key, text in given.items())]),
-        attention=Attention.parse(given.get("kv"), given.get("attention")),
+        name=" ".join([base.name, *(f"{key}={text}" for key, text in shown.items())]),
+        attention=emulated if given else None,
         settings={**base.settings, **given},
     )
+
+
+def _require_replaced(base: Candidate, settings: Mapping[str, Sequence[str]]) -> None:
+    """Without all that it declares, a checkpoint would score better than it is served."""
+    for setting, what in base.checkpoint.unknown.items() if base.checkpoint else ():
+        if not settings[setting] or SAME in settings[setting]:
+            raise ValueError(
+                f"{base.name}: it declares {what}. Name a scheme with `{setting}`, or give "
+                f"`{setting}=none` to score it without"
+            )
 
 
 def combine(
@@ -160,7 +175,8 @@ def combine(
     """Every combination, in the order given; the last argument varies fastest.
 
     A scheme of weights applies to the `chosen` layers. One of activations applies to the layers
-    that the source quantizes, in place of those that a plan or a checkpoint has.
+    that the source quantizes, in place of those that a plan or a checkpoint has. Likewise, `kv`
+    replaces a checkpoint's cache.
     """
     layers = Layers(model)
     bases = []
@@ -173,9 +189,12 @@ def combine(
             for scheme in expanded([value]):
                 schemes = dict.fromkeys(chosen, Schemes(canonical(scheme)))
                 bases.append(Candidate(f"w={scheme}", schemes, settings={"weights": scheme}))
-    if inputs := expanded(activations, (WIDE, SAME)):
+    inputs = expanded(activations, (WIDE, SAME))
+    for base in bases:
+        _require_replaced(base, {"activations": inputs, "kv": kv, "attention": attention})
+    if inputs:
         bases = [_with_activations(*each) for each in itertools.product(bases, inputs)]
     bases = [each for base in bases for each in _with_methods(base, methods or [NEAREST])]
     pairs = attention_pairs(kv, attention)
-    found = [_with_attention(base, *pair) for base in bases for pair in pairs]
+    found = [_with_attention(base, *pair, not kv) for base in bases for pair in pairs]
     return [replace(each, name=each.name.removeprefix(f"w={WIDE} ")) for each in found]

@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,9 +15,12 @@ from ..._arrays import as_floats, widened
 from ..._files import load
 from ..._quantized import Quantized
 from .._selection import Layers
-from .declared import INPUT_SCALES, read_declared
+from .declared import INPUT_SCALES, Declared, read_declared, with_stored_scale
 from .gguf_files import is_gguf, read_gguf
 from .loading import quietly
+
+if TYPE_CHECKING:  # It needs Transformers, and so is imported only where it is used.
+    from ..attention._options import Storage
 
 WIDE_BITS = 16
 
@@ -30,7 +34,9 @@ _NOT_WEIGHTS = re.compile(
 class LoadedCheckpoint:
     model: torch.nn.Module
     activations: dict[str, str | None]  # for each layer that it quantizes, the declared scheme
-    declared: str  # that scheme, without any layer's calibrated maximum
+    declared: set[str]  # those schemes, without any layer's calibrated maximum
+    cache: "Storage | None"
+    unknown: dict[str, str]  # what it declares and cannot be emulated, by the setting to replace it
     bits: int
     linear_bits_saved: int  # against BF16
     notes: list[str]
@@ -102,6 +108,27 @@ def _model_with(
     return model.to(original.device).eval(), missing
 
 
+def _activations(
+    declared: Declared, quantized: list[_core.TensorRole], scales: dict[str, Tensor], layers: Layers
+) -> tuple[dict[str, str | None], set[str]]:
+    """Each layer's scheme with its stored scale, and the schemes without."""
+    schemes: dict[str, str | None] = {}
+    stored: dict[str, list[tuple[str, float]]] = {}
+    for role in quantized:
+        names = layers.stored_as(role)
+        if role.role == "head" and not any(declared.inputs.values()):
+            continue
+        scheme = declared.scheme_of([role.layer, *names])
+        own = [(kind, scales.get(f"{role.layer}.{kind}")) for kind in INPUT_SCALES]
+        for name in names:
+            schemes[name] = schemes.get(name) or scheme
+            stored.setdefault(name, []).extend((k, float(v.max())) for k, v in own if v is not None)
+    return (
+        {name: with_stored_scale(scheme, stored[name]) for name, scheme in schemes.items()},
+        set(filter(None, schemes.values())),
+    )
+
+
 def _load(path: Path, original: torch.nn.Module) -> LoadedCheckpoint:
     stored = _core.entry_bytes(path)
     if is_gguf(path):
@@ -116,22 +143,28 @@ def _load(path: Path, original: torch.nn.Module) -> LoadedCheckpoint:
     roles = dict(zip(shapes, _core.tensor_roles(list(shapes), list(shapes.values())), strict=True))
 
     declared = read_declared(path)
-    layers = Layers(model)
-    quantized = [roles[name] for name in saved if roles[name].layer and roles[name].role != "head"]
-    inputs: dict[str, list[tuple[str, float]]] = {}
-    for role in quantized:
-        own = [(kind, scales.get(f"{role.layer}.{kind}")) for kind in INPUT_SCALES]
-        for name in layers.stored_as(role):
-            inputs.setdefault(name, []).extend((k, float(v.max())) for k, v in own if v is not None)
-    notes = list(declared.notes)
+    quantized = [roles[name] for name in saved if roles[name].layer]
+    activations, schemes = _activations(declared, quantized, scales, Layers(model))
+    unknown, cache, notes = dict(declared.unknown), None, []
+    if any(declared.inputs.values()) and not activations:
+        unknown["activations"] = "activations of its quantized layers, and has no such layer"
+    if declared.cache:
+        from .stored_cache import stored_cache  # which needs Transformers
+
+        try:
+            cache = stored_cache(declared.cache, scales, model)
+        except ValueError as error:
+            unknown["kv"] = f"a KV cache, but {error}"
     if missing:
         notes.append(
             f"it lacks {len(missing)} tensors, such as {missing[0]!r}, so the original's run"
         )
     return LoadedCheckpoint(
         model,
-        {name: declared.scheme_with(own) for name, own in inputs.items()},
-        declared.scheme or "",
+        activations,
+        schemes,
+        cache,
+        unknown,
         WIDE_BITS * model.num_parameters() - sum(saved.values()),
         sum(bits for name, bits in saved.items() if roles[name].is_linear),
         [f"{path}: {note}" for note in notes],

@@ -1,6 +1,8 @@
-"""The scheme of activations that a checkpoint's configuration declares."""
+"""What a checkpoint's configuration says is quantized as the model runs."""
 
 import json
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,9 +26,18 @@ _SCHEMES: dict[object, str] = {
 # By the `quant_algo` of ModelOpt's hf_quant_config.json.
 _ALGORITHMS = {
     "NVFP4": ("float", 4, 16),
+    "MXFP4": ("float", 4, 32),
     "MXFP8": ("float", 8, 32),
     "FP8": ("float", 8, "tensor"),
     "FP8_PER_CHANNEL_PER_TOKEN": ("float", 8, "token"),
+}
+# The schemes of K and V, by `kv_cache_quant_algo`, or as above. Each has a static scale.
+_CACHES: dict[object, tuple[str, str]] = {
+    "FP8": ("fp8", "fp8"),
+    "NVFP4": ("nvfp4", "nvfp4"),
+    "FP8_K_NVFP4_V": ("fp8", "nvfp4"),
+    **{("float", 8, extent): ("fp8", "fp8") for extent in ("tensor", "attn_head")},
+    **{("int", 8, extent): ("fp8:element=int8",) * 2 for extent in ("tensor", "attn_head")},
 }
 # The largest value that a tensor scale of 1 stands for, by the element.
 _RANGES = {"e2m1": 6 * 448, "e4m3": 448, "int8": 127}
@@ -34,68 +45,133 @@ _RANGES = {"e2m1": 6 * 448, "e4m3": 448, "int8": 127}
 
 @dataclass(frozen=True)
 class Declared:
-    scheme: str | None = None
-    notes: list[str] = field(default_factory=list)
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
+    """The scheme of linear layers' inputs, by a layer's name or class, or "re:" and a pattern."""
+    cache: tuple[str, str] | None = None
+    """The schemes of K and V."""
+    unknown: Mapping[str, str] = field(default_factory=dict)
+    """What cannot be emulated, by the setting of `evaluate` that would replace it."""
 
-    def scheme_with(self, scales: list[tuple[str, float]]) -> str | None:
-        """For a layer that stores these INPUT_SCALES. Experts share their largest range."""
-        steps = [
-            value if kind == "input_scale" else 1 / value for kind, value in scales if value > 0
-        ]
-        if not (self.scheme and steps and has_tensor_scale(self.scheme)):
-            return self.scheme
-        return with_keys(
-            self.scheme, {"amax": max(steps) * _RANGES[keys_of(self.scheme)["element"]]}
-        )
+    def scheme_of(self, names: Sequence[str]) -> str | None:
+        """Of the layer with these names. A name goes before a pattern, and that before a class."""
+        if len(schemes := set(self.inputs.values())) <= 1:
+            return next(iter(schemes), None)
+        for target in sorted(self.inputs, key=lambda each: each.startswith("re:")):
+            pattern = target[3:] if target.startswith("re:") else re.escape(target) + r"(\.|$)"
+            if any(re.match(pattern, name) for name in names):
+                return self.inputs[target]
+        if "Linear" not in self.inputs:
+            raise ValueError(f"no group of its configuration has the quantized layer {names[0]!r}")
+        return self.inputs["Linear"]
 
 
-def _section(file: Path, key: str) -> dict[str, Any]:
+def with_stored_scale(scheme: str | None, scales: list[tuple[str, float]]) -> str | None:
+    """For a layer that stores these INPUT_SCALES. Experts share their largest range."""
+    steps = [value if kind == "input_scale" else 1 / value for kind, value in scales if value > 0]
+    if not (scheme and steps and has_tensor_scale(scheme)):
+        return scheme
+    return with_keys(scheme, {"amax": max(steps) * _RANGES[keys_of(scheme)["element"]]})
+
+
+def with_unit_scale(cache: str) -> str:
+    """A cache's scheme under a stored scale of 1. NVFP4 is decoded to FP8, and has its scale."""
+    return with_keys(cache, {"amax": _RANGES["int8" if "int8" in cache else "e4m3"]})
+
+
+def _settings(file: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(file.read_bytes()).get(key) or {}) if file.is_file() else {}
-    except (AttributeError, TypeError, ValueError) as error:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except (TypeError, ValueError) as error:
         raise ValueError(f"{file}: it is not a JSON object with settings: {error}") from None
 
 
-def _format_of(group: dict[str, Any]) -> object:
-    inputs = group.get("input_activations")
-    if not inputs:
+def _format_of(arguments: dict[str, Any] | None) -> object:
+    if not arguments or arguments.get("num_bits") in (16, 32):
         return None
-    if not inputs.get("symmetric", True):
+    if not arguments.get("symmetric", True):
         return "asymmetric"
-    extent = inputs.get("group_size") or inputs.get("strategy") or "tensor"
-    return inputs.get("type"), inputs.get("num_bits"), extent
+    extent = arguments.get("group_size") or arguments.get("strategy") or "tensor"
+    return arguments.get("type"), arguments.get("num_bits"), extent
 
 
-def _formats(config: dict[str, Any]) -> set[object]:
-    """For each group of layers: a key of _SCHEMES, None if they stay wide, or something else."""
-    if algorithm := _ALGORITHMS.get(config.get("quant_algo", "")):
-        return {algorithm}
+def _format_named(algorithm: str | None) -> object:
+    is_wide = algorithm is None or "A16" in algorithm or algorithm.endswith("_WO")
+    return None if is_wide else _ALGORITHMS.get(algorithm or "", algorithm)
+
+
+def _input_formats(config: dict[str, Any]) -> dict[str, object]:
+    """For each target: a key of _SCHEMES, None if its inputs stay wide, or something else."""
+    algorithm = config.get("quant_algo")
+    if algorithm in _ALGORITHMS:
+        return {"Linear": _ALGORITHMS[algorithm]}
     if groups := config.get("config_groups"):
-        return {_format_of(group) for group in groups.values()}
+        return {
+            target: _format_of(group.get("input_activations"))
+            for group in groups.values()
+            for target in group.get("targets") or ["Linear"]
+            if not _is_attention(group)
+        }
+    if layers := config.get("quantized_layers"):
+        return {name: _format_named(own.get("quant_algo")) for name, own in layers.items()}
     if config.get("quant_method") == "fp8":
-        return {("float", 8, (config.get("weight_block_size") or ["tensor"])[-1])}
-    other = config.get("quant_algo")
-    return {None if other is None or "A16" in other else other}
+        return {"Linear": ("float", 8, (config.get("weight_block_size") or ["tensor"])[-1])}
+    return {"Linear": _format_named(algorithm)}
+
+
+def _is_attention(group: dict[str, Any]) -> bool:
+    targets = " ".join(group.get("targets") or ()).lower()
+    return not group.get("weights") and ("attention" in targets or "attn" in targets)
+
+
+def _cache_format(config: dict[str, Any]) -> object:
+    named = config.get("kv_cache_quant_algo") or config.get("kv_cache_scheme")
+    if not isinstance(named, dict):
+        return named or None
+    return "dynamic" if named.get("dynamic") else _format_of(named)
+
+
+def _words(form: object) -> str:
+    return "{}{} by {}".format(*form) if isinstance(form, tuple) else str(form)
+
+
+def _declared(config: dict[str, Any]) -> Declared:
+    formats, cache, unknown = _input_formats(config), _cache_format(config), {}
+    if others := [each for each in formats.values() if each and each not in _SCHEMES]:
+        unknown["activations"] = f"activations in no known scheme ({_words(others[0])})"
+    if cache and cache not in _CACHES:
+        unknown["kv"] = f"a KV cache in no known scheme ({_words(cache)})"
+    for group in (config.get("config_groups") or {}).values():
+        if _is_attention(group) and group.get("input_activations"):
+            unknown["attention"] = "attention with scales of its own"
+        elif group.get("output_activations"):
+            unknown["activations"] = "quantized outputs of layers"
+    library = config.get("quant_method")
+    keys = {"dialect": library} if library in ("modelopt", "compressed-tensors") else {}
+    inputs = {
+        target: with_keys(_SCHEMES[each], keys) if each in _SCHEMES else None
+        for target, each in formats.items()
+    }
+    return Declared(inputs, _CACHES.get(cache), unknown)
 
 
 def read_declared(checkpoint: Path) -> Declared:
-    if not checkpoint.is_dir() and not checkpoint.name.startswith("model"):
+    is_model = checkpoint.name.startswith("model") or checkpoint.name.endswith(".index.json")
+    if not (checkpoint.is_dir() or is_model):
         return Declared()
     folder = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    config = _section(folder / "config.json", "quantization_config")
-    modelopt = _section(folder / "hf_quant_config.json", "quantization")
-    config |= modelopt
-    notes = []
-    if config.get("kv_cache_scheme") or config.get("kv_cache_quant_algo"):
-        notes.append("its quantized KV cache is not applied; name a scheme with `kv`")
-    formats = _formats(config)
-    scheme = _SCHEMES.get(next(iter(formats))) if len(formats) == 1 else None
-    if scheme is None and formats != {None}:
-        notes.append(
-            "the activations that it declares are mixed or in no known scheme, and are not "
-            "quantized; name a scheme with `activations`"
+    root, modelopt = _settings(folder / "config.json"), _settings(folder / "hf_quant_config.json")
+    try:
+        config = dict(
+            root.get("quantization_config")
+            or root.get("compression_config")
+            or (root.get("text_config") or {}).get("quantization_config")
+            or {}
         )
-    library = "modelopt" if modelopt else config.get("quant_method")
-    if scheme and library in ("modelopt", "compressed-tensors"):
-        scheme = with_keys(scheme, {"dialect": library})
-    return Declared(scheme, notes)
+        if modelopt:
+            config |= (modelopt.get("quantization") or modelopt) | {"quant_method": "modelopt"}
+        declared = _declared(config)
+        for target in declared.inputs:
+            re.compile(target[3:] if target.startswith("re:") else "")
+    except (AttributeError, TypeError, re.error) as error:
+        raise ValueError(f"its configuration cannot be read: {error}") from None
+    return declared

@@ -63,7 +63,7 @@ def _activations_of(emulation: Emulation) -> dict[str, str | None]:
     }
     checkpoint = emulation.candidate.checkpoint
     if checkpoint and asked and asked <= set(checkpoint.activations.values()):
-        asked = {checkpoint.declared}
+        asked = checkpoint.declared
     return {
         "activations": " and ".join(sorted(asked)) or None,
         "activation_scales": " and ".join(sorted(scales)) or None,

@@ -48,7 +48,7 @@ def emulate_attention(
         return {
             operand: scales.quantizer(layer, operand)
             if scales is not None and operand.uses_calibration
-            else Quantizer.of(operand, None, None)
+            else Quantizer.uncalibrated(operand, layer)
             for operand in attention.operands()
         }
 

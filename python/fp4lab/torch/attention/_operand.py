@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ... import _core
@@ -72,6 +73,8 @@ class Operand:
     centered: bool = False
     first: int = 0
     """The tokens before this one stay wide, and take no part in any scale or mean."""
+    stored_scales: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    """A checkpoint's own, for a scheme with `amax`: a layer, and one scale or one for each head."""
 
     @property
     def span(self) -> int:
@@ -133,6 +136,12 @@ class Quantizer:
         if operand.has_row_scales:
             return cls(operand, scaled_by(operand.scheme, 1.0), mean, amax.where(amax > 0, 1.0))
         return cls(operand, scaled_by(operand.scheme, float(amax.max())), mean)
+
+    @classmethod
+    def uncalibrated(cls, operand: Operand, layer: str) -> "Quantizer":
+        if stored := dict(operand.stored_scales).get(layer):
+            return cls(operand, operand.scheme, gain=torch.tensor(stored).view(-1, 1, 1))
+        return cls.of(operand, None, None)
 
     def normalized(self, x: Tensor) -> Tensor:
         x = x if self.mean is None else x - self.mean.to(x.device)
