@@ -100,7 +100,7 @@ struct PrecisionPlan {
   double kept_share = 0;  ///< Of the linear layers' work, that of the selected ones kept in BF16.
 
   /// The work of the whole model at each of the tensor cores' rates, as a mean over the three
-  /// products. A product runs at the rate of its wider operand.
+  /// products. A product runs at the rate of Blackwell's instruction for it, or else at BF16's.
   double fp4_work = 0;
   double fp8_work = 0;
   double bf16_work = 0;

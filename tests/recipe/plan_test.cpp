@@ -100,7 +100,7 @@ TEST_CASE("the size is the whole model's") {
   CHECK(tied.other_weights == (128256 + 65) * 4096);
 }
 
-TEST_CASE("the ceiling follows the width of each product's operands") {
+TEST_CASE("the ceiling follows the instruction that multiplies each product's operands") {
   const ModelShape model = {{{"a", 64, 64}}};
   const auto ceiling = [&](const Recipe& recipe) {
     return speedup_ceiling(plan_precision(model, recipe, {0}), kGb200);
@@ -109,6 +109,17 @@ TEST_CASE("the ceiling follows the width of each product's operands") {
   CHECK_THAT(ceiling("mxfp8"), WithinRel(1.0, 1e-12));
   CHECK_THAT(ceiling("w=nvfp4"), WithinRel(0.5, 1e-12));
   CHECK_THAT(ceiling("te_nvfp4:backward=bf16"), WithinRel(3 / (0.5 + 2 + 2), 1e-12));
+  CHECK_THAT(ceiling("mxfp4"), WithinRel(2.0, 1e-12));
+  CHECK_THAT(ceiling("fp8_blockwise"), WithinRel(1.0, 1e-12));
+  CHECK_THAT(ceiling("all=mxfp8,w=mxfp4"), WithinRel(1.0, 1e-12));
+  CHECK_THAT(ceiling("te_nvfp4:dgrad.w.block=16x1"), WithinRel(3 / (0.5 + 2 + 0.5), 1e-12));
+  // No instruction takes these, however narrow they are.
+  for (const char* recipe :
+       {"nf4", "nvfp4:element=int4", "nvfp4:element=e3m0", "nvfp4:block=8", "nvfp4:scale=fp32",
+        "mxfp8:block=16", "fp8:element=e3m4", "nvfp4,x=mxfp4,dy=bf16"}) {
+    CAPTURE(recipe);
+    CHECK_THAT(ceiling(Recipe(std::string("all=") + recipe)), WithinRel(0.5, 1e-12));
+  }
   CHECK(std::isnan(speedup_ceiling(plan_precision({}, "fp8"), kGb200)));
 }
 

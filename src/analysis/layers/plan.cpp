@@ -10,7 +10,7 @@
 #include "fp4lab/error.hpp"
 #include "numeric/float_mode.hpp"
 #include "recipe/products.hpp"
-#include "scheme/extended.hpp"
+#include "tensor/gemm_plan.hpp"
 
 namespace fp4lab {
 namespace {
@@ -124,14 +124,14 @@ double input_bytes(const LinearLayer& layer, const Recipe& recipe) {
          kTokens;
 }
 
+/// An instruction's rate goes with the values of K that it takes in a step. Operands that no
+/// instruction takes are decoded to BF16 first.
 void add_work(PrecisionPlan& plan, const LinearLayer& layer, const Recipe& recipe) {
-  const auto bits = [&](Operand operand) {
-    const detail::SchemeSpec& spec = recipe.scheme(operand).spec();
-    return detail::has_extended_codes(spec) ? 16 : numeric::total_bits(spec.element);
-  };
   for (const detail::LayerProduct& product : detail::kProducts) {
-    const int widest = std::max(bits(product.left), bits(product.right));
-    double& work = widest <= 4 ? plan.fp4_work : widest <= 8 ? plan.fp8_work : plan.bf16_work;
+    const std::optional<detail::Instruction> instruction = detail::find_instruction(
+        Accumulation::blackwell, recipe.scheme(product.left), recipe.scheme(product.right));
+    const std::int64_t depth = instruction ? instruction->depth : 0;
+    double& work = depth >= 64 ? plan.fp4_work : depth >= 32 ? plan.fp8_work : plan.bf16_work;
     work += work_of(layer);
   }
 }
