@@ -357,3 +357,27 @@ def test_other_entries_that_cannot_be_right(audit):
         "a.weight_scale": np.ones((4, 1), np.float32) / 9,
     }
     assert audit(words | {"a.weight_shape": np.int64([4, 16])})[1] == {"a.weight": "unwritten"}
+
+
+@pytest.mark.parametrize(
+    ("own", "exported"),
+    [("mxfp4:rule=best", "mxfp4"), ("fp8:block=row", "nvfp4"), ("nvfp4:rule=best", "nvfp4")],
+)
+def test_a_file_of_quantize_serves_as_the_original(own, exported, tmp_path):
+    model = save_model(tmp_path / "model", llama(), {"model_type": "llama"})
+    first, other, out = tmp_path / "first.safetensors", tmp_path / "other", tmp_path / "out"
+    report("quantize", model, "-s", own, "-o", first)
+    report(
+        "quantize", first, "-s", exported, "--layout", "modelopt", "--template", model, "-o", out
+    )
+    status, found = report("audit", out, "--original", first)
+    assert (status, len(found["results"])) == (0, 7)
+    # Fused layers come to share their largest tensor scale.
+    changed = {each["ids"] for each in found["results"] if each["verdict"] != "exact"}
+    assert changed == ({"rescaled"} if own.startswith("nvfp4") else set())
+
+    save_model(other, llama() | {UP: llama()[UP][::-1].copy()})
+    report("quantize", other, "-s", own, "-o", first)
+    status, found = report("audit", out, "--original", first)
+    assert status == 1
+    assert UP in [each["tensor"] for each in found["results"] if each["verdict"] == "fault"]

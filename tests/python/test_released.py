@@ -10,7 +10,7 @@ import subprocess
 
 import fp4lab
 import pytest
-from workspace import ROOT
+from workspace import ROOT, write_safetensors
 
 RELEASE = ROOT / "tests/release"
 SURFACE = dict(
@@ -115,6 +115,23 @@ def test_a_file_of_format_1_opens_whole(workspace):
     for name in names:
         expected = values[f"expected.{name}"]
         assert (values[name].shape, values[name].tobytes()) == (expected.shape, expected.tobytes())
+
+
+def test_a_square_weight_without_its_axis_passes_the_audit(normal, tmp_path):
+    """The first release did not record `--block-axis`, nor who wrote the file."""
+    w = normal(32, 32)
+    q = fp4lab.quantize(w.T, "mxfp4")
+    record = {"scheme": "mxfp4", "shape": [32, 32], "dtype": "F32", "scale_layout": "linear"}
+    first = {"fp4lab.version": "1", "fp4lab.tensor.w": json.dumps(record)}
+    original = write_safetensors(tmp_path / "original", {"w": w})
+    for metadata, verdict in (
+        (first, "exact"),
+        ({"fp4lab.written_by": "quantize"} | first, "fault"),
+    ):
+        stored = write_safetensors(
+            tmp_path / "q", {"w.codes": q.codes, "w.scales": q.scales}, metadata
+        )
+        assert fp4lab.audit(stored, original)["verdict"] == verdict
 
 
 @pytest.mark.parametrize(("flags", "noted"), [("", ""), (" -s mxfp4", " --scheme=mxfp4")])

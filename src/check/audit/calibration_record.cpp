@@ -20,9 +20,11 @@ std::string calibration_record(const std::string& method, std::span<const ErrorS
   return io::dump(io::JsonObject{{"method", method}, {"tensors", std::move(pairs)}});
 }
 
-CalibrationRecord::CalibrationRecord(const Checkpoint& checkpoint) {
+CalibrationRecord::CalibrationRecord(const Checkpoint& checkpoint, const Checkpoint& original) {
   const auto found = checkpoint.metadata().find(kCalibrationKey);
   if (found == checkpoint.metadata().end()) return;
+  const auto earlier = original.metadata().find(kCalibrationKey);
+  if (earlier != original.metadata().end() && earlier->second == found->second) return;
   try {
     const io::Json record = io::parse_object(found->second);
     method_ = io::text_member(record, "method");

@@ -22,8 +22,9 @@ std::string calibration_record(const std::string& method, std::span<const ErrorS
 
 class CalibrationRecord {
  public:
-  /// Empty if the checkpoint has none that can be read.
-  explicit CalibrationRecord(const Checkpoint& checkpoint);
+  /// Empty if the checkpoint has none that can be read, or if `original` is itself what that
+  /// calibration made.
+  CalibrationRecord(const Checkpoint& checkpoint, const Checkpoint& original);
 
   /// Nothing unless some tensor had this error against an original of this size.
   [[nodiscard]] std::optional<Finding> find(const ErrorStats& error) const;

@@ -12,6 +12,7 @@
 #include "fp4lab/audit.hpp"
 #include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
+#include "io/authorship.hpp"
 #include "io/quantized_format.hpp"
 #include "numeric/float_mode.hpp"
 #include "scheme/extended.hpp"
@@ -102,10 +103,16 @@ void compare_own(const std::string& name, const QuantizedTensor& stored,
     }
     view = split_groups(view, {})[group];
   }
-  // Version 1 files do not record the axis.
-  if (view.shape() != tensor.shape && view.shape().size() >= 2 &&
-      detail::transposed(view).shape() == tensor.shape)
-    view = detail::transposed(view);
+  // The first release did not record the axis, so for a square its values have to show it.
+  if (view.shape().size() >= 2 && detail::transposed(view).shape() == tensor.shape) {
+    const auto error = [&](const TensorView& each) {
+      return measure_error(values, 0, each).stats.squared_error;
+    };
+    if (view.shape() != tensor.shape || (!inputs.checkpoint.metadata().contains(io::kHistoryKey) &&
+                                         !io::recorded_axis(inputs.checkpoint, name) &&
+                                         error(detail::transposed(view)) < error(view)))
+      view = detail::transposed(view);
+  }
   if (view.shape() != tensor.shape)
     return add_finding(tensor, other_shape(tensor.shape, view.shape()));
   if (const std::optional<int> axis = io::recorded_axis(inputs.checkpoint, name)) {
@@ -331,8 +338,9 @@ AuditResult audit(const Checkpoint& checkpoint, const AuditSettings& settings,
     inputs.files.methods.searched_scales |= provenance.has_given_codes;
     inputs.reference = std::make_unique<checking::audit::Reference>(
         checking::audit::Originals(checkpoint, inputs.weights, *settings.original, options.threads),
-        inputs.files.methods, checking::audit::Replay(provenance.schemes, inputs.weights),
-        checking::audit::CalibrationRecord(checkpoint));
+        inputs.files.methods,
+        checking::audit::Replay(provenance.schemes, inputs.weights, *settings.original),
+        checking::audit::CalibrationRecord(checkpoint, *settings.original));
   }
   return checking::audit::audit_all(inputs, detail::Executor(options));
 }

@@ -1,11 +1,17 @@
 #include "check/audit/originals.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <map>
+#include <unordered_set>
 
 #include "checkpoint/model_names.hpp"
 #include "checkpoint/reader.hpp"
 #include "fp4lab/weights.hpp"
+#include "io/overlay.hpp"
+#include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 
 namespace fp4lab::checking::audit {
@@ -23,11 +29,68 @@ std::string tail_of(const std::string& name) {
   return name.substr(name.find('.') + 1);
 }
 
+/// Nothing unless the file describes such a quantized tensor.
+std::optional<Shape> own_shape(const Checkpoint& file, const std::string& name) {
+  const std::optional<QuantizedTensor> record = io::read_record(file, name);
+  if (!record || !file.contains(name + io::kCodesSuffix)) return std::nullopt;
+  return io::restored_shape(record->shape, io::recorded_axis(file, name));
+}
+
+/// NAME[0], NAME[1] and so on, if they all have one shape.
+std::vector<std::string> stack_of(const Checkpoint& file, const std::string& name) {
+  std::vector<std::string> groups;
+  const std::optional<Shape> first = own_shape(file, name + "[0]");
+  while (true) {
+    std::string next = fmt::format("{}[{}]", name, groups.size());
+    const std::optional<Shape> shape = own_shape(file, next);
+    if (!shape) return groups;
+    if (shape != first) return {};
+    groups.push_back(std::move(next));
+  }
+}
+
+/// With each tensor that fp4lab quantized as one F32 entry, unless its floats are there too.
+Checkpoint decode_own(const Checkpoint& file, int threads) {
+  io::Overlay overlay = {file};
+  std::map<std::string, std::vector<std::string>> pieces;
+  std::unordered_set<std::string> parts;
+  for (const std::string& name : quantized_names(file)) {
+    std::optional<Shape> shape = own_shape(file, name);
+    if (!shape) continue;
+    for (std::string& part : io::part_names(file, name)) parts.insert(std::move(part));
+    const std::string whole = whole_name(name);
+    if (file.contains(name) || file.contains(whole) || pieces.contains(whole)) continue;
+    const std::vector<std::string> stack =
+        whole == name ? std::vector<std::string>() : stack_of(file, whole);
+    if (!stack.empty()) shape->insert(shape->begin(), std::ssize(stack));
+    overlay.entries.push_back(
+        {stack.empty() ? name : whole, "F32", *shape, file.entry(name + io::kCodesSuffix).file});
+    pieces[overlay.entries.back().name] = stack.empty() ? std::vector{name} : stack;
+  }
+  if (parts.empty()) return file;
+  for (const Entry& entry : file.entries()) {
+    if (!parts.contains(entry.name)) overlay.entries.push_back(entry);
+  }
+  overlay.compute = [file, all = std::move(pieces),
+                     threads](const Entry& entry) -> std::shared_ptr<const Buffer<float>> {
+    const auto found = all.find(entry.name);
+    if (found == all.end()) return nullptr;
+    auto values = std::make_shared<Buffer<float>>();
+    values->reserve(io::value_count(entry.shape));
+    for (const std::string& piece : found->second) {
+      const Buffer<float> own = load_dequantized(file, piece, {}, {threads}).values;
+      values->insert(values->end(), own.begin(), own.end());
+    }
+    return values;
+  };
+  return std::move(overlay).checkpoint();
+}
+
 }  // namespace
 
 Originals::Originals(const Checkpoint& quantized, std::vector<checkpoint::Weight> weights,
                      const Checkpoint& original, int threads)
-    : original_(decode_weights(original, {threads})),
+    : original_(decode_weights(decode_own(original, threads), {threads})),
       decoded_(detail::decode_found_weights(quantized, std::move(weights), threads)),
       roles_(checkpoint::tensor_roles(original_)) {
   for (const Entry& entry : original_.entries()) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checkpoint/model.hpp"
 #include "checkpoint/recode.hpp"
+#include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "fp4lab/recipe.hpp"
 #include "recipe/streams.hpp"
@@ -53,13 +53,26 @@ std::optional<Replay::Match> match_stored(QuantizedTensor again, const Quantized
   return Replay::Match{scheme, is_rescaled};
 }
 
+std::optional<checkpoint::Model> as_quantized_model(const Checkpoint& original) {
+  try {
+    checkpoint::Model model =
+        checkpoint::read_model(original, checkpoint::read_model_files(original.path()), 1);
+    if (model.is_quantized()) return model;
+    return std::nullopt;
+  } catch (const InputError&) {  // then no export was made of it
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
-Replay::Replay(std::vector<Scheme> schemes, const std::vector<Weight>& weights)
+Replay::Replay(std::vector<Scheme> schemes, const std::vector<Weight>& weights,
+               const Checkpoint& original)
     : schemes_(std::move(schemes)) {
   if (schemes_.empty()) return;
   for (const Weight& weight : weights) fused_[scale_group_of(weight)].push_back(weight.name);
   fused_.erase("");
+  source_ = as_quantized_model(original);
 }
 
 std::optional<Replay::Match> Replay::match(const WeightReader& reader, RowRange matrix,
@@ -93,6 +106,15 @@ std::optional<Replay::Match> Replay::match(const WeightReader& reader, RowRange 
                                     has_tensor_scale, fused != fused_.end()))
         return found;
     }
+  }
+  // Quantizing decoded values again need not give their codes, as after a search or calibration.
+  const checkpoint::ModelTensor* source = source_ ? source_->find(weight.name) : nullptr;
+  if (has_tensor_scale && source != nullptr && source->codes &&
+      source->matrices == weight.geometry.matrices && source->extent == weight.geometry.values &&
+      checkpoint::can_keep_codes(*source->scheme, stored.scheme)) {
+    const auto found = match_stored(source->codes(matrix.first / matrix.count), stored,
+                                    *source->scheme, true, fused != fused_.end());
+    if (found && found->is_rescaled) return found;
   }
   return std::nullopt;
 }

@@ -8,12 +8,15 @@
 
 #include "check/audit/measures.hpp"
 #include "check/audit/originals.hpp"
+#include "checkpoint/model.hpp"
 
 namespace fp4lab::checking::audit {
 
 class Replay {
  public:
-  Replay(std::vector<Scheme> schemes, const std::vector<Weight>& weights);
+  /// `original` is as it is stored.
+  Replay(std::vector<Scheme> schemes, const std::vector<Weight>& weights,
+         const Checkpoint& original);
 
   struct Match {
     Scheme scheme;
@@ -28,6 +31,7 @@ class Replay {
 
  private:
   std::vector<Scheme> schemes_;
+  std::optional<checkpoint::Model> source_;  // the original, if it has codes that an export keeps
   std::map<std::string, std::vector<std::string>> fused_;  // the weights that share a tensor scale
   mutable std::map<std::string, float> largest_;           // of each of those sets' originals
 };
