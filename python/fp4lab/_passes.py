@@ -20,6 +20,7 @@ __all__ = [
     "AXES",
     "NUMBERS",
     "OPERANDS",
+    "SUMMED",
     "Shard",
     "amax_counts",
     "gemm_settings",
@@ -29,8 +30,9 @@ __all__ = [
     "shard_steps",
 ]
 
-# The axes of each product's left and right operands, and the one that it sums over.
-AXES = {"fprop": ("MK", "NK", "K"), "dgrad": ("MN", "NK", "N"), "wgrad": ("MN", "MK", "M")}
+# The axes of each product's left and right operands and of its result, and the one summed over.
+AXES = {"fprop": ("MK", "NK", "MN"), "dgrad": ("MN", "NK", "MK"), "wgrad": ("MN", "MK", "NK")}
+SUMMED = {"fprop": "K", "dgrad": "N", "wgrad": "M"}
 OPERANDS = {"fprop": ("x", "w"), "dgrad": ("dy", "w"), "wgrad": ("dy", "x")}
 NUMBERS = {kind: number for number, kind in enumerate(OPERANDS)}
 

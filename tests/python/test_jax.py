@@ -202,6 +202,27 @@ def test_a_function_traced_before_draws_other_bits_for_each_index_of_vmap(normal
     assert first.tobytes() != second.tobytes()
 
 
+@pytest.mark.parametrize("cached", [jax.jit, jax.checkpoint, lambda f: jax.jit(jax.checkpoint(f))])
+@pytest.mark.parametrize("scans", [False, True])
+def test_a_cached_function_draws_other_bits_in_each_call_of_a_step(cached, scans, normal):
+    x, w, dy = normal(1, 16, 32), normal(32, 16), normal(1, 16, 16)
+    layer = functools.partial(fj.dot_general, rhs=w, dimension_numbers=PLAIN, name="up")
+
+    def forward(x):
+        return jax.lax.scan(lambda _, x: (0, layer(x)), 0, x)[1] if scans else layer(x[0])[None]
+
+    def gradients(f):
+        def loss(xs, step):
+            with fj.at_step(step):
+                return sum(jnp.vdot(f(each), dy) for each in xs)
+
+        return [each.tobytes() for each in jax.jit(jax.grad(loss))([x] * 3, 5)]
+
+    found = gradients(cached(forward))
+    assert len(set(found)) == 3
+    assert found == gradients(forward)
+
+
 def test_an_old_jax_is_refused_by_its_version(monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", (0, 6, 2))
     with pytest.raises(ImportError, match=r"needs JAX 0\.7\.2"):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._passes import AXES, shard_steps
+from .._passes import AXES, SUMMED, shard_steps
 
 _LEAST = 16
 # 2^16 over the first powers of the root of t^4 = t + 1, whose multiples fill a cube evenly.
@@ -19,10 +19,10 @@ Cut = Callable[[Any, Any, int, int], Any]
 def _widths(recipe: str, sizes: tuple[int, int, int]) -> list[int]:
     """Along M, N and K: the least that cuts no block."""
     units = dict.fromkeys("MNK", 1)  # 0 where only the whole axis will do
-    for product, (left, right, summed) in AXES.items():
+    for product, (left, right, _) in AXES.items():
         steps = (step for operand in shard_steps(product, recipe) for step in operand)
         for axis, step in zip(left + right, steps, strict=True):
-            if axis != summed:
+            if axis != SUMMED[product]:
                 units[axis] = math.lcm(units[axis], step)
     return [
         min(-(-_LEAST // unit) * unit, size) if unit else size

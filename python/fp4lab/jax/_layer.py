@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import _core
 from .._names import recipe_of
-from .._passes import layer_number
+from .._passes import NUMBERS, layer_number
 from ._calls import varying_alike
 from ._observers import checksum, observed
-from ._passes import AXES, Pass, multiply
+from ._passes import Pass, multiply
 from ._sites import Place, Site
 from ._tracing import SPREAD
 
@@ -23,7 +23,7 @@ lax_dot_general, lax_ragged_dot, jnp_einsum = jax.lax.dot_general, jax.lax.ragge
 def _draws(site: Site, recipe: str, kinds: list[str], place: Place, *operands: Any) -> Any:
     """Each group's layer number and step, as four words. The first operand is w."""
     groups = len(operands[0])
-    if not any(_core.pass_is_random(recipe_of(recipe), list(AXES).index(kind)) for kind in kinds):
+    if not any(_core.pass_is_random(recipe_of(recipe), NUMBERS[kind]) for kind in kinds):
         return jnp.zeros((groups, 4), jnp.uint32)
     names = [
         [site.name_of(index, group) for group in range(site.experts or groups)]

@@ -12,15 +12,12 @@ import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .._passes import amax_counts, shard_steps
+from .._passes import AXES, SUMMED, amax_counts, shard_steps
 from ._calls import call, has_handlers, is_manual
 from ._tracing import SPREAD
 
-# The axes of left, right and the result, after that of the groups, g.
-AXES = {"fprop": ("mk", "nk", "mn"), "dgrad": ("mn", "nk", "mk"), "wgrad": ("mn", "mk", "nk")}
-
 _Cuts: TypeAlias = Mapping[str, tuple[Any, ...]]
-"""For each of g, m, n and k, the mesh's axes that it is sharded over."""
+"""For each of M, N, K and the groups G, the mesh's axes that it is sharded over."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +29,6 @@ class Pass:
     dtype: Any
     over: tuple[str, ...] = ()  # the axes of a shard_map that share one tensor scale
 
-    @property
-    def summed(self) -> str:
-        left, _, result = AXES[self.kind]
-        return next(axis for axis in left if axis not in result)
-
 
 def _maxima(
     spec: Pass, arguments: list[Any], cuts: _Cuts, attributes: Mapping[str, Any]
@@ -46,7 +38,7 @@ def _maxima(
     counts = amax_counts(spec.kind, left.shape[1:], right.shape[1:], spec.recipe)
     by_row = [count > 1 for count in amax_counts(spec.kind, (32, 32), (32, 32), spec.recipe)]
     shared = [
-        cuts[spec.summed] if rows else (*cuts[axes[0]], *cuts[axes[1]], *spec.over)
+        cuts[SUMMED[spec.kind]] if rows else (*cuts[axes[0]], *cuts[axes[1]], *spec.over)
         for axes, rows in zip(AXES[spec.kind], by_row, strict=False)
     ]
     none = jnp.zeros((len(draws), 0), jnp.float32)
@@ -67,7 +59,7 @@ def _maxima(
 def _on_device(
     spec: Pass, cuts: _Cuts, left: Any, right: Any, draws: Any, sizes: Any = None
 ) -> Any:
-    cuts = dict.fromkeys("gmnk", ()) | dict(cuts)
+    cuts = dict.fromkeys("GMNK", ()) | dict(cuts)
     left_axes, right_axes, result_axes = AXES[spec.kind]
     both = left_axes + right_axes
     size = dict(zip(both, left.shape[1:] + right.shape[1:], strict=True))
@@ -83,7 +75,7 @@ def _on_device(
         firsts = [jax.lax.axis_index(cuts[a]) * size[a] if cuts[a] else 0 for a in both]
         places = jnp.array(firsts, jnp.int32).reshape(2, 2)
         wholes = [size[a] * math.prod(map(jax.lax.axis_size, cuts[a])) for a in both]
-    is_whole = not cuts[spec.summed]
+    is_whole = not cuts[SUMMED[spec.kind]]
     result = jax.ShapeDtypeStruct(
         (len(draws) if spec.kind == "wgrad" else len(left), *(size[a] for a in result_axes)),
         jnp.bfloat16 if is_whole and spec.dtype == jnp.bfloat16 else jnp.float32,
@@ -96,7 +88,9 @@ def _on_device(
         wholes=wholes,
         **attributes,
     )
-    return (product if is_whole else jax.lax.psum(product, cuts[spec.summed])).astype(spec.dtype)
+    return (product if is_whole else jax.lax.psum(product, cuts[SUMMED[spec.kind]])).astype(
+        spec.dtype
+    )
 
 
 def _mesh_axes(mesh: Any, sharding: Any) -> list[list[Any]]:
@@ -119,17 +113,17 @@ def _choose_cuts(spec: Pass, mesh: Any, arrays: list[Any]) -> _Cuts:
 
     Groups and tokens come first, and then the weights, so that FSDP gathers the weights.
     """
-    steps = {"g": 1, "m": 1, "n": 1, "k": 1}
+    steps = {"G": 1, "M": 1, "N": 1, "K": 1}
     for axes, pair in zip(AXES[spec.kind], shard_steps(spec.kind, spec.recipe), strict=False):
         steps |= {axis: math.lcm(steps[axis], step) for axis, step in zip(axes, pair, strict=True)}
     offers = [
-        ((axis != "g", axis != "m", axes != "nk"), axis, size, names)
+        ((axis != "G", axis != "M", axes != "NK"), axis, size, names)
         for axes, array in zip(AXES[spec.kind], arrays, strict=True)
         for axis, size, names in zip(
-            "g" + axes, array.shape, _mesh_axes(mesh, array.sharding), strict=True
+            "G" + axes, array.shape, _mesh_axes(mesh, array.sharding), strict=True
         )
     ]
-    cuts: dict[str, tuple[Any, ...]] = dict.fromkeys("gmnk", ())
+    cuts: dict[str, tuple[Any, ...]] = dict.fromkeys("GMNK", ())
     for _, axis, size, names in sorted(offers, key=lambda offer: offer[0]):
         if cuts[axis] or not steps[axis]:
             continue
@@ -148,7 +142,7 @@ def _partition(spec: Pass, mesh: Any, arguments: Any, result: Any) -> tuple[Any,
     cuts = _choose_cuts(spec, mesh, [*arguments[:2], result])
 
     def sharding(axes: str) -> Any:
-        return NamedSharding(mesh, PartitionSpec(*(cuts[axis] or None for axis in "g" + axes)))
+        return NamedSharding(mesh, PartitionSpec(*(cuts[axis] or None for axis in "G" + axes)))
 
     def on_device(*arrays: Any) -> Any:
         # This is traced while XLA compiles, under the caller's mesh, whose axes may be explicit.
@@ -160,8 +154,8 @@ def _partition(spec: Pass, mesh: Any, arguments: Any, result: Any) -> tuple[Any,
 
 
 def _rule(spec: Pass, *_: Any) -> tuple[str, dict[str, Any]]:
-    left, right, result = (" ".join("g" + axes) for axes in AXES[spec.kind])
-    return f"{left}, {right}, g d -> {result}", {"need_replication_factors": ("d",)}
+    left, right, result = (" ".join("G" + axes) for axes in AXES[spec.kind])
+    return f"{left}, {right}, G d -> {result}", {"need_replication_factors": ("d",)}
 
 
 _sharded = custom_partitioning(

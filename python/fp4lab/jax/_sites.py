@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from ._tracing import SPREAD, Scan, as_step, is_repeated, surroundings
+from ._tracing import SPREAD, Scan, as_step, count_call, is_repeated, surroundings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,11 +92,9 @@ def locate(site: Site, stacks: Sequence[Scan] = (), step: Any = None) -> tuple[S
             index = index * scan.length + scan.index
         else:
             turn = turn * scan.length + scan.index
-    calls = surroundings().calls
-    if step is None and calls is not None and any(site.recipes):
+    if step is None and site.is_unique and any(site.recipes):
         # A shared layer, or a Python loop over microbatches, runs several times in a step.
-        turn += jnp.uint32(calls[site.names] * SPREAD % 2**32)
-        calls[site.names] += 1
+        turn += jnp.uint32(count_call(site.names) * SPREAD % 2**32)
     step = surroundings().step if step is None else as_step(step)
     is_counted = site.is_unique and step is not None and not is_repeated()
     return site, Place(index, step, turn if is_counted else None, jnp.uint32(0))

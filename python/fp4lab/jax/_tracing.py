@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -31,11 +32,27 @@ class Scan:
     has_parameters: bool  # whether that includes Linen's collection 'params'
 
 
+class _Keys(contextlib.ExitStack):
+    """The keys of JAX's caches within one scope. The last that was entered holds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._traces: weakref.WeakSet[Any] = weakref.WeakSet()  # that began under an earlier key
+
+    def renew(self) -> None:
+        """No function that is being traced will be found in a cache, and so is traced anew."""
+        trace = find_top_trace(())
+        if trace not in self._traces:
+            self._traces.add(trace)
+            self.enter_context(_cache_key(next(_cache_keys)))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Surroundings:
     step: Any = None
     scans: tuple[Scan, ...] = ()
     calls: Counter[tuple[str, ...]] | None = None  # how often each layer has run in this step
+    keys: _Keys | None = None
 
 
 _surroundings = contextvars.ContextVar("surroundings", default=Surroundings())  # noqa: B039
@@ -89,14 +106,35 @@ def surroundings() -> Surroundings:
 
 @contextlib.contextmanager
 def _within(**changes: Any) -> Iterator[None]:
-    changed = dataclasses.replace(surroundings(), **changes)
-    with setting(_surroundings, changed), _cache_key(next(_cache_keys)):
+    outer, keys = surroundings(), _Keys()
+    before = outer.calls.total() if outer.calls else 0
+    with setting(_surroundings, dataclasses.replace(outer, keys=keys, **changes)), keys:
+        keys.renew()
         yield
+    if outer.keys and outer.calls and outer.calls.total() > before:
+        outer.keys.renew()
+
+
+def count_call(names: tuple[str, ...]) -> int:
+    """How often these layers have run in this step before.
+
+    The count becomes a constant of the functions that are being traced, such as the caller's own
+    under `jit`. A second call of one must be traced again, or it would repeat its random bits.
+    """
+    around = surroundings()
+    if around.calls is None or around.keys is None:
+        return 0
+    around.calls[names] += 1
+    around.keys.renew()
+    return around.calls[names] - 1
 
 
 def naming_layers() -> contextlib.AbstractContextManager[None]:
     """Inside, JAX reuses no trace that was made outside, where a model had no names."""
-    scope: contextlib.AbstractContextManager[None] = _cache_key(-1)
+    # Under a step, a key that is shared would bring back a trace with another.
+    scope: contextlib.AbstractContextManager[None] = (
+        _within() if surroundings().keys else _cache_key(-1)
+    )
     return scope
 
 

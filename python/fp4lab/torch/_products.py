@@ -119,7 +119,7 @@ def _placed(call: Call, products: dict[str, tuple[Tensor, Tensor]]) -> dict[str,
         )
         # Not told by the counts above, which on a rank with one row or none would mislead.
         counts = _passes.amax_counts(kind, (256, 256), (256, 256), call.recipe)
-        *axes, summed = _passes.AXES[kind]
+        axes, summed = _passes.AXES[kind][:2], _passes.SUMMED[kind]
         for amax, count, own in zip(maxima, counts, axes, strict=True):
             spanned = own if count == 1 else summed if count else ""
             for (axis, _), pending in zip(call.cuts, shared, strict=True):
