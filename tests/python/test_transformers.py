@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import subprocess
+import sys
 
 import fp4lab
 import pytest
@@ -169,6 +170,18 @@ def test_the_trainer_resumes_with_the_same_random_bits(tmp_path):
     whole = train()
     resumed = train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_the_trainer_is_followed_only_once_it_is_imported():
+    pytest.importorskip("accelerate")
+    program = """
+import sys, torch, transformers, fp4lab.torch
+fp4lab.torch.convert(torch.nn.Sequential(torch.nn.Linear(16, 16)), include="0")
+assert "transformers.trainer" not in sys.modules
+from transformers import Trainer
+assert sys.modules["transformers.trainer"].DEFAULT_CALLBACKS[-1].__name__ == "Fp4labSteps"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_weights_come_from_gpt2s_checkpoint_along_their_own_axis(workspace, command):

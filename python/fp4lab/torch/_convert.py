@@ -17,7 +17,6 @@ from ._linear import (
     Emulated,
     Linear,
     emulations,
-    follow_trainer,
     inner_emulations,
     save_steps,
     wrappable_forward,
@@ -158,7 +157,6 @@ def convert(
     for name, emulated in emulations(model):
         emulated.observer = observers.get(name)
     _avoid_fused_paths(model)
-    follow_trainer()
     return model
 
 

@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-import importlib.util
-import sys
+import importlib
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import _core, _passes
+from .._imports import after_import
 from .._names import counter_of, recipe_of
 from .._products import check_accumulation
 from ._dtensor import multiply_shards
@@ -68,6 +68,7 @@ class Emulated(torch.nn.Module):
         self._key = enrol(self)
         # Not a buffer: it stays on the host, and DDP must not broadcast it.
         self._handle = torch.tensor(self._key, device="cpu")
+        _follow_trainer()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "observer": None}
@@ -142,12 +143,10 @@ def save_steps(module: torch.nn.Module) -> None:
         module._register_load_state_dict_pre_hook(_read_steps, with_module=True)
 
 
-def follow_trainer() -> None:
-    """Makes every Trainer of Transformers save and restore the counts, if one can be in use."""
-    # A broken package among the many that Trainer imports may raise anything. Then none is made.
-    with contextlib.suppress(Exception):
-        if "transformers" in sys.modules and importlib.util.find_spec("accelerate"):
-            importlib.import_module("._trainer", __package__)
+@functools.cache
+def _follow_trainer() -> None:
+    """Makes Transformers' Trainer save and restore the counts, if the program ever imports it."""
+    after_import("transformers.trainer", lambda: importlib.import_module("._trainer", __package__))
 
 
 def _class_forward(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -206,7 +205,6 @@ class Linear(Emulated, torch.nn.Linear):
         check_accumulation(recipe, accumulate)
         self._configure(recipe, name, seed, accumulate)
         save_steps(self)
-        follow_trainer()
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return self._multiply(input, self.weight, self.bias)

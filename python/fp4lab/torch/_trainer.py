@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from transformers import TrainerCallback, trainer
+from transformers.trainer import DEFAULT_CALLBACKS
+from transformers.trainer_callback import TrainerCallback
 
 from ._linear import emulations
 
@@ -23,4 +24,4 @@ class Fp4labSteps(TrainerCallback):
             state.stateful_callbacks[type(self).__name__] = {"steps": steps}
 
 
-trainer.DEFAULT_CALLBACKS.append(Fp4labSteps)
+DEFAULT_CALLBACKS.append(Fp4labSteps)
