@@ -27,8 +27,9 @@ struct RunOptions {
   std::map<ReportForm, std::string> reports{};
   /// Replace even a file that fp4lab did not write. An input is never replaced.
   bool force = false;
-  /// Whether to measure what only pictures show, though `reports` asks for no HTML.
-  bool pictures = true;
+  /// Whether to measure what only pictures show, though `reports` asks for no HTML: for a later
+  /// `render` as HTML.
+  bool pictures = false;
 
   /// Keeps each result of `analyze`, `layer`, `plan` or `study` as soon as it is known.
   std::string journal{};

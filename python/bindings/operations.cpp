@@ -8,6 +8,7 @@
 #include "ops/anywhere.hpp"
 #include "tensor/gemm_plan.hpp"
 #include "tensor/storage.hpp"
+#include "tensor/tensor_scale_sizes.hpp"
 
 namespace fp4lab::python {
 namespace {
@@ -59,7 +60,8 @@ QuantizedTensor parts_on_host(const Place& place, const Parts& parts) {
 
 nb::list part_types(const Scheme& scheme, const Shape& shape, std::string_view layout) {
   const auto [codes, scales] = part_shapes(scheme, shape, io::parse_layout(layout));
-  const detail::TensorScaleSizes sizes = detail::tensor_scale_sizes(scheme, shape);
+  const detail::TensorScaleSizes sizes =
+      detail::tensor_scale_sizes(scheme, storage_of(scheme, shape));
   nb::list types;
   types.append(nb::make_tuple(codes.shape, codes.item_bytes == 2 ? "uint16" : "uint8"));
   types.append(nb::make_tuple(scales.shape, scales.item_bytes == 4 ? "float32" : "uint8"));

@@ -1,22 +1,12 @@
 #include "ops/room.hpp"
 
-#include "numeric/float_mode.hpp"
-#include "tensor/plan.hpp"
+#include "tensor/tensor_scale_sizes.hpp"
 
 namespace fp4lab::detail {
 
-TensorScaleSizes tensor_scale_sizes(const Scheme& scheme, const Shape& shape) {
-  const numeric::DefaultFloatMode float_mode;
-  const Plan plan = make_plan(scheme, shape, DType::f32);
-  const numeric::Decoder decoder = numeric::stored_decoder(plan.arithmetic);
-  const Index count = plan.storage.tensor_scales;
-  return {count, decoder == numeric::Decoder::amax ? count : 0,
-          decoder == numeric::Decoder::global_scale ? count : 0};
-}
-
 QuantizedView Room::parts(const Scheme& scheme, const Shape& shape, ScaleLayout layout) {
   const Storage storage = storage_of(scheme, shape, layout);
-  const TensorScaleSizes sizes = tensor_scale_sizes(scheme, shape);
+  const TensorScaleSizes sizes = tensor_scale_sizes(scheme, storage);
   return {.scheme = scheme,
           .shape = shape,
           .codes = take<std::uint8_t>(storage.rows * storage.code_row_bytes),

@@ -47,13 +47,4 @@ auto with_room(const Device& device, const Options& options, const Work& work) {
   return work(room);
 }
 
-/// How many values each of the three forms of the tensor scale has.
-struct TensorScaleSizes {
-  std::int64_t tensor_scale = 0;
-  std::int64_t amax = 0;
-  std::int64_t global_scale = 0;
-};
-
-TensorScaleSizes tensor_scale_sizes(const Scheme& scheme, const Shape& shape);
-
 }  // namespace fp4lab::detail

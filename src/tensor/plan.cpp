@@ -8,6 +8,7 @@
 #include "tensor/codebook.hpp"
 #include "tensor/shards.hpp"
 #include "tensor/storage.hpp"
+#include "tensor/tensor_scale_sizes.hpp"
 
 namespace fp4lab::detail {
 namespace {
@@ -157,19 +158,25 @@ Plan make_plan(const QuantizedView& result, DType dtype) {
   return plan;
 }
 
-QuantizedView make_room(const TensorView& tensor, QuantizedTensor& result, ScaleLayout layout) {
+TensorScaleSizes tensor_scale_sizes(const Scheme& scheme, const Storage& storage) {
   const numeric::DefaultFloatMode float_mode;
+  const Decoder decoder = numeric::stored_decoder(make_arithmetic(scheme.spec(), DType::f32));
+  const Index count = storage.tensor_scales;
+  return {count, decoder == Decoder::amax ? count : 0,
+          decoder == Decoder::global_scale ? count : 0};
+}
+
+QuantizedView make_room(const TensorView& tensor, QuantizedTensor& result, ScaleLayout layout) {
   const Storage storage = storage_of(result.scheme, tensor.shape(), layout);
-  const Decoder decoder =
-      numeric::stored_decoder(make_arithmetic(result.scheme.spec(), tensor.dtype()));
+  const TensorScaleSizes sizes = tensor_scale_sizes(result.scheme, storage);
   result.shape = tensor.shape();
   result.dtype = tensor.dtype();
   result.codes.resize(storage.rows * storage.code_row_bytes);
   result.scales.resize(storage.scale_bytes);
   result.scale_layout = layout;
-  result.tensor_scale.resize(storage.tensor_scales);
-  result.amax.resize(decoder == Decoder::amax ? storage.tensor_scales : 0);
-  result.global_scale.resize(decoder == Decoder::global_scale ? storage.tensor_scales : 0);
+  result.tensor_scale.resize(sizes.tensor_scale);
+  result.amax.resize(sizes.amax);
+  result.global_scale.resize(sizes.global_scale);
   result.non_finite = 0;
   return result.view();
 }

@@ -33,9 +33,9 @@ TEST_CASE_METHOD(Workspace, "only a run that wants pictures pays for close-ups")
   const auto page = [&](const RunOptions& options) {
     return fp4lab::run(request, options).render(ReportForm::html);
   };
-  CHECK_THAT(page({.pictures = false}), !contains("Error per block"));
+  CHECK_THAT(page({}), !contains("Error per block"));
   CHECK_THAT(page({.pictures = true}), contains("Error per block"));
-  CHECK_THAT(page({.reports = {{ReportForm::html, *this / "r.html"}}, .pictures = false}),
+  CHECK_THAT(page({.reports = {{ReportForm::html, *this / "r.html"}}}),
              contains("Error per block"));
 }
 

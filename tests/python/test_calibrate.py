@@ -94,3 +94,12 @@ def test_an_empty_weight_gives_no_warning(inputs):
 def test_a_mistake_is_refused_with_its_cause(w, inputs, change, cause):
     with pytest.raises(ValueError, match=cause):
         fp4lab.calibrate(**{"w": w, "x": inputs(40), "scheme": "nvfp4", **change})
+
+
+def test_the_command_refuses_a_gpu_for_calibration(w, inputs, save, tmp_path):
+    recording, out = save(w=w, x=inputs(64)), tmp_path / "out.safetensors"
+    for setting in ({"method": "gptq"}, {"keep_scales": recording}, {"text": recording}):
+        with pytest.raises(ValueError, match="calibration runs on the CPU, so `device=cuda-sim"):
+            fp4lab.export(recording, out, "nvfp4", device="cuda-sim", **setting)
+    assert not out.exists()
+    assert fp4lab.export(recording, out, "nvfp4", device="cpu", method="gptq")

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "io/scheme_json.hpp"
 #include "report/builders/parts.hpp"
 
 namespace fp4lab::report {
@@ -15,10 +16,6 @@ void add_to(checkpoint::StoredError& total, const checkpoint::StoredError& error
   total.signal += error.signal;
   total.squared_error += error.squared_error;
   total.max_error = std::max(total.max_error, error.max_error);
-}
-
-io::Json name_or_null(const std::optional<Scheme>& scheme) {
-  return scheme ? io::Json(scheme->name()) : io::Json();
 }
 
 constexpr std::string_view kCalibratedCodes = "calibrated";
@@ -37,7 +34,7 @@ Records export_records(const Export& exported, const Spell& spell) {
                        {"tensor", tensor.name},
                        {"shape", tensor.shape},
                        {"scheme", tensor.scheme.name()},
-                       {"activations", name_or_null(tensor.activations)},
+                       {"activations", io::name_or_null(tensor.activations)},
                        {"codes", codes_word(tensor)},
                        {"sqnr_db", sqnr_of(tensor.error)},
                        {"max_error", tensor.error.max_error}});
@@ -46,7 +43,7 @@ Records export_records(const Export& exported, const Spell& spell) {
                                          {"layout", exported.layout},
                                          {"files", listed(exported.files)},
                                          {"bytes", exported.bytes},
-                                         {"kv", name_or_null(exported.kv)},
+                                         {"kv", io::name_or_null(exported.kv)},
                                          {"sqnr_db", sqnr_of(total)},
                                          {"max_error", total.max_error},
                                          {"copied", listed(exported.copied)},

@@ -32,13 +32,16 @@ bool chooses_codes(const CalibrationSettings& settings) {
          !settings.keep_codes.empty();
 }
 
-void require_calibration_fits(const QuantizeRequest& request) {
+void require_calibration_fits(const QuantizeRequest& request, const Device& device) {
   const CalibrationSettings& settings = request.calibration;
   const Method& method = settings.method;
   const auto is_asked = [](const std::string& scheme) {
     return !scheme.empty() && scheme != "none";
   };
   const bool calibrates = chooses_codes(settings);
+  if ((calibrates || !settings.text.empty()) && device != Device())
+    throw InputError(
+        fmt::format("calibration runs on the CPU, so `device={}` has no use", device.name()));
   if (!settings.text.empty()) {
     require_readable(settings.text);
     if (calibrates || is_asked(request.activations) || is_asked(request.kv)) return;

@@ -12,7 +12,7 @@ Settings calibration_settings(CalibrationSettings& settings);
 bool chooses_codes(const CalibrationSettings& settings);
 
 /// Throws InputError for a setting that would have no effect, or lacks another that it needs.
-void require_calibration_fits(const QuantizeRequest& request);
+void require_calibration_fits(const QuantizeRequest& request, const Device& device);
 
 /// All that it reads: the tensors, any text with the model's other files, and the parts to keep.
 std::vector<std::filesystem::path> calibration_files(const CalibrationSettings& settings,

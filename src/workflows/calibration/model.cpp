@@ -10,6 +10,7 @@
 #include "check/audit/originals.hpp"
 #include "fp4lab/quantize.hpp"
 #include "io/quantized_format.hpp"
+#include "io/scheme_json.hpp"
 #include "scheme/spec.hpp"
 #include "text/numbers.hpp"
 #include "workflows/calibration/calibration.hpp"
@@ -38,10 +39,6 @@ std::string model_folder(const Checkpoint& source) {
   return folder.string();
 }
 
-io::Json name_or_null(const std::optional<Scheme>& scheme) {
-  return scheme ? io::Json(scheme->name()) : io::Json();
-}
-
 /// It goes through a file, since a model's layers may not fit a command line.
 std::string task_text(const PreparedQuantize& job, const QuantizeRequest& request) {
   const CalibrationSettings& settings = request.calibration;
@@ -49,11 +46,11 @@ std::string task_text(const PreparedQuantize& job, const QuantizeRequest& reques
   for (const LayerChoice& choice : job.choices.layers) {
     layers.emplace_back(io::JsonObject{{"entry", choice.entry},
                                        {"weights", choice.weights.name()},
-                                       {"activations", name_or_null(choice.activations)},
+                                       {"activations", io::name_or_null(choice.activations)},
                                        {"scale_group", choice.tensor_scale_group}});
   }
   return io::dump(io::JsonObject{{"layers", std::move(layers)},
-                                 {"kv", name_or_null(job.choices.kv)},
+                                 {"kv", io::name_or_null(job.choices.kv)},
                                  {"needs_every_range", !request.layout.empty()},
                                  {"method", settings.method.name()},
                                  {"tokens", settings.tokens},

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "io/scheme_json.hpp"
 #include "scheme/braces.hpp"
 #include "workflows/python_job.hpp"
 
@@ -69,10 +70,6 @@ Settings source_settings(std::vector<WeightSource>& sources) {
            reader(Kind::plan), Occurs::repeated},
           {"checkpoint", "PATH", "A quantized copy of the model: a folder, safetensors or GGUF",
            reader(Kind::checkpoint), Occurs::repeated}};
-}
-
-io::Json name_of(const std::optional<Scheme>& scheme) {
-  return scheme ? io::Json(scheme->name()) : io::Json();
 }
 
 io::JsonArray array_of(const Texts& texts) {
@@ -148,8 +145,8 @@ fp4lab::Results fp4lab::run(const EvaluateRequest& request, const RunOptions& op
        {"methods", std::move(methods)},
        {"kv", array_of(request.kv)},
        {"attention", array_of(request.attention)},
-       {"embedding", name_of(request.embedding)},
-       {"head", name_of(request.head)},
+       {"embedding", io::name_or_null(request.embedding)},
+       {"head", io::name_or_null(request.head)},
        {"calibration", request.calibration},
        {"calibration_tokens", request.calibration_tokens},
        {"is_calibrated", request.is_calibrated.value_or(!request.calibration.empty())},

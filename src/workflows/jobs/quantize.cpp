@@ -105,9 +105,9 @@ Settings settings_of(QuantizeRequest& request, RunOptions& run) {
 
 fp4lab::Results fp4lab::run(const QuantizeRequest& request, const RunOptions& options) {
   using namespace workflows;
-  Context context("quantize", options);
   require_settings_fit(request);
-  require_calibration_fits(request);
+  require_calibration_fits(request, options.device);
+  Context context("quantize", options);
   PreparedQuantize job = request.layout.empty() ? prepare_own_file(request, context)
                                                 : prepare_export(request, context);
   if (job.choices.layers.empty()) return Results(Status::incomplete);
