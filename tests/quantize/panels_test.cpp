@@ -62,6 +62,27 @@ TEST_CASE("panels give the scalar quantizer's bytes in every orientation") {
   }
 }
 
+TEST_CASE("panels cover a tensor of several tiles, whose last is short") {
+  const std::vector<std::uint16_t> halves = to_bf16(uneven_values(288 * 288, 4));
+  const SchemeSweep sweep = expand_sweep(std::vector<std::string>{
+      "nvfp4:block={16,16x16},round=stochastic,axis={row,col}", "mxfp4:rht=32,axis={row,col}"});
+  for (const Scheme& scheme : sweep.schemes) {
+    check_panels({as_bytes(std::span(halves)), DType::bf16, {288, 288}}, scheme);
+  }
+  check_panels({as_bytes(std::span(halves)), DType::bf16, {18, 4128}, {4130, 1}}, "nvfp4");
+  check_panels({as_bytes(std::span(halves)), DType::bf16, {2051, 16}}, "nvfp4");
+}
+
+TEST_CASE("panels find a transform's maximum in a block that barely exceeds the bound on it") {
+  // A lone value gives sixteen results of a quarter of it, which is just the bound.
+  std::vector<float> values(512 * 16);
+  values[3] = 1;
+  values[300 * 16 + 9] = -std::nextafter(1.0F, 2.0F);
+  for (const char* scheme : {"nvfp4:rht=16", "nvfp4:rht=16,axis=col"}) {
+    check_panels({values, {512, 16}}, scheme);
+  }
+}
+
 TEST_CASE("panels follow each dialect and rule, on values of every size") {
   std::vector<float> values = normal_values(280 * 32, 2);
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -117,7 +138,8 @@ TEST_CASE("panels round up from exactly where the random number carries") {
     QuantizedTensor found{scheme};
     REQUIRE(detail::PanelQuantizer::make(tensor, plan)
                 .value()
-                .quantize({1, 1, 1}, detail::make_room(tensor, found), detail::Executor(options)));
+                .quantize({}, {1, 1, 1}, detail::make_room(tensor, found),
+                          detail::Executor(options)) == numeric::to_bits(7.0F));
     std::vector<std::uint32_t> found_codes(codes.size());
     for (int i = 0; i < 48 * 64; ++i) {
       found_codes[i] = detail::read_code(found.codes, plan.storage, i / 64, i % 64);

@@ -29,17 +29,15 @@ std::vector<std::uint16_t> runs_of_every_maximum(std::int64_t count, int most, i
 void check_against_pipeline(const TensorView& tensor, const Scheme& scheme) {
   CAPTURE(scheme.name(), dtype_name(tensor.dtype()), tensor.shape());
   const detail::Plan plan = detail::make_plan(scheme, tensor.shape(), tensor.dtype());
-  REQUIRE(detail::ThresholdQuantizer::make(tensor, plan, {1, 1, 1}));
+  REQUIRE(detail::ThresholdQuantizer::make(tensor, plan));
 
-  // A gap after each row keeps the shortcut out.
-  const std::int64_t pitch = tensor.cols() + 1;
-  std::vector<std::byte> spaced(2 * tensor.rows() * pitch);
-  for (std::int64_t row = 0; row < tensor.rows(); ++row) {
-    std::memcpy(&spaced[2 * row * pitch], &tensor.memory()[2 * row * tensor.cols()],
-                2 * tensor.cols());
+  // A gap after each value keeps the shortcuts out.
+  std::vector<std::byte> spaced(4 * tensor.size());
+  for (std::int64_t i = 0; i < tensor.size(); ++i) {
+    std::memcpy(&spaced[4 * i], &tensor.memory()[2 * i], 2);
   }
   const QuantizedTensor expected =
-      quantize({spaced, tensor.dtype(), tensor.shape(), {pitch, 1}}, scheme);
+      quantize({spaced, tensor.dtype(), tensor.shape(), {2 * tensor.cols(), 2}}, scheme);
   for_each_target([&](const std::string& target) {
     CAPTURE(target);
     CHECK_THAT(difference(quantize(tensor, scheme), expected), is_none());
@@ -52,13 +50,48 @@ TEST_CASE("thresholds give the pipeline's bytes for every block maximum") {
         runs_of_every_maximum(shape[0] * shape[1], most, dtype == DType::bf16 ? 128 : 1024);
     check_against_pipeline({std::as_bytes(std::span(codes)), dtype, shape}, scheme);
   };
-  // Rows that end in a short tile, in a tile of no whole number of vectors, and within a tile.
-  check(DType::bf16, {256, 4096 + 32}, 0x7FFF, "mxfp4");
-  check(DType::bf16, {256, 4096 + 176}, 0x4100, "nvfp4");
-  check(DType::bf16, {12000, 96}, 0x7FFF, "nvfp4:scale=ue5m3,global=none,rule=up");
+  // Sizes that leave some groups of blocks over, or less than a vector of them.
+  check(DType::bf16, {257, 4096 + 32}, 0x7F7F, "mxfp4");
+  check(DType::bf16, {1, (1 << 20) + 48}, 0x4100, "nvfp4");
+  check(DType::bf16, {1024, 1024}, 0x7F7F, "nvfp4:dialect=vllm,block=32");
+  check(DType::bf16, {1024, 1024}, 0x7F7F, "mxfp4:rule=rceil,block=16");
+  check(DType::bf16, {12000, 96}, 0x7F7F, "nvfp4:scale=ue5m3,global=none,rule=up");
   check(DType::bf16, {1024, 1024}, 0x0400, "nvfp4:dialect=torchao");
-  check(DType::f16, {1024, 1024}, 0x7FFF, "nvfp4:dialect=vllm,amax=100");
+  check(DType::f16, {1024, 1024}, 0x7BFF, "nvfp4:dialect=vllm,amax=100");
   check(DType::f16, {1024, 1056}, 0x7BFF, "mxfp4:rule=rceil,element=e3m0");
+  // NaN and infinity.
+  check(DType::bf16, {1024, 1024}, 0x7FFF, "nvfp4");
+  check(DType::f16, {1024, 1024}, 0x7FFF, "mxfp4");
+}
+
+TEST_CASE("cells give the pipeline's bytes for every value under every scale") {
+  // The first of each block sets its scale, and the others count down from it over six binades.
+  std::vector<std::uint16_t> codes;
+  for (int top = 0x3700; top < 0x4100; top += 3) {
+    for (int below = 0; below < 810;) {
+      codes.push_back(static_cast<std::uint16_t>(top));
+      for (int i = 1; i < 16; ++i, ++below) {
+        codes.push_back(static_cast<std::uint16_t>((top - below) | (below + top) % 2 << 15));
+      }
+    }
+  }
+  codes.resize(1 << 20);  // with blocks of zeros
+  const TensorView tensor(std::as_bytes(std::span(codes)), DType::bf16, {1024, 1024});
+  // Under this maximum many values tie.
+  for (const char* scheme : {"nvfp4", "nvfp4:amax=5.25"}) check_against_pipeline(tensor, scheme);
+}
+
+TEST_CASE("cells serve every block whose scale is not zero") {
+  const std::vector<std::uint16_t> zeros(1 << 20);
+  const TensorView tensor(std::as_bytes(std::span(zeros)), DType::bf16, {1024, 1024});
+  const detail::Plan plan = detail::make_plan("nvfp4", tensor.shape(), DType::bf16);
+  auto quantizer = detail::ThresholdQuantizer::make(tensor, plan);
+  REQUIRE(quantizer);
+  for (int step = 128; step < 256; ++step) {
+    const auto& tables = quantizer->tables_for(plan.tensor_scale_of(static_cast<float>(step)));
+    CHECK(tables.most_in_cells == 0x7F7F);
+    CHECK(tables.scale_of_maximum[tables.least_in_cells - 1] == 0);
+  }
 }
 
 }  // namespace

@@ -1,11 +1,8 @@
 #include "cpu/quantize/panels.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <cstring>
-#include <mutex>
 
-#include "cpu/quantize/tiling.hpp"
+#include "cpu/quantize/prepass.hpp"
 #include "numeric/elements.hpp"
 #include "tensor/access.hpp"
 
@@ -14,10 +11,12 @@ namespace {
 
 using simd::kPanelRows;
 
-// A batch stays in the first-level cache.
-constexpr Index kBatchValues = 4096;
-// Where the blocks of a row lie far apart, this many of its values are stored together.
-constexpr Index kStoredTogether = 256;
+// The hardware prefetches several pages at once faster than one.
+constexpr Index kStreams = 8;
+// Where memory runs down the columns, a tile is a square of values, so that both its reads and its
+// stores are long. A large tensor can afford larger tiles, and still has enough for all threads.
+constexpr Index kLargeTensor = 1 << 24;
+constexpr Index kTileSide = 256;
 
 bool suits_panels(const Plan& plan) {
   const numeric::Arithmetic& with = plan.arithmetic;
@@ -29,165 +28,13 @@ bool suits_panels(const Plan& plan) {
   return has_whole_blocks && (plan.transform.size == 0 || plan.transform.size == block.cols) &&
          !plan.codebook && !plan.has_row_scales() && has_inner_scales(plan.spec()) &&
          with.element.format == numeric::kE2M1 && numeric::has_byte_scales(with) &&
-         !numeric::searches_scales(with.rule) && !with.searches_codes && !with.has_prescale &&
-         with.zero_sign == numeric::ZeroSign::kept &&
+         (block.rows == 1 || !numeric::searches_scales(with.rule)) && !with.searches_codes &&
+         !with.has_prescale && with.zero_sign == numeric::ZeroSign::kept &&
          (with.rounding == numeric::Rounding::nearest_even ||
           with.rounding == numeric::Rounding::stochastic);
 }
 
-/// From items of kBytes that lie column by column to rows.
-template <Index kBytes>
-void store_rows(const void* columns, Index pitch, Extent extent, std::uint8_t* out,
-                Index out_pitch) {
-  const auto* in = static_cast<const std::uint8_t*>(columns);
-  if (extent.cols == 1 && out_pitch == 1) {
-    std::memcpy(out, in, extent.rows * kBytes);
-    return;
-  }
-  for (Index row = 0; row < extent.rows; ++row, in += kBytes, out += out_pitch * kBytes) {
-#pragma GCC unroll 8
-    for (Index col = 0; col < extent.cols; ++col) {
-      std::memcpy(out + col * kBytes, in + col * pitch * kBytes, kBytes);
-    }
-  }
-}
-
 }  // namespace
-
-/// One thread's memory, and its way through a tile.
-class PanelQuantizer::Worker {
- public:
-  explicit Worker(const PanelQuantizer& owner)
-      : owner_(owner),
-        plan_(*owner.plan_),
-        width_(plan_.block.cols),
-        values_(owner.tile_.rows * owner.batch_cols_ * width_) {
-    for (Scratch<float>* each : {&maxima_, &factors_, &spread_}) {
-      each->fit(owner.tile_.rows * owner.batch_cols_);
-    }
-  }
-
-  [[nodiscard]] Index tiles() const { return grid_.count(); }
-
-  std::uint32_t largest_bits(Index index, const numeric::Hadamard& transform) {
-    std::uint32_t largest = 0;
-    for (Rect batch = first_batch(index); batch.cols > 0; batch = after(batch, index)) {
-      largest = std::max(largest, load(batch, transform, lines_after(batch, index)));
-    }
-    return largest;
-  }
-
-  bool quantize(Index index, const numeric::TensorScale& tensor_scale,
-                const QuantizedView& result) {
-    const Rect first = first_batch(index);
-    const Rect tile = rect(index);
-    codes_.resize(first.rows * tile.cols * width_ / 8);
-    scale_codes_.fit(first.rows * tile.cols);
-    for (Rect batch = first; batch.cols > 0; batch = after(batch, index)) {
-      if (load(batch, plan_.transform, {}) >= numeric::kExponentMask) return false;
-      const Index done = (batch.col - tile.col) * batch.rows;
-      const float* factors =
-          find_scales(batch.rows * batch.cols, tensor_scale, scale_codes_.data() + done / height());
-      simd::encode_panels({batch.rows, batch.cols, width_}, rounding_of(batch, factors),
-                          values_.data(), &codes_[done * width_ / 8], lines_after(batch, index));
-    }
-    store(tile, first, result);
-    return true;
-  }
-
- private:
-  [[nodiscard]] Index height() const { return plan_.block.rows; }
-
-  /// Tiles follow the memory's order.
-  [[nodiscard]] Rect rect(Index index) const {
-    return along_rows_ ? grid_.rect(index) : grid_.rect(index).transposed();
-  }
-
-  /// A last tile that is too short starts early, and does some rows again without storing them.
-  [[nodiscard]] Rect first_batch(Index index) const {
-    const Rect tile = rect(index);
-    const Index rows = round_up(tile.rows, kPanelRows);
-    return {tile.row_end() - rows, tile.col, rows, std::min(tile.cols, owner_.batch_cols_)};
-  }
-
-  /// Empty at the end of the tile.
-  [[nodiscard]] Rect after(const Rect& batch, Index index) const {
-    return {batch.row, batch.col_end(), batch.rows,
-            std::min(rect(index).col_end() - batch.col_end(), batch.cols)};
-  }
-
-  [[nodiscard]] simd::PanelSource source_of(const Rect& batch) const {
-    simd::PanelSource source = owner_.source_;
-    source.start += batch.row * source.row_step + batch.col * width_ * source.col_step;
-    return source;
-  }
-
-  [[nodiscard]] simd::Lines lines_after(const Rect& batch, Index index) const {
-    Rect next = after(batch, index);
-    if (next.cols == 0 && index + 1 < tiles()) next = first_batch(index + 1);
-    if (next.cols == 0) return {};
-    const simd::PanelSource at = source_of(next);
-    const Index cols = next.cols * width_;
-    return along_rows_ ? simd::Lines{at.start, next.rows, cols * bytes_, at.row_step}
-                       : simd::Lines{at.start, cols, next.rows * bytes_, at.col_step};
-  }
-
-  std::uint32_t load(const Rect& batch, const numeric::Hadamard& transform,
-                     const simd::Lines& next) {
-    return simd::load_panels({batch.rows, batch.cols, width_}, source_of(batch), transform,
-                             values_.data(), maxima_.data(), next);
-  }
-
-  /// Returns a factor for each of the `count` maxima, which the rows of a square block share.
-  const float* find_scales(Index count, const numeric::TensorScale& tensor_scale,
-                           std::uint8_t* codes) {
-    const Index blocks = count / height();
-    if (height() > 1) simd::run_maxima(maxima_.data(), blocks, height(), spread_.data());
-    simd::scale_panels(plan_.arithmetic, tensor_scale, (height() > 1 ? spread_ : maxima_).data(),
-                       blocks, codes, factors_.data());
-    if (height() == 1) return factors_.data();
-    simd::repeat(factors_.data(), blocks, height(), spread_.data());
-    return spread_.data();
-  }
-
-  [[nodiscard]] simd::PanelRounding rounding_of(const Rect& batch, const float* factors) const {
-    return {.factors = factors,
-            .divides = plan_.arithmetic.divides,
-            .is_stochastic = plan_.arithmetic.rounding == numeric::Rounding::stochastic,
-            .seed = plan_.spec().seed,
-            .stream = plan_.spec().stream,
-            .first_run = plan_.random_run(0, batch.col * width_) + batch.row * owner_.row_runs_,
-            .row_runs = owner_.row_runs_};
-  }
-
-  void store(const Rect& tile, const Rect& batch, const QuantizedView& result) const {
-    const Index across = owner_.area_.cols;
-    const Index repeated = tile.row - batch.row;
-    (width_ == 16
-         ? store_rows<8>
-         : store_rows<16>)(&codes_[repeated * width_ / 8], batch.rows, {tile.rows, tile.cols},
-                           &result.codes[(tile.row * across + tile.col) * width_ / 2], across);
-    store_rows<1>(scale_codes_.data() + repeated, batch.rows / height(),
-                  {tile.rows / height(), tile.cols},
-                  &result.scales[tile.row / height() * across + tile.col], across);
-  }
-
-  const PanelQuantizer& owner_;
-  const Plan& plan_;
-  Index width_;
-  Index bytes_ = dtype_bytes(owner_.source_.dtype);
-  bool along_rows_ = owner_.source_.col_step == bytes_;
-  TileGrid grid_ = along_rows_ ? TileGrid{owner_.area_, owner_.tile_}
-                               : TileGrid{owner_.area_.transposed(), owner_.tile_.transposed()};
-  // Of a batch.
-  Buffer<float> values_;
-  Scratch<float> maxima_;
-  Scratch<float> factors_;
-  Scratch<float> spread_;
-  // Of a tile.
-  Buffer<std::int32_t> codes_;
-  Scratch<std::uint8_t> scale_codes_;
-};
 
 PanelQuantizer::PanelQuantizer(const Plan& plan, const simd::PanelSource& source)
     : plan_(&plan),
@@ -195,7 +42,7 @@ PanelQuantizer::PanelQuantizer(const Plan& plan, const simd::PanelSource& source
       row_runs_(plan.row_runs),
       area_{plan.values.rows, plan.blocks.cols} {
   const Index width = plan.block.cols;
-  const bool along_rows = source.col_step == dtype_bytes(source.dtype);
+  const bool along_rows = is_along_rows();
   // Blocks that follow each other without gaps, as do their random bits, form a single column.
   if (along_rows && plan.block.rows == 1 && source.row_step == plan.values.cols * source.col_step &&
       row_runs_ * numeric::kRandomRun == plan.values.cols) {
@@ -203,10 +50,11 @@ PanelQuantizer::PanelQuantizer(const Plan& plan, const simd::PanelSource& source
     source_.row_step = width * source.col_step;
     row_runs_ = width / numeric::kRandomRun;
   }
-  const Index rows = along_rows && area_.cols > 1 ? width : kBatchValues / width;
+  const Index side = plan.values.size() < kLargeTensor ? kTileSide : 2 * kTileSide;
+  const Index blocks = side * side / 2 / width;  // of a tile along the rows
+  tile_.cols = std::min((along_rows ? blocks : side) / width, area_.cols);
+  const Index rows = along_rows ? round_down(blocks / tile_.cols, width) : side;
   tile_.rows = std::clamp(round_down(area_.rows, kPanelRows), kPanelRows, rows);
-  batch_cols_ = std::min(kBatchValues / width / tile_.rows, area_.cols);
-  tile_.cols = std::min(round_up(kStoredTogether / width, batch_cols_), area_.cols);
 }
 
 std::optional<PanelQuantizer> PanelQuantizer::make(const TensorView& tensor, const Plan& plan) {
@@ -222,35 +70,142 @@ std::optional<PanelQuantizer> PanelQuantizer::make(const TensorView& tensor, con
   return quantizer.area_.rows >= kPanelRows ? std::optional(quantizer) : std::nullopt;
 }
 
-std::uint32_t PanelQuantizer::largest_bits(const Executor& executor) const {
-  // Rounding keeps the order, so only the maximum needs it.
-  numeric::Hadamard transform = plan_->transform;
-  transform.rounds_to_bf16 = false;
-  std::uint32_t largest = 0;
-  std::mutex mutex;
-  executor.run(TileGrid{area_, tile_}.count(), tile_.size() * plan_->block.cols, [&](Items& items) {
-    Worker worker(*this);
-    std::uint32_t own = 0;
-    for (Index index = items.take(); index >= 0; index = items.take()) {
-      own = std::max(own, worker.largest_bits(index, transform));
-    }
-    const std::lock_guard lock(mutex);
-    largest = std::max(largest, own);
-  });
-  if (!plan_->transform.rounds_to_bf16 || largest >= numeric::kExponentMask) return largest;
-  return numeric::to_bits(numeric::round_to(numeric::kBF16, numeric::from_bits(largest)));
+bool PanelQuantizer::is_along_rows() const {
+  return source_.col_step == dtype_bytes(source_.dtype);
 }
 
-bool PanelQuantizer::quantize(const numeric::TensorScale& tensor_scale, const QuantizedView& result,
-                              const Executor& executor) const {
-  std::atomic<bool> is_finite = true;
-  executor.run(TileGrid{area_, tile_}.count(), tile_.size() * plan_->block.cols, [&](Items& items) {
-    Worker worker(*this);
-    for (Index index = items.take(); index >= 0 && is_finite; index = items.take()) {
-      if (!worker.quantize(index, tensor_scale, result)) is_finite = false;
+TileGrid PanelQuantizer::grid() const {
+  return is_along_rows() ? TileGrid{area_, tile_}
+                         : TileGrid{area_.transposed(), tile_.transposed()};
+}
+
+Rect PanelQuantizer::tile(Index index) const {
+  return is_along_rows() ? grid().rect(index) : grid().rect(index).transposed();
+}
+
+Rect PanelQuantizer::read_by(Index index) const {
+  const Rect own = tile(index);
+  const Index rows = round_up(own.rows, kPanelRows);
+  return {own.row_end() - rows, own.col, rows, own.cols};
+}
+
+const std::byte* PanelQuantizer::start_of(const Rect& blocks) const {
+  return source_.start + blocks.row * source_.row_step +
+         blocks.col * plan_->block.cols * source_.col_step;
+}
+
+simd::Panels PanelQuantizer::panels_of(Index index, Index pitch) const {
+  const Rect blocks = read_by(index);
+  const Index width = plan_->block.cols;
+  simd::Panels panels = {source_, plan_->block, &plan_->transform, {}, {}, start_of(blocks)};
+  panels.source.start = panels.next;
+  if (index + 1 < grid().count()) panels.next = start_of(read_by(index + 1));
+
+  const auto down = [&](Index count, Index rows) {
+    return simd::PanelLoop{count, rows * source_.row_step, rows * row_runs_, rows};
+  };
+  const Index count = blocks.rows / panels.rows();
+  panels.outer = down(count, panels.rows());
+  panels.inner = {blocks.cols, width * source_.col_step, width / numeric::kRandomRun, pitch};
+  if (!is_along_rows()) {
+    std::swap(panels.outer, panels.inner);
+  } else if (blocks.cols == 1 && count % kStreams == 0) {
+    panels.outer.count /= kStreams;
+    panels.inner = down(kStreams, blocks.rows / kStreams);
+  }
+  return panels;
+}
+
+std::uint32_t PanelQuantizer::quantize_tile(Index index, const numeric::TensorScale& tensor_scale,
+                                            const QuantizedView& result,
+                                            Buffer<std::uint8_t>& scratch) const {
+  const Rect own = tile(index);
+  const Rect read = read_by(index);
+  const auto [height, width] = plan_->block;
+  const simd::PanelRounding rounding = {
+      .with = &plan_->arithmetic,
+      .tensor_scale = tensor_scale,
+      .seed = plan_->spec().seed,
+      .stream = plan_->spec().stream,
+      .first_run = plan_->random_run(0, read.col * width) + read.row * row_runs_,
+      .row_runs = row_runs_};
+  const Index row_bytes = area_.cols * width / 2;
+  std::uint8_t* codes = &result.codes[own.row * row_bytes + own.col * width / 2];
+  std::uint8_t* scales = &result.scales[own.row / height * area_.cols + own.col];
+  if (area_.cols == 1 && own.rows == read.rows) {
+    return simd::quantize_panels(panels_of(index, 0), rounding,
+                                 {codes, scales, 0, should_stream(result, codes, 0), {}});
+  }
+
+  // Each column of blocks has an array for each of its words. The gap spreads them over the cache.
+  const Index words = width / 8;
+  const Index rows = read.rows + 2 * kPanelRows;
+  const Index size = own.cols * words * rows;
+  scratch.resize(5 * size);
+  const simd::PanelResults columns = {
+      scratch.data(),
+      &scratch[4 * size],
+      4 * rows,
+      false,
+      {reinterpret_cast<const std::byte*>(scales), own.rows / height, own.cols, area_.cols}};
+  const std::uint32_t largest =
+      simd::quantize_panels(panels_of(index, words * rows), rounding, columns);
+  if (largest >= numeric::kExponentMask) return largest;
+  const Index repeated = own.row - read.row;
+  simd::store_columns(columns.codes + 4 * repeated, 4 * rows, {own.rows, own.cols * words}, 4,
+                      codes, row_bytes, should_stream(result, codes, row_bytes));
+  simd::store_columns(columns.scales + repeated, words * rows / height,
+                      {own.rows / height, own.cols}, 1, scales, area_.cols, false);
+  return largest;
+}
+
+double PanelQuantizer::scan_cost() const {
+  const numeric::Arithmetic& with = plan_->arithmetic;
+  if (numeric::searches_scales(with.rule)) return 0;
+  // In scans of BF16, as measured with AVX-512.
+  const bool is_f32 = source_.dtype == DType::f32;
+  const int extras = int{with.rounding == numeric::Rounding::stochastic} +
+                     int{plan_->transform.size > 0} + int{!is_along_rows()};
+  return (is_f32 ? 2 : 1) / ((is_f32 ? 2.6 : 1.8) + extras);
+}
+
+std::uint32_t PanelQuantizer::scan(Index stages, const Executor& executor) const {
+  const Index tiles = Stages{0, stages}.end_of(grid().count());
+  const Index width = plan_->block.cols;
+  if (tiles == 0) return 0;
+  if (plan_->transform.size == 0) {
+    const Index bands = grid().rect(tiles - 1).row_end();
+    const Index bytes = dtype_bytes(source_.dtype);
+    simd::Lines lines =
+        is_along_rows()
+            ? simd::Lines{source_.start, bands, area_.cols * width * bytes, source_.row_step}
+            : simd::Lines{source_.start, bands * width, area_.rows * bytes, source_.col_step};
+    if (lines.stride == lines.bytes) lines = {lines.start, 1, lines.count * lines.bytes, 0};
+    return largest_stored_bits(lines, source_.dtype, executor);
+  }
+  return largest_of(executor, tiles, tile_.size() * width, [&](Items& items) {
+    std::uint32_t own = 0;
+    for (Index index = items.take(); index >= 0; index = items.take()) {
+      own = simd::scan_panels(panels_of(index, 0), own);
     }
+    return own;
   });
-  return is_finite;
+}
+
+std::uint32_t PanelQuantizer::quantize(Stages stages, const numeric::TensorScale& tensor_scale,
+                                       const QuantizedView& result, const Executor& executor) {
+  const Index first = stages.first_of(grid().count());
+  const Index tiles = stages.end_of(grid().count()) - first;
+  return largest_of(executor, tiles, tile_.size() * plan_->block.cols, [&](Items& items) {
+    Buffer<std::uint8_t> scratch;
+    std::uint32_t own = 0;
+    for (Index item = items.take(); item >= 0 && own < numeric::kExponentMask;
+         item = items.take()) {
+      own = std::max(own, quantize_tile(first + item, tensor_scale, result, scratch));
+    }
+    simd::finish_streaming();
+    return own;
+  });
 }
 
 }  // namespace fp4lab::detail

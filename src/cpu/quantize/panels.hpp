@@ -6,36 +6,44 @@
 
 #include <optional>
 
-#include "cpu/executor.hpp"
+#include "cpu/quantize/shortcut.hpp"
 #include "cpu/quantize/simd/panels.hpp"
 #include "tensor/plan.hpp"
 
 namespace fp4lab::detail {
 
-class PanelQuantizer {
+class PanelQuantizer final : public Shortcut {
  public:
   /// Nothing, unless the scheme and the tensor suit it. `tensor` and `plan` must outlive it.
   static std::optional<PanelQuantizer> make(const TensorView& tensor, const Plan& plan);
 
-  /// The bits of the largest magnitude after the transform. NaN and infinity win.
-  [[nodiscard]] std::uint32_t largest_bits(const Executor& executor) const;
-
-  /// Stores the codes and the block scales. False, with both undefined, if a value is not finite.
-  [[nodiscard]] bool quantize(const numeric::TensorScale& tensor_scale, const QuantizedView& result,
-                              const Executor& executor) const;
+  [[nodiscard]] std::uint32_t scan(Index stages, const Executor& executor) const override;
+  std::uint32_t quantize(Stages stages, const numeric::TensorScale& tensor_scale,
+                         const QuantizedView& result, const Executor& executor) override;
+  [[nodiscard]] double scan_cost() const override;
+  [[nodiscard]] Index pieces() const override { return grid().count(); }
 
  private:
-  class Worker;
-
   PanelQuantizer(const Plan& plan, const simd::PanelSource& source);
+
+  [[nodiscard]] bool is_along_rows() const;
+  /// Tiles follow the memory's order, so the grid's rows are the lines of memory.
+  [[nodiscard]] TileGrid grid() const;
+  [[nodiscard]] Rect tile(Index index) const;
+  /// A tile of no whole number of panels starts early, and does some rows again.
+  [[nodiscard]] Rect read_by(Index index) const;
+  [[nodiscard]] const std::byte* start_of(const Rect& blocks) const;
+  /// The results are for `read_by(index)`, and have `pitch` rows from one column to the next.
+  [[nodiscard]] simd::Panels panels_of(Index index, Index pitch) const;
+  std::uint32_t quantize_tile(Index index, const numeric::TensorScale& tensor_scale,
+                              const QuantizedView& result, Buffer<std::uint8_t>& scratch) const;
 
   const Plan* plan_;
   simd::PanelSource source_;
   Index row_runs_;
-  // Columns are counted in blocks. A thread takes a tile, and goes through it a batch at a time.
+  // Columns are counted in blocks. A thread takes a tile at a time.
   Extent area_;
   Extent tile_;
-  Index batch_cols_;
 };
 
 }  // namespace fp4lab::detail

@@ -31,22 +31,6 @@ std::optional<simd::Lines> memory_lines(const TensorView& tensor) {
   return simd::Lines{start, 1, lines.count * lines.bytes, 0};
 }
 
-/// Reads the stored codes without widening them, which runs at the speed of memory.
-std::uint32_t largest_stored_bits(const simd::Lines& lines, DType dtype, const Executor& executor) {
-  constexpr Index kPieceBytes = 1 << 16;
-  const TileGrid grid = {{lines.count, lines.bytes},
-                         {std::max<Index>(kPieceBytes / lines.bytes, 1), kPieceBytes}};
-  std::atomic<std::uint32_t> largest{0};
-  executor.for_each(grid.count(), kPieceBytes / 4, [&](Index item) {
-    // Backward, so that the next pass starts with what is still in the cache.
-    const Rect piece = grid.rect(grid.count() - 1 - item);
-    const std::byte* start = lines.start + piece.row * lines.stride + piece.col;
-    raise_to(largest,
-             simd::largest_stored_bits({start, piece.rows, piece.cols, lines.stride}, dtype));
-  });
-  return largest;
-}
-
 /// Under `axis=col` the runs go down the tensor's columns. A maximum needs no particular order,
 /// so they can be transformed where they lie, without transposing.
 std::uint32_t largest_bits_transformed_down(const TensorView& tensor,
@@ -82,7 +66,7 @@ std::optional<std::uint32_t> largest_bits_directly(const TensorView& tensor, con
                                                    const Executor& executor) {
   if (plan.transform.size > 0) {
     if (const auto panels = PanelQuantizer::make(tensor, plan))
-      return panels->largest_bits(executor);
+      return panels->scan(Stages::kCount, executor);
     const std::optional<Index> row_step = row_stride(tensor);
     if (!plan.spec().transposed || !row_step || col_stride(tensor) != 1) return std::nullopt;
     return largest_bits_transformed_down(tensor, plan.transform, *row_step, executor);
@@ -133,6 +117,22 @@ std::vector<float> search_large_blocks(const TensorView& tensor, const Plan& pla
 }
 
 }  // namespace
+
+std::uint32_t largest_stored_bits(const simd::Lines& lines, DType dtype, const Executor& executor) {
+  constexpr Index kPieceBytes = 1 << 16;
+  if (lines.bytes == 0) return 0;
+  const TileGrid grid = {{lines.count, lines.bytes},
+                         {std::max<Index>(kPieceBytes / lines.bytes, 1), kPieceBytes}};
+  std::atomic<std::uint32_t> largest{0};
+  executor.for_each(grid.count(), kPieceBytes / 4, [&](Index item) {
+    // Backward, so that the next pass starts with what is still in the cache.
+    const Rect piece = grid.rect(grid.count() - 1 - item);
+    const std::byte* start = lines.start + piece.row * lines.stride + piece.col;
+    raise_to(largest,
+             simd::largest_stored_bits({start, piece.rows, piece.cols, lines.stride}, dtype));
+  });
+  return largest;
+}
 
 std::uint32_t TileMaxima::scan(const Tile& tile, const float* values) {
   float* out = maxima_.fit(tile.block_count());

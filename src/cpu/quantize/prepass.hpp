@@ -25,6 +25,10 @@ class TileMaxima {
   Scratch<float> folded_;
 };
 
+/// The FP32 bits of the largest magnitude; NaN and infinity win. It reads the stored codes without
+/// widening them, which runs at the speed of memory.
+std::uint32_t largest_stored_bits(const simd::Lines& lines, DType dtype, const Executor& executor);
+
 /// A pass over the tensor for blocks of any size; row-major.
 std::vector<float> find_maxima(const TensorView& tensor, const Plan& plan, Extent block,
                                const Executor& executor);

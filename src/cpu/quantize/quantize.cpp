@@ -89,10 +89,39 @@ Plan plan_with_draw(const QuantizedView& result, DType dtype) {
   return plan;
 }
 
+/// False, with the result undefined, if a value is not finite.
+bool take_shortcut(Shortcut& shortcut, const TensorView& tensor, const Plan& plan,
+                   std::optional<numeric::TensorScale> tensor_scale, const QuantizedView& result,
+                   const Executor& executor) {
+  const std::span<const float> given = result.shard.amax;
+  if (!tensor_scale && !needs_tensor_amax(plan))
+    tensor_scale = plan.tensor_scale_of(plan.spec().amax.value_or(0));
+  if (!tensor_scale && !given.empty()) tensor_scale = plan.tensor_scale_of(given.front());
+  if (!tensor_scale) {
+    const Index scanned = stages_to_scan(shortcut, tensor.size() * dtype_bytes(tensor.dtype()),
+                                         executor.most_threads());
+    tensor_scale = quantize_under_running_maximum(shortcut, plan, scanned, result, executor);
+    if (!tensor_scale) return false;
+  } else if (shortcut.quantize({}, *tensor_scale, result, executor) >= numeric::kExponentMask) {
+    return false;
+  }
+  store_tensor_scale(plan, *tensor_scale, 0, result);
+  std::ranges::fill(result.non_finite, 0);
+  return true;
+}
+
 void quantize_linear(const TensorView& tensor,
                      const std::optional<numeric::TensorScale>& tensor_scale,
-                     const QuantizedView& result, const Executor& executor) {
+                     const QuantizedView& result, Executor executor) {
   const Plan plan = plan_with_draw(result, tensor.dtype());
+  auto thresholds = ThresholdQuantizer::make(tensor, plan);
+  auto panels = thresholds ? std::nullopt : PanelQuantizer::make(tensor, plan);
+  if (thresholds || panels) {
+    Shortcut& shortcut = thresholds ? static_cast<Shortcut&>(*thresholds) : *panels;
+    if (take_shortcut(shortcut, tensor, plan, tensor_scale, result, executor)) return;
+    executor = executor.part(1, 1);
+  }
+
   const std::span<const float> given = result.shard.amax;
   std::optional<float> amax;
   if (!given.empty()) amax = given.front();
@@ -102,21 +131,13 @@ void quantize_linear(const TensorView& tensor,
   prepass.tiling.suit_memory_of(tensor, plan);
   if (!plan.has_row_scales()) store_tensor_scale(plan, prepass.tensor_scale, 0, result);
 
-  Executor rest = executor.part(prepass_share(plan), 1);
-  const auto shortcut = ThresholdQuantizer::make(tensor, plan, prepass.tensor_scale);
-  if (const auto panels = shortcut ? std::nullopt : PanelQuantizer::make(tensor, plan)) {
-    std::ranges::fill(result.non_finite, 0);
-    if (panels->quantize(prepass.tensor_scale, result, rest)) return;
-    rest = rest.part(1, 1);
-  }
-
+  const Executor rest = executor.part(prepass_share(plan), 1);
   std::mutex mutex;
   std::vector<NonFiniteLog> logs;
   rest.run(prepass.tiling.count(), prepass.tiling.tile_values(), [&](Items& items) {
     TileQuantizer quantizer(tensor, plan, prepass, false);
     NonFiniteLog log;
     for (Index index = items.take(); index >= 0; index = items.take()) {
-      if (shortcut && shortcut->quantize(prepass.tiling.rect(index), result)) continue;
       quantize_tile(plan, quantizer, index, result, log);
     }
     const std::lock_guard lock(mutex);

@@ -4,6 +4,9 @@
 #include <array>
 #include <utility>
 
+#include "cpu/quantize/simd/panels.hpp"
+#include "numeric/elements.hpp"
+
 namespace fp4lab::detail {
 namespace {
 
@@ -20,6 +23,34 @@ float fold_cell(const float* row_sums, Index rows, Index pitch) {
 }
 
 }  // namespace
+
+void ScaleSearch::search(const Tile& tile, const float* values, const float* amax,
+                         const simd::TensorScales& tensor_scales, simd::Prefetcher next,
+                         float* scales) {
+  const Index width = tile.block.cols;
+  if ((width == 16 || width == 32) && tile.size() == tile.block_count() * width &&
+      tile.block.rows == 1 && !tensor_scales.per_block && with_.element.format == numeric::kE2M1 &&
+      numeric::trial_rounding(with_) == numeric::Rounding::nearest_even &&
+      numeric::has_byte_scales(with_)) {
+    return search_in_panels(
+        tile, values, {*tensor_scales.amax, *tensor_scales.encode, *tensor_scales.decode}, scales);
+  }
+  start(amax, tensor_scales, tile.block_count());
+  add(tile, values, next);
+  choose(scales);
+}
+
+void ScaleSearch::search_in_panels(const Tile& tile, const float* values,
+                                   const numeric::TensorScale& tensor_scale, float* scales) {
+  const Index width = tile.block.cols;
+  const Index count = round_up(tile.block_count(), simd::kPanelRows);
+  if (count > tile.block_count()) {
+    float* padded = work_.fit(count * width);
+    std::fill(std::copy_n(values, tile.size(), padded), padded + count * width, 0.0F);
+    values = padded;
+  }
+  simd::search_blocks(with_, tensor_scale, {values, count, width}, scales);
+}
 
 void ScaleSearch::start(const float* amax, const simd::TensorScales& tensor_scales, Index blocks) {
   const int count = numeric::candidate_count(with_);

@@ -11,13 +11,20 @@ class ScaleSearch {
  public:
   explicit ScaleSearch(const numeric::Arithmetic& with) : with_(with) {}
 
-  /// Begins with `blocks` blocks. `tensor_scales` must stay valid until `choose`.
+  /// The scales of a tile of whole blocks, whose maxima are `amax`.
+  void search(const Tile& tile, const float* values, const float* amax,
+              const simd::TensorScales& tensor_scales, simd::Prefetcher next, float* scales);
+
+  /// For a block that spans tiles. Begins with `blocks` blocks. `tensor_scales` must stay valid
+  /// until `choose`.
   void start(const float* amax, const simd::TensorScales& tensor_scales, Index blocks);
   /// Adds the errors of a tile: all of every block, or the next cells of a single one.
   void add(const Tile& tile, const float* values, simd::Prefetcher next);
   void choose(float* scales);
 
  private:
+  void search_in_panels(const Tile& tile, const float* values,
+                        const numeric::TensorScale& tensor_scale, float* scales);
   void value_errors(const Tile& tile, const float* values, const float* scales,
                     simd::Prefetcher next);
   void add_block_errors(const Tile& tile, double* errors);

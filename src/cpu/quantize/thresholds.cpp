@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "cpu/quantize/prepass.hpp"
 #include "numeric/elements.hpp"
 #include "numeric/float_mode.hpp"
 #include "tensor/access.hpp"
@@ -11,6 +12,7 @@
 namespace fp4lab::detail {
 namespace {
 
+constexpr Index kPieceValues = 1 << 15;
 constexpr Index kScaleCodes = 256;
 constexpr int kMagnitudeBits = 3;
 constexpr Index kMagnitudes = Index{1} << kMagnitudeBits;
@@ -88,37 +90,119 @@ std::vector<simd::Thresholds> tabulate_thresholds(const numeric::Arithmetic& wit
   return table;
 }
 
-}  // namespace
-
-ThresholdQuantizer::ThresholdQuantizer(const TensorView& tensor, const Plan& plan,
-                                       const numeric::TensorScale& tensor_scale)
-    : tensor_(&tensor), plan_(&plan) {
-  const numeric::DefaultFloatMode float_mode;
-  std::vector<float> factors(kScaleCodes, 1);
-  scale_of_maximum_ =
-      tabulate_scales(plan.arithmetic, tensor.dtype(), tensor_scale, factors.data());
-  thresholds_ = tabulate_thresholds(plan.arithmetic, tensor.dtype(), factors.data(),
-                                    static_cast<int>(scale_of_maximum_.size()) - 1);
+/// Nothing, if the thresholds lie too close together or too far apart.
+std::optional<simd::Cells> cells_of(const simd::Thresholds& thresholds) {
+  constexpr int kCell = 1 << simd::Cells::kBits;
+  constexpr int kTop = kMagnitudes - 1;
+  // The first threshold ends the first cell.
+  const int base = (thresholds.twice[0] & 0xFFFF) + 1 - kCell;
+  if (base < 0) return std::nullopt;
+  const auto start_after = [&](int code) { return (thresholds.twice[code] & 0xFFFF) + 1 - base; };
+  simd::Cells cells{};
+  std::ranges::fill(cells.base, static_cast<std::uint16_t>(base));
+  int code = 0;
+  for (int start = 0; start <= simd::Cells::kEnd; start += kCell) {
+    while (code < kTop && start_after(code) <= start) ++code;
+    const auto ends_here = [&](int own) { return own < kTop && start_after(own) < start + kCell; };
+    const int drop = (ends_here(code) ? start_after(code) - kCell : start) - code * kCell;
+    if (ends_here(code + 1) || drop < 0 || drop > 0xFF) return std::nullopt;
+    cells.drops[start / kCell] = cells.drops[start / kCell + 16] = static_cast<std::uint8_t>(drop);
+  }
+  return code == kTop ? std::optional(cells) : std::nullopt;
 }
 
-std::optional<ThresholdQuantizer> ThresholdQuantizer::make(
-    const TensorView& tensor, const Plan& plan, const numeric::TensorScale& tensor_scale) {
+}  // namespace
+
+std::optional<ThresholdQuantizer> ThresholdQuantizer::make(const TensorView& tensor,
+                                                           const Plan& plan) {
   const bool fits = tensor.size() >= kLeastValues && dtype_bytes(tensor.dtype()) == 2 &&
                     (plan.block.cols == 16 || plan.block.cols == 32);
   if (!fits || plan.codebook || !suits_thresholds(plan.arithmetic) || !is_flat(tensor, plan))
     return std::nullopt;
-  return ThresholdQuantizer(tensor, plan, tensor_scale);
+  return ThresholdQuantizer(tensor, plan);
 }
 
-bool ThresholdQuantizer::quantize(const Rect& tile, const QuantizedView& result) const {
-  const Index width = plan_->block.cols;
-  const Index blocks = tile.rows * tile.cols / width;
-  if (blocks < simd::kMostLanes || (tile.rows > 1 && tile.cols != tensor_->cols())) return false;
-  const Index first = tile.row * tensor_->cols() + tile.col;
-  return simd::encode_by_thresholds(
-      {scale_of_maximum_, thresholds_.data()},
-      {tensor_->memory().data() + 2 * (tensor_->offset() + first), blocks, width,
-       &result.codes[first / 2], &result.scales[first / width]});
+Index ThresholdQuantizer::pieces() const {
+  return tensor_->size() / kPieceValues;
+}
+
+Index ThresholdQuantizer::first_block(Index piece) const {
+  return (piece == pieces() ? tensor_->size() : piece * kPieceValues) / plan_->block.cols;
+}
+
+bool ThresholdQuantizer::has_cells() const {
+  return tensor_->dtype() == DType::bf16 && plan_->arithmetic.element.format == numeric::kE2M1;
+}
+
+const std::byte* ThresholdQuantizer::start() const {
+  return tensor_->memory().data() + 2 * tensor_->offset();
+}
+
+double ThresholdQuantizer::scan_cost() const {
+  return has_cells() ? 0.75 : 0.55;
+}
+
+const simd::ThresholdTables& ThresholdQuantizer::tables_for(
+    const numeric::TensorScale& tensor_scale) {
+  if (tabulated_ && tabulated_->amax == tensor_scale.amax &&
+      tabulated_->encode == tensor_scale.encode && tabulated_->decode == tensor_scale.decode) {
+    return tables_;
+  }
+  const numeric::DefaultFloatMode float_mode;
+  const numeric::Arithmetic& with = plan_->arithmetic;
+  std::vector<float> factors(kScaleCodes, 1);
+  scale_of_maximum_ = tabulate_scales(with, tensor_->dtype(), tensor_scale, factors.data());
+  const auto largest_finite = static_cast<int>(scale_of_maximum_.size()) - 1;
+  thresholds_ = tabulate_thresholds(with, tensor_->dtype(), factors.data(), largest_finite);
+
+  // Cells of zeros give a block of zeros its codes, whatever its scale.
+  cells_.assign(kScaleCodes, {});
+  std::array<bool, kScaleCodes> fits{};
+  for (Index scale = 0; scale < kScaleCodes; ++scale) {
+    const std::optional<simd::Cells> cells = cells_of(thresholds_[scale]);
+    fits[scale] = cells.has_value();
+    if (cells) cells_[scale] = *cells;
+  }
+  // The last run of maxima that have cells.
+  const auto served = [&](std::uint8_t scale) { return fits[scale]; };
+  const auto none = scale_of_maximum_.rend();
+  const auto top = std::find_if(scale_of_maximum_.rbegin(), none, served);
+  const auto bottom = std::find_if_not(top, none, served);
+  tables_ = {scale_of_maximum_, thresholds_.data(), cells_.data(),
+             static_cast<std::int32_t>(none - bottom), static_cast<std::int32_t>(none - top) - 1};
+  tabulated_ = tensor_scale;
+  return tables_;
+}
+
+std::uint32_t ThresholdQuantizer::scan(Index stages, const Executor& executor) const {
+  const Index values = first_block(Stages{0, stages}.end_of(pieces())) * plan_->block.cols;
+  return largest_stored_bits({start(), 1, 2 * values, 0}, tensor_->dtype(), executor);
+}
+
+std::uint32_t ThresholdQuantizer::quantize(Stages stages, const numeric::TensorScale& tensor_scale,
+                                           const QuantizedView& result, const Executor& executor) {
+  const simd::ThresholdTables& tables = tables_for(tensor_scale);
+  const auto encode = has_cells() ? simd::encode_by_cells : simd::encode_by_thresholds;
+  const simd::ShortBlocks whole = {start(),
+                                   plan_->blocks.size(),
+                                   plan_->block.cols,
+                                   result.codes.data(),
+                                   result.scales.data(),
+                                   should_stream(result, result.codes.data(), 0)};
+  const Index first = stages.first_of(pieces());
+  const std::uint32_t code =
+      largest_of(executor, stages.end_of(pieces()) - first, kPieceValues, [&](Items& items) {
+        std::uint32_t largest = 0;
+        for (Index item = items.take(); item >= 0; item = items.take()) {
+          const Index from = first_block(first + item);
+          const Index to = first_block(first + item + 1);
+          largest = std::max(largest, encode(tables, whole.part(from, to - from)));
+        }
+        simd::finish_streaming();
+        return largest;
+      });
+  const numeric::Format format = tensor_->dtype() == DType::bf16 ? numeric::kBF16 : numeric::kFP16;
+  return numeric::to_bits(numeric::decode(format, code));
 }
 
 }  // namespace fp4lab::detail

@@ -77,9 +77,8 @@ const Tile& TileQuantizer::start(Index index) {
     return tile_;
   }
   if (prepass_.tiling.has_whole_blocks()) {
-    search_.start(block_amax_, tensor_scales_, blocks);
-    search_.add(tile_, loader_.values(), loader_.take_prefetcher());
-    search_.choose(scales);
+    search_.search(tile_, loader_.values(), block_amax_, tensor_scales_, loader_.take_prefetcher(),
+                   scales);
   } else {
     gather(prepass_.block_scale, scales_);
   }

@@ -175,30 +175,6 @@ extern void (&stream_rows)(const float* in, Index in_pitch, Extent extent, float
                            Index out_pitch);
 extern void (&finish_streaming)();
 
-// thresholds.cpp
-
-/// Item i is the largest 16-bit magnitude whose code is at most i, in both halves of the word.
-struct Thresholds {
-  std::int32_t twice[8];
-};
-
-struct ThresholdTables {
-  std::span<const std::uint8_t> scale_of_maximum;  // for every finite magnitude
-  const Thresholds* thresholds;                    // for every stored scale
-};
-
-/// At least kMostLanes adjacent blocks of 16 or 32 values, and their results, all without slack.
-struct ShortBlocks {
-  const std::byte* values;
-  Index blocks;
-  Index width;
-  std::uint8_t* codes;
-  std::uint8_t* scales;
-};
-
-/// Returns false, with the results undefined, if any value is NaN or infinite.
-extern bool (&encode_by_thresholds)(const ThresholdTables& tables, const ShortBlocks& work);
-
 // random.cpp
 
 struct RandomKey {

@@ -5,8 +5,10 @@
 #define HWY_TARGET_INCLUDE "cpu/quantize/simd/panels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/gemm/simd/native-inl.hpp"
-#include "cpu/quantize/simd/bulk_prefetcher.hpp"
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/quantize/simd/panel_loads-inl.hpp"
 #include "cpu/quantize/simd/panels.hpp"
 #include "cpu/quantize/simd/scale_rules-inl.hpp"
 
@@ -14,160 +16,106 @@ HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
 namespace {
 
-/// This many values of each block are in registers at a time.
-constexpr Index kRun = numeric::kRandomRun;
-constexpr Index kRunValues = kRun * kLanes;
+// Scanning
 
-// Loading
-
-/// `step` is the one that is not the size of a value.
-template <DType kType, bool kAlongRows>
-HWY_INLINE void load_run(const std::byte* from, Index step, Lane* run) {
-  if constexpr (!kAlongRows) {
-    FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i, from += step) {
-      run[i] = kType == DType::f32 ? load_bytes(kF32, from)
-                                   : floats(hn::ShiftLeft<16>(load_integers<std::uint16_t>(from)));
-    }
-  } else {
-    FP4LAB_UNROLLED for (Index i = 0; i < kRun; from += 16) {
-      Ints words[4];
-      load_transposed(from, step, words);
-      FP4LAB_UNROLLED for (const Ints word : words) {
-        if constexpr (kType == DType::bf16) run[i++] = floats(hn::ShiftLeft<16>(word));
-        run[i++] = kType == DType::f32 ? floats(word) : keep_bits(floats(word), 0xFFFF0000U);
+/// No result of the transform exceeds the gain times the sum of the block's magnitudes, and the
+/// margin covers the roundings of both. So most blocks need no transform to rule them out.
+template <DType kType, BlockLayout kLayout>
+std::uint32_t scan_all(Walk& walk, const Transform& transform, std::uint32_t largest) {
+  constexpr float kMargin = 1 + 0x1p-16F;
+  const Index col_step = kLayout == BlockLayout::columns ? walk.step()
+                         : kType == DType::f32           ? 4
+                                                         : 2;
+  const Index width = walk.width();
+  Loaded loaded;
+  Batch doubtful = {};
+  while (walk.advance() && largest < kExponentMask) {
+    const Batch& batch = walk.batch();
+    doubtful.count = 0;
+    for (Index vector = 0; vector < batch.count; ++vector) {
+      walk.prefetch(vector, 0);
+      Lane sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+      FP4LAB_ROLLED for (Index col = 0; col < width; col += kRun) {
+        Lane run[kRun];
+        load_run<kType, kLayout>(batch.places[vector].start + col * col_step, opaque(walk.step()),
+                                 run);
+        FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) sums[i % 4] =
+            sums[i % 4] + hn::Abs(run[i]);
       }
+      walk.prefetch(vector, 1);
+      const Lane bound =
+          ((sums[0] + sums[1]) + (sums[2] + sums[3])) * splat(kMargin) * splat(transform.gain);
+      doubtful.places[doubtful.count] = batch.places[vector];
+      doubtful.count += hn::AllTrue(kF32, bound <= floats(splat_bits(largest))) ? 0 : 1;
     }
+    if (doubtful.count == 0) continue;
+    load_transformed<kType, kLayout>(walk, doubtful, transform, loaded.values, loaded.factors);
+    largest = largest_lane(loaded.raise(splat_bits(largest), doubtful.count));
   }
+  return largest;
 }
 
-HWY_INLINE Ints store_run(const Lane* run, float* to, Ints largest) {
-  Ints other = largest;  // two chains hide the latency
-  FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) {
-    store(run[i], to + i * kLanes);
-    Ints& own = i % 2 == 0 ? largest : other;
-    own = hn::Max(own, magnitude_bits(run[i]));
-  }
-  return hn::Max(largest, other);
-}
-
-struct Transform {
-  float signs[2 * kRun];
-  float gain;
-  bool rounds_to_bf16;
-};
-
-/// The signs, and the butterflies within a run.
-HWY_INLINE void start_transform(const float* signs, Lane* run) {
-  FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) run[i] = hn::Xor(run[i], splat(signs[i]));
-  mix_vectors<kRun, kRun>(run);
-}
-
-HWY_INLINE Ints finish_transform(const Transform& transform, Lane* run, float* to, Ints largest) {
-  FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) run[i] = run[i] * splat(transform.gain);
-  if (transform.rounds_to_bf16) {
-    FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) run[i] = round_to_bf16(run[i]);
-  }
-  return store_run(run, to, largest);
-}
-
-/// The butterflies between the two runs of a block of 32, and what follows them.
-HWY_NOINLINE void join_runs(const Transform& transform, float* values, float* maxima) {
-  Ints largest = hn::Zero(kI32);
-  FP4LAB_ROLLED for (float* at = values; at < values + kRunValues; at += kLanes) {
-    Lane pair[2] = {load(at), load(at + kRunValues)};
-    mix_vectors<2, 2>(pair);
-    for (Index i = 0; i < 2; ++i) {
-      const Lane scaled = pair[i] * splat(transform.gain);
-      const Lane value = transform.rounds_to_bf16 ? round_to_bf16(scaled) : scaled;
-      store(value, at + i * kRunValues);
-      largest = hn::Max(largest, magnitude_bits(value));
-    }
-  }
-  store(floats(largest), maxima);
-}
-
-/// One vector of blocks. `transform` may be null.
-template <DType kType, bool kAlongRows>
-HWY_NOINLINE void load_blocks(const std::byte* from, Index step, Index width,
-                              const Transform* transform, float* values, float* maxima) {
-  const Index col_step = !kAlongRows ? step : kType == DType::f32 ? 4 : 2;
-  Ints largest = hn::Zero(kI32);
-  FP4LAB_ROLLED for (Index col = 0; col < width; col += kRun) {
-    Lane run[kRun];
-    load_run<kType, kAlongRows>(from + col * col_step, step, run);
-    if (transform != nullptr) start_transform(transform->signs + col, run);
-    largest = transform != nullptr && width == kRun
-                  ? finish_transform(*transform, run, values, largest)
-                  : store_run(run, values + col * kLanes, largest);
-  }
-  store(floats(largest), maxima);
-  if (transform != nullptr && width > kRun) join_runs(*transform, values, maxima);
-}
-
-std::uint32_t load_panels(const Panels& panels, const PanelSource& source,
-                          const numeric::Hadamard& hadamard, float* values, float* maxima,
-                          const Lines& next) {
-  Transform transform = {{}, 1, hadamard.rounds_to_bf16};
-  if (hadamard.size > 0) transform.gain = numeric::hadamard_gain(hadamard.size);
-  for (int i = 0; i < hadamard.size; ++i) {
-    transform.signs[i] = numeric::from_bits(hadamard.minus[0] >> i << 31);
-  }
-  const bool is_f32 = source.dtype == DType::f32;
-  const bool along_rows = source.col_step == (is_f32 ? 4 : 2);
-  const auto load_some =
-      along_rows ? (is_f32 ? load_blocks<DType::f32, true> : load_blocks<DType::bf16, true>)
-                 : (is_f32 ? load_blocks<DType::f32, false> : load_blocks<DType::bf16, false>);
-  const Index width = panels.width;
-  BulkPrefetcher ahead(next, panels.blocks() / kLanes);
-  float* found = maxima;
-  for (Index col = 0; col < panels.across * width; col += width) {
-    for (Index row = 0; row < panels.rows; row += kLanes) {
-      ahead.step();
-      load_some(source.start + row * source.row_step + col * source.col_step,
-                along_rows ? source.row_step : source.col_step, width,
-                hadamard.size > 0 ? &transform : nullptr, values, found);
-      values += width * kLanes;
-      found += kLanes;
-    }
-  }
-  Ints largest = hn::Zero(kI32);
-  for (; maxima < found; maxima += kLanes) largest = hn::Max(largest, bits(load(maxima)));
-  return largest_lane(largest);
+std::uint32_t scan_panels(const Panels& panels, std::uint32_t largest) {
+  Walk walk(panels, 0, 0);
+  const bool is_f32 = panels.source.dtype == DType::f32;
+  const auto scan = walk.layout() == BlockLayout::columns
+                        ? (is_f32 ? scan_all<DType::f32, BlockLayout::columns>
+                                  : scan_all<DType::bf16, BlockLayout::columns>)
+                        : (is_f32 ? scan_all<DType::f32, BlockLayout::rows>
+                                  : scan_all<DType::bf16, BlockLayout::rows>);
+  return scan(walk, Transform(*panels.transform), largest);
 }
 
 // Scales
 
-void scale_panels(const Arithmetic& with, const numeric::TensorScale& tensor_scale,
-                  const float* maxima, Index count, std::uint8_t* HWY_RESTRICT scales,
-                  float* HWY_RESTRICT factors) {
-  const TensorScale own = {splat(tensor_scale.amax), splat(tensor_scale.encode),
-                           splat(tensor_scale.decode)};
-  const hn::Rebind<std::uint8_t, Floats> bytes;
-  for (Index i = 0; i < count; i += kLanes) {
-    const BlockScale found = block_scale(with, load(maxima + i), own);
-    store(found.factor, factors + i);
-    const Ints code = is_wide(with.scale) ? hn::ShiftRight<23>(bits(found.scale))
-                                          : rounded_code(with.scale, found.scale);
-    hn::StoreU(hn::DemoteTo(bytes, code & splat_bits(0xFF)), bytes, scales + i);
+/// Gives each row of a square block the block's maximum.
+HWY_INLINE void share_maxima(Index rows, Index height, float* maxima) {
+  for (float* const end = maxima + rows; maxima < end; maxima += height) {
+    Ints largest = hn::Zero(kI32);
+    for (Index i = 0; i < height; i += kLanes) largest = hn::Max(largest, bits(load(maxima + i)));
+    for (Index i = 0; i < height; i += kLanes)
+      store(floats(hn::MaxOfLanes(kI32, largest)), maxima + i);
   }
+}
+
+/// Stores the scales, and replaces the maxima, or the scales that a search found, by the factors.
+HWY_NOINLINE void scale_batch(const Batch& batch, const PanelRounding& rounding, Index height,
+                              float* HWY_RESTRICT factors, std::uint8_t* HWY_RESTRICT scales) {
+  const Arithmetic& with = *rounding.with;
+  const TensorScale own = {splat(rounding.tensor_scale.amax), splat(rounding.tensor_scale.encode),
+                           splat(rounding.tensor_scale.decode)};
+  const Index rows = batch.count * kLanes;
+  if (height > 1) share_maxima(rows, height, factors);
+  // Short loops, which the compiler can make once for each rule.
+  if (numeric::gives_powers_of_two(with.rule)) {
+    for (Index i = 0; i < rows; i += kLanes)
+      store(power_of_two_scale(with, load(factors + i), own), factors + i);
+  } else if (!numeric::searches_scales(with.rule)) {
+    for (Index i = 0; i < rows; i += kLanes)
+      store(wanted_scale(with, load(factors + i), own), factors + i);
+    for (Index i = 0; i < rows; i += kLanes)
+      store(rounded_scale(with, load(factors + i)), factors + i);
+  }
+  const hn::Rebind<std::uint8_t, Floats> bytes;
+  const auto shift = static_cast<int>(hwy::Num0BitsBelowLS1Bit_Nonzero64(height));
+  for (Index vector = 0; vector < batch.count; ++vector) {
+    const Lane scale = load(factors + vector * kLanes);
+    const Ints code =
+        is_wide(with.scale) ? hn::ShiftRight<23>(bits(scale)) : rounded_code(with.scale, scale);
+    std::uint8_t* const out = scales + (batch.places[vector].row >> shift);
+    if (height > 1) {
+      *out = static_cast<std::uint8_t>(hn::GetLane(code));
+    } else {
+      hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(kU32, code)), bytes, out);
+    }
+  }
+  for (Index i = 0; i < rows; i += kLanes)
+    store(element_factor(with, load(factors + i), own), factors + i);
 }
 
 // Random numbers
 
 using Longs = hn::Vec<hn::Repartition<std::uint64_t, Floats>>;
-
-/// Philox's keys for each round.
-struct RoundKeys {
-  std::uint32_t keys[numeric::kPhiloxRounds][2];
-  std::uint64_t stream;
-
-  explicit RoundKeys(const PanelRounding& rounding) : stream(rounding.stream) {
-    for (std::uint32_t round = 0; round < numeric::kPhiloxRounds; ++round) {
-      keys[round][0] = numeric::low_half(rounding.seed) + round * numeric::kPhiloxKeyStep0;
-      keys[round][1] = numeric::high_half(rounding.seed) + round * numeric::kPhiloxKeyStep1;
-    }
-  }
-};
 
 HWY_INLINE Longs splat_low(std::uint32_t word) {
   return hn::BitCast(kU64, splat_bits(word));
@@ -177,83 +125,53 @@ HWY_INLINE Longs low_product(Longs value, std::uint32_t multiplier) {
   return hn::MulEven(hn::BitCast(kU32, value), hn::Set(kU32, multiplier));
 }
 
-/// Vectors of counters that are drawn together, to hide the multiplications' latency.
-constexpr Index kDraws = kLanes == kPanelRows ? 2 : 1;
-
-/// Philox with each word in the low half of 64 bits, where it needs no shuffles. `counters` holds
-/// those of the even lanes, and then of the odd ones, for each draw.
-HWY_NOINLINE void draw_words(const RoundKeys& key, const std::uint64_t* counters,
-                             std::int32_t* words) {
-  Longs state[2 * kDraws][4];
-  FP4LAB_UNROLLED for (auto& c : state) {
-    c[0] = hn::LoadU(kU64, counters);
-    c[1] = hn::ShiftRight<32>(c[0]);
-    c[2] = splat_low(numeric::low_half(key.stream));
-    c[3] = splat_low(numeric::high_half(key.stream));
-    counters += kLanes / 2;
-  }
-  FP4LAB_UNROLLED for (const auto& keys : key.keys) {
-    FP4LAB_UNROLLED for (auto& c : state) {
-      const Longs first = low_product(c[0], numeric::kPhiloxMultiplier0);
-      const Longs second = low_product(c[2], numeric::kPhiloxMultiplier1);
-      c[0] = hn::Xor(hn::ShiftRight<32>(second), hn::Xor(c[1], splat_low(keys[0])));
-      c[1] = second;
-      c[2] = hn::Xor(hn::ShiftRight<32>(first), hn::Xor(c[3], splat_low(keys[1])));
-      c[3] = first;
-    }
-  }
-  FP4LAB_UNROLLED for (Index i = 0; i < 4 * kDraws; ++i) {
-    const Ints even = hn::BitCast(kI32, state[i / 4 * 2][i % 4]);
-    const Ints odd = hn::BitCast(kI32, hn::ShiftLeft<32>(state[i / 4 * 2 + 1][i % 4]));
-    hn::StoreU(hn::OddEven(odd, even), kI32, words + i * kLanes);
-  }
-}
-
-/// Gives the Philox words of one vector of runs after the other, in the order of the values.
+/// Philox with each word in the low half of 64 bits, where it needs no shuffles.
 class RandomWords {
  public:
-  RandomWords(const Panels& panels, const PanelRounding& rounding)
-      : key_(rounding),
-        runs_(panels.width / kRun),
-        rows_(panels.rows),
-        row_runs_(rounding.row_runs),
-        column_(rounding.first_run) {
-    for (Index i = 0; i < kLanes; ++i) offsets_[i / 2 + i % 2 * kLanes / 2] = i * row_runs_;
+  HWY_NOINLINE explicit RandomWords(const PanelRounding& rounding) : stream_(rounding.stream) {
+    for (std::uint32_t round = 0; round < numeric::kPhiloxRounds; ++round) {
+      keys_[round][0] =
+          splat_low(numeric::low_half(rounding.seed) + round * numeric::kPhiloxKeyStep0);
+      keys_[round][1] =
+          splat_low(numeric::high_half(rounding.seed) + round * numeric::kPhiloxKeyStep1);
+    }
+    for (Index i = 0; i < kLanes; ++i) offsets_[i / 2 + i % 2 * kLanes / 2] = i * rounding.row_runs;
   }
 
-  HWY_INLINE const std::int32_t* next() {
-    if (used_ == kDraws) draw();
-    return words_ + 4 * kLanes * used_++;
+  /// The four words of a run in each lane's row.
+  HWY_INLINE void draw(std::uint64_t first_run, Ints* words) const {
+    Longs state[2][4];  // of the even lanes, and of the odd ones
+    FP4LAB_UNROLLED for (Index i = 0; i < 2; ++i) {
+      state[i][0] = hn::Set(kU64, first_run) + hn::LoadU(kU64, offsets_ + i * kLanes / 2);
+      state[i][1] = hn::ShiftRight<32>(state[i][0]);
+      state[i][2] = splat_low(numeric::low_half(stream_));
+      state[i][3] = splat_low(numeric::high_half(stream_));
+    }
+    FP4LAB_UNROLLED for (const auto& keys : keys_) {
+      FP4LAB_UNROLLED for (auto& c : state) {
+        const Longs first = low_product(c[0], numeric::kPhiloxMultiplier0);
+        const Longs second = low_product(c[2], numeric::kPhiloxMultiplier1);
+        c[0] = hn::Xor3(hn::ShiftRight<32>(second), c[1], keys[0]);
+        c[1] = second;
+        c[2] = hn::Xor3(high_to_low(first), c[3], keys[1]);
+        c[3] = first;
+      }
+    }
+    FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) {
+      words[i] = hn::OddEven(hn::BitCast(kI32, hn::ShiftLeft<32>(state[1][i])),
+                             hn::BitCast(kI32, state[0][i]));
+    }
   }
 
  private:
-  HWY_INLINE void draw() {
-    std::uint64_t counters[kDraws * kLanes];
-    for (Index at = 0; at < kDraws * kLanes; at += kLanes) {
-      const Longs first = hn::Set(kU64, column_ + row_ * row_runs_ + run_);
-      for (Index i = 0; i < kLanes; i += kLanes / 2) {
-        hn::StoreU(first + hn::LoadU(kU64, offsets_ + i), kU64, counters + at + i);
-      }
-      if (++run_ < runs_) continue;
-      run_ = 0;
-      if ((row_ += kLanes) < rows_) continue;
-      row_ = 0;
-      column_ += runs_;
-    }
-    draw_words(key_, counters, words_);
-    used_ = 0;
+  /// A shuffle, which leaves the port of shifts and products free.
+  static HWY_INLINE Longs high_to_low(Longs value) {
+    return hn::BitCast(kU64, hn::Shuffle2301(hn::BitCast(kU32, value)));
   }
 
-  RoundKeys key_;
-  Index runs_;  // in a block
-  Index rows_;
-  Index row_runs_;
-  std::uint64_t column_;  // the first row's counter in the current column of blocks
-  Index row_ = 0;
-  Index run_ = 0;
-  Index used_ = kDraws;
+  Longs keys_[numeric::kPhiloxRounds][2];
   std::uint64_t offsets_[kLanes];
-  std::int32_t words_[kDraws * 4 * kLanes];
+  std::uint64_t stream_;
 };
 
 /// The 16-bit numbers of the four elements that a word serves, as `numeric::random_share` has them.
@@ -266,90 +184,215 @@ HWY_INLINE void share_word(Ints word, Ints* shares) {
                                                    : i % 4 == 0 ? i + low
                                                                 : i - 1 + high);
     }
-    return table;
+    return widened(table);
   };
-  static constexpr ByteTable kPairs[4] = {kPair(0, 2), kPair(2, 0), kPair(1, 3), kPair(3, 1)};
+  static constexpr WideTable kPairs[4] = {kPair(0, 2), kPair(2, 0), kPair(1, 3), kPair(3, 1)};
   const Bytes bytes = hn::BitCast(kU8, word);
   const Bytes reversed = reverse_bits_of_bytes(bytes);
   FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) {
-    shares[i] = hn::BitCast(
-        kI32, hn::TableLookupBytesOr0(i % 2 == 0 ? bytes : reversed, load_table(kPairs[i])));
+    shares[i] =
+        hn::BitCast(kI32, hn::TableLookupBytesOr0(i % 2 == 0 ? bytes : reversed, kPairs[i].load()));
   }
 }
 
-// Encoding. Read as a real number, the code of a magnitude m is the least of 2m, m + 2, m / 2 + 4
-// and 7. Each function leaves the rounded code in bits 28 to 30.
+// Encoding
 
-/// Rounding keeps the order, so each of the four can be rounded by itself, by adding 2^23 or so.
-HWY_INLINE Ints nearest_code(Lane magnitude) {
-  const Lane low = hn::MulAdd(magnitude, splat(2), splat(0x1p23F));
-  const Lane high = hn::MulAdd(magnitude, splat(0.5F), splat(0x1p23F + 4));
-  const Lane middle = magnitude + splat(0x1p23F + 2);
-  return hn::ShiftLeft<28>(bits(smaller(smaller(low, middle), smaller(high, splat(0x1p23F + 7)))));
+/// E2M1's ties are BF16 values with a last bit of 0. So a value keeps its code if it is cut to
+/// BF16, and that bit is set for anything cut off. The cells follow from the least magnitude of
+/// each code: 0x3E81, 0x3F40, 0x3FA1, 0x3FE0, 0x4021, 0x4060 and 0x40A1.
+HWY_INLINE Halves nearest_codes(Lane even, Lane odd, Halves& signs) {
+  static constexpr WideTable kDrops = widened({0, 0, 64, 127, 128, 160, 159, 160, 159, 160, 192});
+  signs = upper_halves(bits(even), bits(odd));
+  const Halves is_cut = hn::Min(lower_halves(bits(even), bits(odd)), hn::Set(kU16, 1));
+  return code_by_cells(hn::OrAnd(is_cut, signs, hn::Set(kU16, 0x7FFF)), hn::Set(kU16, 0x3E81 - 64),
+                       halves(kDrops.load()));
 }
 
-/// Z is whole, so cutting the code to 16 fraction bits cannot change whether adding Z carries. From
-/// 1 up, the code is the magnitude's own bits, moved.
-HWY_INLINE Ints stochastic_code(Lane unlimited, Ints share) {
-  const Lane magnitude = smaller(unlimited, splat(6));
-  const Ints normal = hn::ShiftRight<6>(bits(magnitude)) - splat_bits(126U << 17);
-  const Ints fixed = hn::IfThenElse(hn::RebindMask(kI32, magnitude < splat(1)),
-                                    truncate(magnitude * splat(0x1p17F)), normal);
-  return hn::ShiftLeft<12>(fixed + share);
+/// The bits of large + small, rounded toward zero, for large >= small >= 0.
+HWY_INLINE Ints add_toward_zero(Lane large, Lane small) {
+#if HWY_TARGET == HWY_AVX3
+  return Ints{_mm512_castps_si512(_mm512_maskz_add_round_ps(
+      0xFFFF, large.raw, small.raw, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC))};
+#else
+  const Lane sum = large + small;
+  return bits(sum) + bits(hn::VecFromMask(kF32, sum - large > small));
+#endif
+}
+
+/// What `stochastic_code` gives for code 0.
+constexpr std::uint16_t kCodeOfOne = 127 << 1;
+
+/// m + max(m, 1) has the code as its exponent and first mantissa bit, and the code's fraction
+/// below. Z is whole, so cutting that to 16 bits cannot change whether adding Z carries. The code
+/// is left in the upper half, and does not saturate.
+HWY_INLINE Ints stochastic_code(Lane magnitude, Ints share) {
+  return hn::ShiftRight<6>(add_toward_zero(larger(magnitude, splat(1)), magnitude)) + share;
 }
 
 /// The packed codes of eight values of each block.
-template <bool kStochastic>
-HWY_INLINE Ints encode_word(const float* values, Lane factors, const std::int32_t* random) {
-  Ints word = hn::Zero(kI32);
-  Ints shares[4] = {word, word, word, word};
-  FP4LAB_UNROLLED for (Index i = 0; i < 8; ++i) {
-    if (kStochastic && i % 4 == 0) share_word(hn::LoadU(kI32, random + i / 4 * kLanes), shares);
-    const Lane scaled = load(values + i * kLanes) * factors;
-    const Ints code = kStochastic ? stochastic_code(hn::Abs(scaled), shares[i % 4])
-                                  : nearest_code(hn::Abs(scaled));
-    const Ints nibble = hn::OrAnd(code, bits(scaled), splat_bits(numeric::kSignBit));
-    const Ints earlier = hn::BitCast(kI32, hn::ShiftRight<4>(hn::BitCast(kU32, word)));
-    word = kStochastic ? hn::OrAnd(earlier, nibble, splat_bits(0xF0000000U)) : earlier | nibble;
-  }
-  return word;
-}
-
-template <bool kStochastic>
-void encode_blocks(const Panels panels, const PanelRounding& rounding, float* values,
-                   std::int32_t* codes, const Lines& next) {
-  RandomWords draws(panels, rounding);
-  const Index words = panels.width / 8;
-  BulkPrefetcher ahead(next, panels.blocks() / kLanes * words);
-  for (Index block = 0; block < panels.blocks(); block += kLanes) {
-    Lane factors = load(rounding.factors + block);
-    if (rounding.divides) {
-      FP4LAB_ROLLED for (float* at = values; at < values + panels.width * kLanes; at += kLanes) {
-        store(load(at) / factors, at);
-      }
-      factors = splat(1);
-    }
-    std::int32_t packed[4][kLanes];
-    const std::int32_t* random = nullptr;
-    FP4LAB_ROLLED for (Index i = 0; i < words; ++i, values += 8 * kLanes) {
-      ahead.step();
-      if (kStochastic) random = i % 2 == 0 ? draws.next() : random + 2 * kLanes;
-      hn::StoreU(encode_word<kStochastic>(values, factors, random), kI32, packed[i]);
-    }
-    std::int32_t* const out = codes + block * words;
-    if (words == 2) {
-      hn::StoreInterleaved2(hn::LoadU(kI32, packed[0]), hn::LoadU(kI32, packed[1]), kI32, out);
+template <bool kInPairs, bool kStochastic, bool kDivides>
+HWY_INLINE Ints encode_word(const float* values, Lane factors, const Ints* random) {
+  static constexpr WideTable kByBlock =
+      widened({0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
+  Halves codes[4];
+  Halves signs[4];
+  Ints shares[4];
+  FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) {
+    Lane even;
+    Lane odd;
+    signs[i] = load_pair<kInPairs>(values, i, even, odd);
+    if (kStochastic) even = hn::Abs(even), odd = hn::Abs(odd);
+    even = kDivides ? even / factors : even * factors;
+    odd = kDivides ? odd / factors : odd * factors;
+    if constexpr (kStochastic) {
+      if (i % 2 == 0) share_word(random[i / 2], shares);
+      codes[i] = upper_halves(stochastic_code(even, shares[i % 2 * 2]),
+                              stochastic_code(odd, shares[i % 2 * 2 + 1])) -
+                 hn::Set(kU16, kCodeOfOne);
     } else {
-      hn::StoreInterleaved4(hn::LoadU(kI32, packed[0]), hn::LoadU(kI32, packed[1]),
-                            hn::LoadU(kI32, packed[2]), hn::LoadU(kI32, packed[3]), kI32, out);
+      codes[i] = nearest_codes(even, odd, signs[i]);
+    }
+  }
+  return hn::BitCast(kI32,
+                     hn::TableLookupBytes(pack_codes<kStochastic>(codes, signs), kByBlock.load()));
+}
+
+/// Stores the words of each vector of blocks, one after the other.
+using Encoder = void (*)(const Walk& walk, const RandomWords& draws, const Loaded& loaded,
+                         Ints* words);
+
+template <bool kInPairs, bool kStochastic, bool kDivides>
+void encode_batch(const Walk& walk, const RandomWords& draws, const Loaded& loaded,
+                  Ints* HWY_RESTRICT words) {
+  constexpr Index kWordValues = (kInPairs ? 4 : 8) * kLanes;
+  const Batch& batch = walk.batch();
+  const int shift = walk.width() == kRun ? 0 : 1;
+  const Index runs = batch.count << shift;
+  Ints random[4 * 2 * kBatchRows / kLanes];
+  if constexpr (kStochastic) {
+    FP4LAB_ROLLED for (Index run = 0; run < runs; ++run) {
+      draws.draw(batch.places[run >> shift].run + (run & shift), random + 4 * run);
+    }
+  }
+  const Index vectors = batch.count;
+  for (Index vector = 0, i = 0; vector < vectors; ++vector) {
+    walk.prefetch(vector, 1);
+    const Lane factors = load(loaded.factors + vector * kLanes);
+    const Index end = i + (2 << shift);
+    do {
+      FP4LAB_UNROLLED for (Index half = 0; half < 2; ++half, ++i) {
+        words[i] = encode_word<kInPairs, kStochastic, kDivides>(loaded.values + i * kWordValues,
+                                                                factors, random + 2 * i);
+      }
+    } while (i < end);
+  }
+}
+
+template <bool kInPairs>
+Encoder encoder_for(const Arithmetic& with) {
+  if (with.rounding == Rounding::stochastic)
+    return with.divides ? encode_batch<kInPairs, true, true> : encode_batch<kInPairs, true, false>;
+  return with.divides ? encode_batch<kInPairs, false, true> : encode_batch<kInPairs, false, false>;
+}
+
+/// A row has kCount words.
+template <Index kCount>
+HWY_INLINE void store_batch(const Batch& batch, const Ints* words, const PanelResults results) {
+  const Index vectors = batch.count;
+  for (Index vector = 0; vector < vectors; ++vector, words += kCount) {
+    const Index row = batch.places[vector].row;
+    if (results.word_pitch != 0) {
+      for (Index i = 0; i < kCount; ++i) {
+        store_bytes(words[i], results.codes + i * results.word_pitch + 4 * row);
+      }
+      continue;
+    }
+    std::int32_t rows[kCount * kLanes];
+    if constexpr (kCount == 2) {
+      hn::StoreInterleaved2(words[0], words[1], kI32, rows);
+    } else {
+      hn::StoreInterleaved4(words[0], words[1], words[2], words[3], kI32, rows);
+    }
+    Ints ordered[kCount];
+    FP4LAB_UNROLLED for (Index i = 0; i < kCount; ++i) ordered[i] =
+        hn::LoadU(kI32, rows + i * kLanes);
+    store_results(ordered, kCount, results.codes + 4 * kCount * row, results.streams);
+  }
+}
+
+std::uint32_t quantize_panels(const Panels& panels, const PanelRounding& rounding,
+                              const PanelResults& results) {
+  const Arithmetic& with = *rounding.with;
+  const bool in_pairs = panels.source.dtype == DType::bf16;
+  const Index width = panels.block.cols;
+  Walk walk(panels, rounding.first_run, rounding.row_runs);
+  const Transform transform(*panels.transform);
+  const RandomWords draws(rounding);
+  const Loader load_batch =
+      (in_pairs ? loader_for<DType::bf16> : loader_for<DType::f32>)(walk.layout(),
+                                                                    panels.transform->size > 0);
+  const Encoder encode = in_pairs ? encoder_for<true>(with) : encoder_for<false>(with);
+  Loaded loaded;
+  Ints words[4 * kBatchRows / kLanes];
+  Ints largest = hn::Zero(kI32);
+  Index asked = 0;
+  while (walk.advance()) {
+    const Batch& batch = walk.batch();
+    load_batch(walk, batch, transform, loaded.values, loaded.factors);
+    largest = loaded.raise(largest, batch.count);
+    if (!hn::AllTrue(kI32, largest < splat_bits(kExponentMask))) break;
+    if (numeric::searches_scales(with.rule)) {
+      simd::search_panels(with, rounding.tensor_scale, {loaded.values, batch.count * kLanes, width},
+                          in_pairs, loaded.factors);
+    }
+    scale_batch(batch, rounding, panels.block.rows, loaded.factors, results.scales);
+    for (const Index end = std::min(asked + batch.count, results.later.count); asked < end;
+         ++asked) {
+      prefetch_beyond<2>(results.later.start, asked * results.later.stride);
+    }
+    encode(walk, draws, loaded, words);
+    width == kRun ? store_batch<2>(batch, words, results) : store_batch<4>(batch, words, results);
+  }
+  return largest_lane(largest);
+}
+
+// Storing
+
+/// Transposes kSquares squares side by side at a time.
+template <Index kSquares, class Tag>
+HWY_INLINE void store_squares(Tag tag, const std::uint8_t* in, Index in_pitch, Extent extent,
+                              std::uint8_t* out, Index out_pitch, bool streams) {
+  constexpr Index kSide = hn::MaxLanes(Tag());
+  constexpr Index kBytes = sizeof(hn::TFromD<Tag>);
+  for (Index row = 0; row < extent.rows; row += kSide) {
+    const Index whole = row + kSide <= extent.rows ? round_down(extent.cols, kSquares * kSide) : 0;
+    for (Index col = 0; col < whole; col += kSquares * kSide) {
+      hn::Vec<Tag> rows[kSide][kSquares];
+      FP4LAB_ROLLED for (Index j = 0; j < kSquares; ++j) {
+        hn::Vec<Tag> square[kSide];
+        FP4LAB_UNROLLED for (Index i = 0; i < kSide; ++i) {
+          square[i] = load_bytes(tag, in + (col + j * kSide + i) * in_pitch + row * kBytes);
+        }
+        unshuffle<kSide>(tag, square);
+        FP4LAB_UNROLLED for (Index i = 0; i < kSide; ++i) rows[i][j] = square[i];
+      }
+      FP4LAB_ROLLED for (Index i = 0; i < kSide; ++i) {
+        store_results(rows[i], kSquares, out + (row + i) * out_pitch + col * kBytes, streams);
+      }
+    }
+    for (Index i = row; i < std::min(row + kSide, extent.rows); ++i) {
+      for (Index col = whole; col < extent.cols; ++col) {
+        std::memcpy(out + i * out_pitch + col * kBytes, in + col * in_pitch + i * kBytes, kBytes);
+      }
     }
   }
 }
 
-void encode_panels(const Panels& panels, const PanelRounding& rounding, float* values,
-                   std::int32_t* codes, const Lines& next) {
-  (rounding.is_stochastic ? encode_blocks<true> : encode_blocks<false>)(panels, rounding, values,
-                                                                        codes, next);
+void store_columns(const std::uint8_t* in, Index in_pitch, Extent extent, Index item_bytes,
+                   std::uint8_t* out, Index out_pitch, bool streams) {
+  if (item_bytes == 4)
+    return store_squares<16 / kLanes>(kU32, in, in_pitch, extent, out, out_pitch, streams);
+  store_squares<1>(hn::Full128<std::uint8_t>(), in, in_pitch, extent, out, out_pitch, streams);
 }
 
 }  // namespace
@@ -357,7 +400,7 @@ void encode_panels(const Panels& panels, const PanelRounding& rounding, float* v
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-FP4LAB_DISPATCH(load_panels)
-FP4LAB_DISPATCH(scale_panels)
-FP4LAB_DISPATCH(encode_panels)
+FP4LAB_DISPATCH(scan_panels)
+FP4LAB_DISPATCH(quantize_panels)
+FP4LAB_DISPATCH(store_columns)
 #endif

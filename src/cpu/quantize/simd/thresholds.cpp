@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "cpu/quantize/simd/packing-inl.hpp"
+#include "cpu/quantize/simd/thresholds.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
@@ -54,9 +55,10 @@ HWY_INLINE Ints code_pairs(Shorts values, const Thresholds& thresholds) {
 }
 
 template <Index kWidth>
-bool encode_blocks(const ThresholdTables& tables, const ShortBlocks& work) {
+std::uint32_t encode_blocks(const ThresholdTables& tables, const ShortBlocks& work) {
   const std::uint8_t* const scale_of_maximum = tables.scale_of_maximum.data();
   const Thresholds* const thresholds = tables.thresholds;
+  std::uint32_t largest = 0;
   for (Index done = 0; done < work.blocks;) {
     // A last run that is too short starts early, and does some blocks again.
     const Index count = std::clamp(round_down(work.blocks - done, kLanes), kLanes, kBlocksAtATime);
@@ -71,7 +73,8 @@ bool encode_blocks(const ThresholdTables& tables, const ShortBlocks& work) {
       overall = hn::Max(overall, found);
       hn::StoreU(found, kI32, maxima + block);
     }
-    if (largest_lane(overall) >= tables.scale_of_maximum.size()) return false;
+    largest = std::max(largest, largest_lane(overall));
+    if (largest >= tables.scale_of_maximum.size()) break;
 
     std::uint8_t* scales = work.scales + first;
     std::uint8_t* codes = work.codes + first * kWidth / 2;
@@ -89,10 +92,10 @@ bool encode_blocks(const ThresholdTables& tables, const ShortBlocks& work) {
       codes += kVectorBytes;
     }
   }
-  return true;
+  return largest;
 }
 
-bool encode_by_thresholds(const ThresholdTables& tables, const ShortBlocks& work) {
+std::uint32_t encode_by_thresholds(const ThresholdTables& tables, const ShortBlocks& work) {
   return (work.width == 16 ? encode_blocks<16> : encode_blocks<32>)(tables, work);
 }
 
