@@ -1,12 +1,11 @@
 // Feeds the FP4 kernels with panels of the operands.
 #include <algorithm>
 #include <array>
-#include <cfenv>
 #include <utility>
 #include <vector>
 
 #include "cpu/gemm/kernel.hpp"
-#include "numeric/float_mode.hpp"
+#include "cpu/gemm/toward_zero.hpp"
 
 namespace fp4lab::detail {
 namespace {
@@ -84,25 +83,6 @@ class PackedGroups {
   Buffer<simd::PanelBounds> bounds_;
   Buffer<simd::PanelAlignment> alignments_;
 };
-
-/// Until the end of the scope, which restores the mode as DefaultFloatMode does.
-class RoundingTowardZero : numeric::DefaultFloatMode {
- public:
-  RoundingTowardZero() {
-#if defined(__x86_64__)
-    // fesetround would also change the x87 unit, which nothing restores.
-    _MM_SET_ROUNDING_MODE(_MM_ROUND_TOWARD_ZERO);
-#else
-    std::fesetround(FE_TOWARDZERO);
-#endif
-  }
-};
-
-/// Not so under an emulator that ignores the rounding mode, as Valgrind does.
-bool can_round_toward_zero() {
-  const RoundingTowardZero rounding;
-  return numeric::settled(numeric::settled(1.0F) + 0x1.8p-24F) == 1;
-}
 
 simd::GroupOrder order_of(const Problem& problem) {
   constexpr Index kPair = Index{2} * kGroupSize;

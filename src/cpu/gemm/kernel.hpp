@@ -33,6 +33,8 @@ std::unique_ptr<Kernel> make_product_kernel(const Problem& problem);
 
 /// Whether the FP4 kernel uses AVX-512's byte products. Tests clear it to reach the other form.
 bool& uses_vnni();
+/// How many steps of an output this thread's FP8 kernel has taken without its shortcut.
+Index& narrow_steps_in_full();
 
 // The plain model: one output, one step at a time, as docs/reference/gemm.md describes it. The
 // vector kernels must equal it, and hand it every output for which they cannot prove that they do.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -159,10 +158,9 @@ class TileMultiplier {
       line_[col] = problem_.b.inner_scale(tile_.col + col, k);
     }
     for (Index row = 0; row < tile_.rows; ++row) {
-      const float a_scale = problem_.a.inner_scale(tile_.row + row, k);
-      for (Index col = 0, at = row * padded_.cols; col < tile_.cols; ++col, ++at) {
-        sums[at] = std::fma(a_scale * line_[col], run_[at], sums[at]);
-      }
+      const Index at = row * padded_.cols;
+      simd::add_scaled_run(&run_[at], problem_.a.inner_scale(tile_.row + row, k), line_.data(),
+                           tile_.cols, &sums[at]);
     }
   }
 

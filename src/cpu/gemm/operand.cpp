@@ -94,12 +94,13 @@ void OperandReader::read_elements(Index row, Range cols, float* elements) const 
 }
 
 void OperandReader::read_packed(Index row, Range cols, std::uint8_t* codes) const {
-  const Index count = stored_part(cols);
-  const Index bytes = ceil_div(count, 2);
-  if (count > 0) std::copy_n(row_codes(row) + cols.first / 2, bytes, codes);
-  std::fill(codes + bytes, codes + cols.size / 2, 0);
+  const Index code_bits = plan_.storage.code_bits;
+  const Index bits = stored_part(cols) * code_bits;
+  const Index bytes = ceil_div(bits, 8);
+  if (bytes > 0) std::copy_n(row_codes(row) + cols.first * code_bits / 8, bytes, codes);
+  std::fill(codes + bytes, codes + cols.size * code_bits / 8, 0);
   // A kernel's dump may hold anything in the nibble that ends an odd row.
-  if (count % 2 != 0) codes[bytes - 1] &= 0xFU;
+  if (bits % 8 != 0) codes[bytes - 1] &= 0xFU;
 }
 
 void OperandReader::read_scales(Index row, Range cols, Index stride, float* scales) const {

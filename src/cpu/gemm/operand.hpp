@@ -41,7 +41,7 @@ class OperandReader {
   }
 
   void read_elements(Index row, Range cols, float* elements) const;
-  /// The same for 4-bit codes, as they are stored. `cols` must start and end on a byte.
+  /// The same for codes, as they are stored. `cols` must start and end on a byte.
   void read_packed(Index row, Range cols, std::uint8_t* codes) const;
   /// The scale of every `stride`th column, which must not be wider than a block. Scales that span
   /// K belong to alpha, and are 1 here.

@@ -1,154 +1,237 @@
-// Packing for the kernel whose terms are single products.
+// Feeds the kernels whose terms are single products with panels of the operands.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <numeric>
 
 #include "cpu/gemm/kernel.hpp"
+#include "cpu/gemm/simd/factors.hpp"
+#include "cpu/gemm/toward_zero.hpp"
 
 namespace fp4lab::detail {
 namespace {
 
+using simd::kMostFactors;
 using simd::kPanelWidth;
 
-constexpr Index kProductKernelDepth = 256;
-constexpr Index kLeastStep = 8;
-
-int exponent_field(float value) {
-  return static_cast<int>((std::bit_cast<std::uint32_t>(value) & numeric::kExponentMask) >> 23);
-}
-
-void lower(Index step_depth, float* elements) {
-  std::array<float, 32> original{};
-  std::copy_n(elements, step_depth, original.begin());
-  for (int k = 0; k < step_depth; ++k) elements[numeric::lowered_place(k)] = original[k];
-}
-
-/// Folds a power of two into the elements, and marks those that are then not finite. None loses a
-/// bit: the smallest, 2^-16 times 2^-127, is still an FP32 value.
-void make_factors(float scale, int min_exponent, Index count, float* values,
-                  std::int16_t* exponents) {
-  const int scale_exponent = exponent_field(scale) - 127;
-  for (Index k = 0; k < count; ++k) {
-    const float value = values[k] * scale;
-    const int own = std::max(exponent_field(values[k]) - 127, min_exponent) + scale_exponent;
-    // Masks in place of branches let the compiler vectorise this.
-    const int dead = -static_cast<int>(values[k] == 0);
-    const int unfit = -static_cast<int>(exponent_field(value) == 255);
-    const int exponent = (own & ~dead) | (simd::kDeadExponent & dead);
-    values[k] = std::bit_cast<float>(std::bit_cast<int>(value) & ~unfit);
-    exponents[k] = static_cast<std::int16_t>((exponent & ~unfit) | (simd::kUnfitExponent & unfit));
-  }
-}
-
-bool adds_c_late(const Instruction& instruction) {
-  return instruction.datapath == Datapath::late_addend ||
-         instruction.datapath == Datapath::two_lanes;
-}
-
-bool is_covered(const Instruction& instruction) {
-  const numeric::Adder& adder = instruction.adder;
-  if (instruction.group > 1 || instruction.datapath == Datapath::tree) return false;
-  if (adds_c_late(instruction))
-    return adder == simd::kLateAdder && (instruction.depth == 8 || instruction.depth == 16);
-  return numeric::only_cuts(adder) && adder.fraction_bits <= 25 && adder.lowest_exponent <= -100 &&
-         instruction.depth % 16 == 0;
-}
-
-/// Whether `make_factors` can fold the operand's scales into its elements.
-bool has_plain_factors(const Instruction& instruction, const SchemeSpec& spec) {
-  return !has_inner_scales(spec) || instruction.scale_stage == ScaleStage::at_promotion ||
-         (instruction.scale_format == numeric::kE8M0 &&
-          spec.block.cols % numeric::kProductBlock == 0 && spec.element.exponent_bits <= 5);
-}
-
-class ProductKernel final : public Kernel {
+/// Some rows of one operand over a stretch of K.
+class PackedFactors {
  public:
-  explicit ProductKernel(const Problem& problem)
-      : problem_(problem),
-        instruction_(problem.instruction),
-        lowered_(instruction_.datapath == Datapath::lowered_products) {}
+  PackedFactors(const Instruction& instruction, const OperandReader& operand, bool is_b)
+      : instruction_(instruction), operand_(operand), is_b_(is_b) {}
 
-  [[nodiscard]] Index best_depth() const override { return kProductKernelDepth; }
-
-  void load_a(Range rows, Range ks) override {
-    const Index padded = round_up(rows.size, simd::kRowMultiple);
-    a_values_.resize(padded * ks.size);
-    a_exponents_.resize(padded * ks.size);
-    for (Index row = 0; row < padded; ++row) {
-      read_line(problem_.a, rows, row, ks, &a_values_[row * ks.size], &a_exponents_[row * ks.size]);
+  /// Calls `refine(stored, values, panel)` on each panel, while it is in the cache.
+  template <class Refine>
+  void load(Range rows, Range ks, Refine refine) {
+    const Index bytes = ks.size * simd::panel_bytes(is_b_);
+    fit_.resize(panels(rows));
+    values_.resize(fit_.size() * ks.size * kPanelWidth);
+    exponents_.resize(fit_.size() * bytes);
+    for (Index panel = 0; panel < std::ssize(fit_); ++panel) {
+      const Index first = rows.first + panel * kPanelWidth;
+      const simd::StoredFactors stored =
+          read_panel({first, std::clamp<Index>(rows.end() - first, 0, kPanelWidth)}, ks);
+      float* const values = &values_[panel * ks.size * kPanelWidth];
+      fit_[panel] = simd::pack_factors(stored, values, &exponents_[panel * bytes]);
+      refine(stored, values, panel);
     }
   }
 
-  void load_b(Range rows, Range ks) override {
-    const Index padded = round_up(rows.size, simd::kColMultiple);
-    b_values_.resize(padded * ks.size);
-    b_exponents_.resize(padded * ks.size);
-    std::array<float, kProductKernelDepth> values{};
-    std::array<std::int16_t, kProductKernelDepth> exponents{};
-    for (Index row = 0; row < padded; ++row) {
-      read_line(problem_.b, rows, row, ks, values.data(), exponents.data());
-      const Index panel = round_down(row, kPanelWidth) * ks.size;
-      const Index lane = row % kPanelWidth;
-      for (Index k = 0; k < ks.size; k += 2) {
-        const Index at = panel + k * kPanelWidth;
-        b_values_[at + lane] = values[k];
-        b_values_[at + kPanelWidth + lane] = values[k + 1];
-        std::copy_n(&exponents[k], 2, &b_exponents_[at + 2 * lane]);
-      }
-    }
+  [[nodiscard]] Index panels(Range rows) const {
+    return ceil_div(round_up(rows.size, is_b_ ? simd::kFactorBlock.cols : 1), kPanelWidth);
   }
-
-  void advance(const simd::SumBlock& block) override {
-    const simd::ProductOperands operands = {{a_values_.data(), a_exponents_.data()},
-                                            {b_values_.data(), b_exponents_.data()},
-                                            instruction_.adder,
-                                            instruction_.depth,
-                                            lowered_};
-    if (!adds_c_late(instruction_)) return simd::add_product_terms(operands, block);
-    simd::add_late_addends(operands, instruction_.datapath == Datapath::two_lanes, block);
+  [[nodiscard]] simd::Factors packed() const {
+    return {values_.data(), exponents_.data(), fit_.data()};
   }
 
  private:
-  void read_line(const OperandReader& operand, Range rows, Index row, Range ks, float* values,
-                 std::int16_t* exponents) const {
-    if (row >= rows.size) {
-      std::fill_n(values, ks.size, 0.0F);
-      std::fill_n(exponents, ks.size, simd::kDeadExponent);
-      return;
+  static constexpr Index kPitch = 2 * kMostFactors;
+  static constexpr Index kLeastStep = 8;
+
+  simd::StoredFactors read_panel(Range rows, Range ks) {
+    const Index scale_depth = std::gcd(instruction_.depth, Index{numeric::kProductBlock});
+    std::fill_n(scales_.begin(), ks.size / scale_depth * kPanelWidth, 1.0F);
+    if (rows.size > 0 && instruction_.scale_stage == ScaleStage::in_terms) {
+      operand_.read_scales(rows, ks, scale_depth, scales_.data(), kPanelWidth);
     }
-    const Index step =
-        std::gcd(instruction_.depth, Index{numeric::kProductBlock});  // which has one scale
-    std::array<float, kProductKernelDepth / kLeastStep> scales{};
-    scales.fill(1);
-    if (instruction_.scale_stage == ScaleStage::in_terms) {
-      operand.read_scales(rows.first + row, ks, step, scales.data());
+    for (Index row = 0; row < rows.size; ++row) {
+      operand_.read_packed(rows.first + row, ks, &codes_[row * kPitch]);
     }
-    operand.read_elements(rows.first + row, ks, values);
-    const int min_exponent = element_format(instruction_, operand).min_exponent;
-    for (Index i = 0; i * step < ks.size; ++i) {
-      if (lowered_) lower(step, values + i * step);
-      make_factors(scales[i], min_exponent, step, values + i * step, exponents + i * step);
-    }
+    std::fill(codes_.begin() + rows.size * kPitch, codes_.end(), 0);
+    return {.codes = codes_.data(),
+            .pitch = kPitch,
+            .code_bits = operand_.plan().storage.code_bits,
+            .format = operand_.spec().element,
+            .min_exponent = element_format(instruction_, operand_).min_exponent,
+            .scales = scales_.data(),
+            .scale_depth = scale_depth,
+            .depth = ks.size,
+            .lowered = instruction_.datapath == Datapath::lowered_products,
+            .is_b = is_b_};
   }
 
-  const Problem& problem_;
   const Instruction& instruction_;
-  bool lowered_;
-  Buffer<float> a_values_;
-  Buffer<float> b_values_;
-  Buffer<std::int16_t> a_exponents_;
-  Buffer<std::int16_t> b_exponents_;
+  const OperandReader& operand_;
+  bool is_b_;
+  std::array<std::uint8_t, kPanelWidth * kPitch> codes_{};
+  std::array<float, kPanelWidth * kMostFactors / kLeastStep> scales_{};
+  Buffer<float> values_;
+  Buffer<std::uint8_t> exponents_;
+  Buffer<simd::LaneBits> fit_;
 };
+
+/// What the three kernels share. Side 0 is a, and side 1 is b.
+class FactorKernel : public Kernel {
+ public:
+  explicit FactorKernel(const Problem& problem)
+      : instruction_(problem.instruction),
+        sides_{{{instruction_, problem.a, false}, {instruction_, problem.b, true}}} {}
+
+  [[nodiscard]] Index best_depth() const override { return kMostFactors; }
+  [[nodiscard]] Extent multiple() const override { return simd::kFactorBlock; }
+  void load_a(Range rows, Range ks) final { load(sides_[0], 0, rows, ks); }
+  void load_b(Range rows, Range ks) final { load(sides_[1], 1, rows, ks); }
+
+ protected:
+  virtual void load(PackedFactors& packed, int side, Range rows, Range ks) = 0;
+
+  [[nodiscard]] const Instruction& instruction() const { return instruction_; }
+  [[nodiscard]] bool is_lowered() const {
+    return instruction_.datapath == Datapath::lowered_products;
+  }
+  [[nodiscard]] Index step_depth() const { return instruction_.depth / (is_lowered() ? 2 : 1); }
+  [[nodiscard]] simd::FactorOperands factors() const {
+    return {sides_[0].packed(), sides_[1].packed(), instruction_.adder, step_depth()};
+  }
+
+ private:
+  const Instruction& instruction_;
+  std::array<PackedFactors, 2> sides_;
+};
+
+class WideKernel final : public FactorKernel {
+ public:
+  using FactorKernel::FactorKernel;
+
+  // A panel of b then stays in the first-level cache.
+  [[nodiscard]] Index best_depth() const override {
+    return std::max<Index>(128, instruction().depth);
+  }
+
+  void advance(const simd::SumBlock& block) override {
+    const simd::WideOperands operands = {factors(),
+                                         {values_[0].data(), signs_[0].data()},
+                                         {values_[1].data(), signs_[1].data()},
+                                         significands_[0],
+                                         is_lowered()};
+    const RoundingTowardZero rounding;
+    simd::add_product_terms(operands, block);
+  }
+
+ private:
+  void load(PackedFactors& packed, int side, Range rows, Range ks) override {
+    const Index sign_bytes = ks.size / 4 * simd::panel_bytes(side == 1);
+    values_[side].resize(packed.panels(rows) * ks.size * kPanelWidth);
+    signs_[side].resize(packed.panels(rows) * sign_bytes);
+    significands_[side] = 0;
+    packed.load(rows, ks, [&](const simd::StoredFactors& in, const float* values, Index panel) {
+      const float sum = simd::widen_factors(values, ks.size, step_depth(), in.is_b,
+                                            &values_[side][panel * ks.size * kPanelWidth],
+                                            &signs_[side][panel * sign_bytes]);
+      significands_[side] = std::max(significands_[side], sum);
+    });
+  }
+
+  std::array<Buffer<double>, 2> values_;
+  std::array<Buffer<std::uint8_t>, 2> signs_;
+  std::array<float, 2> significands_{};
+};
+
+class NarrowKernel final : public FactorKernel {
+ public:
+  using FactorKernel::FactorKernel;
+
+  void advance(const simd::SumBlock& block) override {
+    const simd::NarrowOperands operands = {factors(), bounds_[0].data(), bounds_[1].data()};
+    const RoundingTowardZero rounding;
+    narrow_steps_in_full() += simd::add_narrow_products(operands, block);
+  }
+
+ private:
+  void load(PackedFactors& packed, int side, Range rows, Range ks) override {
+    const Index steps = ks.size / simd::kNarrowStep;
+    bounds_[side].resize(packed.panels(rows) * steps);
+    packed.load(rows, ks, [&](const simd::StoredFactors& in, const float* values, Index panel) {
+      simd::bound_steps(in, values, &bounds_[side][panel * steps]);
+    });
+  }
+
+  std::array<Buffer<simd::StepBounds>, 2> bounds_;
+};
+
+class LateAddendKernel final : public FactorKernel {
+ public:
+  using FactorKernel::FactorKernel;
+
+  void advance(const simd::SumBlock& block) override {
+    simd::add_late_addends(factors(), instruction().datapath == Datapath::two_lanes, block);
+  }
+
+ private:
+  void load(PackedFactors& packed, int /*side*/, Range rows, Range ks) override {
+    packed.load(rows, ks, [](const auto&... /*panel*/) {});
+  }
+};
+
+/// Whether FP32 holds each element times its scale. Scaled ones have at most 8 bits, and
+/// are at least 2^-17 times 2^-127.
+bool has_plain_factors(const Instruction& instruction, const SchemeSpec& spec) {
+  return spec.element.mantissa_bits <= simd::kMostFactorMantissaBits &&
+         (!has_inner_scales(spec) || instruction.scale_stage == ScaleStage::at_promotion ||
+          (instruction.scale_format == numeric::kE8M0 &&
+           spec.block.cols % numeric::kProductBlock == 0 && spec.element.exponent_bits <= 5));
+}
+
+bool suits_late_addend_kernel(const Instruction& instruction) {
+  return (instruction.datapath == Datapath::late_addend ||
+          instruction.datapath == Datapath::two_lanes) &&
+         instruction.adder == simd::kLateAdder &&
+         (instruction.depth == 8 || instruction.depth == 16);
+}
+
+bool suits_narrow_kernel(const Problem& problem) {
+  const Instruction& instruction = problem.instruction;
+  return instruction.datapath == Datapath::products && instruction.adder == simd::kNarrowAdder &&
+         instruction.depth == simd::kNarrowStep &&
+         std::max(problem.a.spec().element.mantissa_bits, problem.b.spec().element.mantissa_bits) <=
+             simd::kNarrowMantissaBits;
+}
+
+// A byte counts the negative terms of a step.
+bool suits_wide_kernel(const Instruction& instruction) {
+  const numeric::Adder& adder = instruction.adder;
+  return (instruction.datapath == Datapath::products ||
+          instruction.datapath == Datapath::lowered_products) &&
+         numeric::only_cuts(adder) && adder.fraction_bits <= 25 && adder.lowest_exponent <= -100 &&
+         instruction.depth % 16 == 0 && instruction.depth < 256;
+}
 
 }  // namespace
 
+Index& narrow_steps_in_full() {
+  thread_local Index steps = 0;
+  return steps;
+}
+
 std::unique_ptr<Kernel> make_product_kernel(const Problem& problem) {
   const Instruction& instruction = problem.instruction;
-  if (!is_covered(instruction) || !has_plain_factors(instruction, problem.a.spec()) ||
+  if (instruction.group > 1 || !has_plain_factors(instruction, problem.a.spec()) ||
       !has_plain_factors(instruction, problem.b.spec()))
     return nullptr;
-  return std::make_unique<ProductKernel>(problem);
+  if (suits_late_addend_kernel(instruction)) return std::make_unique<LateAddendKernel>(problem);
+  if (!can_round_toward_zero()) return nullptr;
+  if (suits_narrow_kernel(problem)) return std::make_unique<NarrowKernel>(problem);
+  if (suits_wide_kernel(instruction)) return std::make_unique<WideKernel>(problem);
+  return nullptr;
 }
 
 }  // namespace fp4lab::detail

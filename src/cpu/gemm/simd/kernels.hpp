@@ -63,6 +63,10 @@ struct Outputs {
 /// Stores sum * factor + bias, as `numeric::as_f32_output` or `as_bf16_output` gives it.
 extern void (&store_outputs)(const Outputs& outputs);
 
+/// sums += (row_scale * col_scales) * run, with one rounding in the addition, for `count` values.
+extern void (&add_scaled_run)(const float* run, float row_scale, const float* col_scales,
+                              Index count, float* sums);
+
 // FP32
 
 /// `a` is row-major with the pitch `block.depth`; `b` is in panels.
@@ -169,35 +173,5 @@ extern void (&add_group_terms)(const GroupOperands& operands, const SumBlock& bl
                                std::vector<Position>& strips);
 extern void (&add_aligned_groups)(const GroupOperands& operands, const SumBlock& block,
                                   std::span<const Position> strips);
-
-// Products
-
-/// Exponents that, added to any other, mark a dead term and a term that the kernel cannot take.
-inline constexpr std::int16_t kDeadExponent = -2048;
-inline constexpr std::int16_t kUnfitExponent = 8192;
-
-/// Elements times their scales, and the exponents that they are aligned by. Those of a are
-/// row-major. Those of b are in panels, with the exponents of two values of k side by side.
-struct Factors {
-  const float* values;
-  const std::int16_t* exponents;
-};
-
-struct ProductOperands {
-  Factors a;
-  Factors b;
-  numeric::Adder adder;
-  Index step_depth;
-  bool lowered;  // the values of each step are then in the order of numeric::lowered_place
-};
-
-extern void (&add_product_terms)(const ProductOperands& operands, const SumBlock& block);
-
-/// CDNA3's, which is the only one that its kernel follows, in steps of 8 or 16.
-inline constexpr numeric::Adder kLateAdder = {
-    24, -126, 23, numeric::SumRounding::nearest_even, numeric::SumRounding::toward_zero, 31};
-
-extern void (&add_late_addends)(const ProductOperands& operands, bool two_lanes,
-                                const SumBlock& block);
 
 }  // namespace fp4lab::detail::simd

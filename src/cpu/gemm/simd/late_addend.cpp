@@ -1,12 +1,12 @@
-// CDNA3's step. Each lane is aligned and summed in 32-bit integers, as in products.cpp, and c is
-// added in doubles, where every value is a whole number below 2^40.
+// CDNA3's step. Each lane is aligned and summed in 32-bit integers, and c is added in doubles,
+// where every value is a whole number below 2^40.
 #include "cpu/quantize/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/gemm/simd/late_addend.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/gemm/simd/sums-inl.hpp"
+#include "cpu/gemm/simd/factors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
@@ -16,6 +16,7 @@ namespace {
 // product that underflows is one that alignment would have cut to zero.
 constexpr int kLowestExponent = -90;
 constexpr int kHighestExponent = 120;
+constexpr int kDeadExponent = -2048;
 constexpr int kKept = kLateAdder.fraction_bits;
 constexpr int kGuardBits = kLateAdder.sum_bits + 1 - kKept;
 
@@ -41,14 +42,28 @@ HWY_INLINE Wide late_sum(Wide dot, Wide c, bool loses_small_c) {
   return hn::Floor(total / grain) * grain;
 }
 
-HWY_INLINE Lane step(Factors a, Factors b, Index depth, bool two_lanes, Lane c, Ints& unfit) {
-  Shorts pairs = hn::Set(kI16, 2 * kDeadExponent);
-  FP4LAB_ROLLED for (Index k = 0; k < depth; k += 2) {
-    pairs = hn::Max(pairs,
-                    hn::LoadU(kI16, b.exponents + k * kPanelWidth) + splat_word(a.exponents + k));
+/// The exponents of a quad's even or odd terms.
+struct Parity {
+  Bytes fields;
+  Bytes live;
+
+  HWY_INLINE Parity(QuadBytes exponents, Index depth)
+      : fields(largest_fields(exponents, depth, 2)), live(live_terms(exponents, depth, 2)) {}
+
+  [[nodiscard]] HWY_INLINE Ints largest(Index row) const {
+    return hn::IfThenElse(byte_of_row(live, row) == hn::Zero(kI32), hn::Set(kI32, kDeadExponent),
+                          byte_of_row(fields, row) - hn::Set(kI32, 127));
   }
-  Ints even = hn::ShiftRight<16>(hn::ShiftLeft<16>(hn::BitCast(kI32, pairs)));
-  Ints odd = hn::ShiftRight<16>(hn::BitCast(kI32, pairs));
+};
+
+/// One step of a row and of a vector of columns.
+struct Terms {
+  const float* a;
+  const float* b;
+  Index depth;
+};
+
+HWY_INLINE Lane step(Terms terms, Ints even, Ints odd, bool two_lanes, Lane c, Ints& unfit) {
   if (!two_lanes) even = odd = hn::Max(even, odd);
   even = in_range(even, unfit);
   odd = in_range(odd, unfit);
@@ -61,10 +76,12 @@ HWY_INLINE Lane step(Factors a, Factors b, Index depth, bool two_lanes, Lane c, 
   const Lane odd_aligner = two_to(kept - odd);
   Ints even_sum = hn::Zero(kI32);
   Ints odd_sum = hn::Zero(kI32);
-  FP4LAB_ROLLED for (Index k = 0; k < depth; k += 2) {
-    const float* column = b.values + k * kPanelWidth;
-    even_sum = even_sum + truncate(splat(a.values[k]) * load(column) * even_aligner);
-    odd_sum = odd_sum + truncate(splat(a.values[k + 1]) * load(column + kPanelWidth) * odd_aligner);
+  const auto product = [&](Index k) HWY_ATTR {
+    return splat(terms.a[k * kPanelWidth]) * load(terms.b + k * kPanelWidth);
+  };
+  FP4LAB_ROLLED for (Index k = 0; k < terms.depth; k += 2) {
+    even_sum = even_sum + truncate(product(k) * even_aligner);
+    odd_sum = odd_sum + truncate(product(k + 1) * odd_aligner);
   }
   const Ints both = shifted_down(even_sum, top - even) + shifted_down(odd_sum, top - odd);
 
@@ -77,21 +94,37 @@ HWY_INLINE Lane step(Factors a, Factors b, Index depth, bool two_lanes, Lane c, 
   return total * two_to(exponent - hn::Set(kI32, kKept + kGuardBits)) + splat(0);
 }
 
-void add_late_addends(const ProductOperands& operands, bool two_lanes, const SumBlock& block) {
+HWY_INLINE void advance_quad(const FactorOperands& operands, bool two_lanes, const SumBlock& block,
+                             Position at) {
+  const Index depth = operands.step_depth;
+  const float* const a = operands.a.values + row_start(at.row, block.depth);
+  const float* const b = operands.b.values + row_start(at.col, block.depth);
+  const QuadBytes exponents = quad_at(operands.a.exponents, operands.b.exponents, at, block.depth);
+  Lane sums[kQuad];
+  Ints unfit[kQuad];
+  LaneBits proven[kQuad];
+  for (Index row = 0; row < kQuad; ++row) {
+    sums[row] = load_start(operands, block, {at.row + row, at.col}, proven[row]);
+    unfit[row] = hn::Zero(kI32);
+  }
+  for (Index k = 0; k < block.depth; k += depth) {
+    const Parity even(exponents.moved(k), depth);
+    const Parity odd(exponents.moved(k + 1), depth);
+    FP4LAB_ROLLED for (Index row = 0; row < kQuad; ++row) {
+      sums[row] = step({a + k * kPanelWidth + row, b + k * kPanelWidth, depth}, even.largest(row),
+                       odd.largest(row), two_lanes, sums[row], unfit[row]);
+    }
+  }
+  for (Index row = 0; row < kQuad; ++row) {
+    store_proven(sums[row], proven[row] & mask_bits(kI32, unfit[row] == hn::Zero(kI32)), block,
+                 {at.row + row, at.col});
+  }
+}
+
+void add_late_addends(const FactorOperands& operands, bool two_lanes, const SumBlock& block) {
   for (Index col = 0; col < block.extent.cols; col += kLanes) {
-    const Index panel = round_down(col, kPanelWidth) * block.depth;
-    const Index lane = col % kPanelWidth;
-    for (Index row = 0; row < block.extent.rows; ++row) {
-      Lane sum = load(sums_at(block, {row, col}));
-      Ints unfit = hn::Zero(kI32);
-      for (Index k = 0; k < block.depth; k += operands.step_depth) {
-        const Index in_a = row * block.depth + k;
-        const Index in_b = panel + k * kPanelWidth;
-        sum = step({operands.a.values + in_a, operands.a.exponents + in_a},
-                   {operands.b.values + in_b + lane, operands.b.exponents + in_b + 2 * lane},
-                   operands.step_depth, two_lanes, sum, unfit);
-      }
-      store_proven(sum, mask_bits(kI32, unfit == hn::Zero(kI32)), block, {row, col});
+    for (Index row = 0; row < block.extent.rows; row += kQuad) {
+      advance_quad(operands, two_lanes, block, {row, col});
     }
   }
 }

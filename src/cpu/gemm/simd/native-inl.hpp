@@ -100,7 +100,30 @@ HWY_INLINE Lane fused_multiply_add(Lane a, Lane b, Lane c) {
 #endif
 }
 
+/// The larger of two values' powers of two. Neither is NaN.
+HWY_INLINE Lane larger_binade(Lane a, Lane b) {
+#if HWY_TARGET == HWY_AVX3
+  constexpr int kLargerMagnitude = 0b1011;
+  return keep_bits(Lane{_mm512_range_ps(a.raw, b.raw, kLargerMagnitude)}, numeric::kExponentMask);
+#else
+  return larger(keep_bits(a, numeric::kExponentMask), keep_bits(b, numeric::kExponentMask));
+#endif
+}
+
+/// In each 128 bits, the low words of a's two 64-bit lanes, and then those of b's.
+template <class Longs>
+HWY_INLINE Ints low_words(Longs a, Longs b) {
+#ifdef FP4LAB_X86
+  return bits(
+      Lane{FP4LAB_X86(shuffle_ps)(hn::BitCast(kF32, a).raw, hn::BitCast(kF32, b).raw, 0x88)});
+#else
+  return hn::ConcatEven(kI32, hn::BitCast(kI32, b), hn::BitCast(kI32, a));
+#endif
+}
+
 #undef FP4LAB_X86
+
+inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
 
 /// Each 16 bytes of the vector come from `step` bytes after those before.
 template <class Tag>

@@ -43,10 +43,19 @@ void store_outputs(const Outputs& given) {
   }
 }
 
+void add_scaled_run(const float* run, float row_scale, const float* col_scales, Index count,
+                    float* sums) {
+  for (Index i = 0; i < count; i += kLanes) {
+    const Lane scale = splat(row_scale) * load(col_scales + i);
+    store(fused_multiply_add(scale, load(run + i), load(sums + i)), sums + i);
+  }
+}
+
 }  // namespace
 }  // namespace fp4lab::detail::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 FP4LAB_DISPATCH(store_outputs)
+FP4LAB_DISPATCH(add_scaled_run)
 #endif
