@@ -103,6 +103,15 @@ void OperandReader::read_packed(Index row, Range cols, std::uint8_t* codes) cons
   if (bits % 8 != 0) codes[bytes - 1] &= 0xFU;
 }
 
+void OperandReader::prefetch_codes(Index row, Range cols) const {
+  constexpr Index kLineBits = 512;
+  const Index code_bits = plan_.storage.code_bits;
+  const Index bits = row < rows() ? stored_part(cols) * code_bits : 0;
+  for (Index bit = 0; bit < bits; bit += kLineBits) {
+    __builtin_prefetch(row_codes(row) + (cols.first * code_bits + bit) / 8, 0, 2);
+  }
+}
+
 void OperandReader::read_scales(Index row, Range cols, Index stride, float* scales) const {
   const Index stored = has_inner_scales(spec()) ? ceil_div(stored_part(cols), stride) : 0;
   std::fill(scales + stored, scales + ceil_div(cols.size, stride), 1.0F);

@@ -43,6 +43,7 @@ class OperandReader {
   void read_elements(Index row, Range cols, float* elements) const;
   /// The same for codes, as they are stored. `cols` must start and end on a byte.
   void read_packed(Index row, Range cols, std::uint8_t* codes) const;
+  void prefetch_codes(Index row, Range cols) const;
   /// The scale of every `stride`th column, which must not be wider than a block. Scales that span
   /// K belong to alpha, and are 1 here.
   void read_scales(Index row, Range cols, Index stride, float* scales) const;

@@ -40,7 +40,8 @@ class PackedFactors {
     return ceil_div(round_up(rows.size, is_b_ ? simd::kFactorBlock.cols : 1), kPanelWidth);
   }
   [[nodiscard]] simd::Factors packed() const {
-    return {values_.data(), exponents_.data(), fit_.data()};
+    return {values_.data(), exponents_.data(), fit_.data(),
+            std::ranges::count(fit_, (1U << kPanelWidth) - 1) == std::ssize(fit_)};
   }
 
  private:
@@ -55,6 +56,7 @@ class PackedFactors {
     }
     for (Index row = 0; row < rows.size; ++row) {
       operand_.read_packed(rows.first + row, ks, &codes_[row * kPitch]);
+      operand_.prefetch_codes(rows.first + row + kPanelWidth, ks);
     }
     std::fill(codes_.begin() + rows.size * kPitch, codes_.end(), 0);
     return {.codes = codes_.data(),
@@ -151,7 +153,8 @@ class NarrowKernel final : public FactorKernel {
   using FactorKernel::FactorKernel;
 
   void advance(const simd::SumBlock& block) override {
-    const simd::NarrowOperands operands = {factors(), bounds_[0].data(), bounds_[1].data()};
+    const simd::NarrowOperands operands = {factors(), steps_[0].data(), steps_[1].data(),
+                                           uses_vnni()};
     const RoundingTowardZero rounding;
     narrow_steps_in_full() += simd::add_narrow_products(operands, block);
   }
@@ -159,13 +162,13 @@ class NarrowKernel final : public FactorKernel {
  private:
   void load(PackedFactors& packed, int side, Range rows, Range ks) override {
     const Index steps = ks.size / simd::kNarrowStep;
-    bounds_[side].resize(packed.panels(rows) * steps);
+    steps_[side].resize(packed.panels(rows) * steps);
     packed.load(rows, ks, [&](const simd::StoredFactors& in, const float* values, Index panel) {
-      simd::bound_steps(in, values, &bounds_[side][panel * steps]);
+      simd::pack_steps(in, values, &steps_[side][panel * steps]);
     });
   }
 
-  std::array<Buffer<simd::StepBounds>, 2> bounds_;
+  std::array<Buffer<simd::PanelStep>, 2> steps_;
 };
 
 class LateAddendKernel final : public FactorKernel {

@@ -147,9 +147,8 @@ HWY_INLINE Lane lowest_bit(Lane size) {
   return size - hn::And(size, add_to_bits(size, -1));
 }
 
-/// Returns the binades times the weights.
-HWY_INLINE Lane bound_lanes(const float* values, Lane least_binade, Index lane, StepBounds& out) {
-  constexpr float kLeast = 0x1p-50F;
+HWY_INLINE void pack_step(const float* values, Lane least_binade, bool is_b, Index lane,
+                          PanelStep& out) {
   Lane squares[2] = {splat(0), splat(0)};
   Lane top = splat(0);
   for (Index k = 0; k < kNarrowStep; ++k) {
@@ -158,20 +157,26 @@ HWY_INLINE Lane bound_lanes(const float* values, Lane least_binade, Index lane, 
     top = larger(top, hn::Abs(value));
   }
   const Condition is_live = top > splat(0);
-  const Lane length =
-      larger(hn::Sqrt(squares[0] + squares[1]), splat(kLeast)) * splat(1 + 0x1p-16F);
-  const Lane weight = hn::IfThenElseZero(is_live, splat(1) / length);
-  const Lane reached = larger(larger(top, length * splat(2 / 7.8F)), splat(kLeast));
-  const Lane binade =
-      keep_bits(larger(reached, hn::IfThenElseZero(is_live, least_binade)), numeric::kExponentMask);
+  const Lane by_length = hn::Sqrt(squares[0] + squares[1]) * splat(2.001F / 7.8F);
+  const Lane by_format = larger(hn::IfThenElseZero(is_live, least_binade), splat(0x1p-50F));
+  const Lane binade = keep_bits(larger(larger(top, by_length), by_format), numeric::kExponentMask);
+  const Lane weight = hn::IfThenElseZero(is_live, floats(splat_bits(254U << 23) - bits(binade)));
   store(binade, out.binades + lane);
   store(weight, out.weights + lane);
 
+  const Lane to_whole = weight * splat(1 / least_whole_grain(is_b));
   FP4LAB_ROLLED for (Index first = 0; first < kNarrowStep; first += 4) {
     Ints grains[4];
-    for (Index i = 0; i < 4; ++i) {
-      const Lane size = hn::Abs(load(values + (first + i) * kPanelWidth));
+    Ints wholes[4];
+    FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) {
+      const Lane value = load(values + (first + i) * kPanelWidth);
+      const Lane size = hn::Abs(value);
       grains[i] = bits(pick(size > splat(0), lowest_bit(size) * weight, splat(0x1p60F)));
+      wholes[i] = truncate(value * to_whole);
+    }
+    FP4LAB_UNROLLED for (Index i = 0; i < 4; i += 2) {
+      store_bytes(hn::OrAnd(hn::ShiftLeft<16>(wholes[i + 1]), wholes[i], splat_bits(0xFFFF)),
+                  out.pairs[(first + i) / 2] + lane);
     }
     transpose_fours(grains);
     float least[kLanes];
@@ -180,19 +185,16 @@ HWY_INLINE Lane bound_lanes(const float* values, Lane least_binade, Index lane, 
       std::memcpy(&out.grains[(lane + i) / 4][first], least + i, 4 * sizeof(float));
     }
   }
-  return binade * weight;
 }
 
-void bound_steps(const StoredFactors& in, const float* values, StepBounds* bounds) {
+void pack_steps(const StoredFactors& in, const float* values, PanelStep* steps) {
   const Lane min_normal = splat(numeric::power_of_two(in.min_exponent));
   for (Index step = 0; step < in.depth / kNarrowStep; ++step) {
-    Lane reach = splat(0);
     for (Index lane = 0; lane < kPanelWidth; lane += kLanes) {
-      const Lane least_binade = load(in.scales + step * kPanelWidth + lane) * min_normal;
-      reach = larger(reach, bound_lanes(values + step * kNarrowStep * kPanelWidth + lane,
-                                        least_binade, lane, bounds[step]));
+      pack_step(values + step * kNarrowStep * kPanelWidth + lane,
+                load(in.scales + step * kPanelWidth + lane) * min_normal, in.is_b, lane,
+                steps[step]);
     }
-    bounds[step].reach = hn::GetLane(hn::MaxOfLanes(kF32, reach));
   }
 }
 
@@ -203,5 +205,5 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 FP4LAB_DISPATCH(pack_factors)
 FP4LAB_DISPATCH(widen_factors)
-FP4LAB_DISPATCH(bound_steps)
+FP4LAB_DISPATCH(pack_steps)
 #endif

@@ -7,6 +7,8 @@
 #define FP4LAB_GEMM_FACTORS_INL
 #endif
 
+#include <algorithm>
+
 #include "cpu/gemm/simd/factors.hpp"
 #include "cpu/gemm/simd/sums-inl.hpp"
 
@@ -82,7 +84,7 @@ HWY_INLINE Lane step_binade(Lane c, Bytes fields, Index row) {
                       : row == 1 ? hn::ShiftLeft<15>(words)
                       : row == 2 ? hn::ShiftLeft<7>(words)
                                  : hn::ShiftRight<1>(words);
-  return larger_binade(c, floats(placed));
+  return keep_bits(larger_magnitude(c, floats(placed)), numeric::kExponentMask);
 }
 
 /// What a term is multiplied by to count in units of 2^(E - F), and that unit.
@@ -112,16 +114,55 @@ inline HWY_NOINLINE void drop_tiny_steps(QuadBytes exponents, Index depth, const
   }
 }
 
-/// A vector of sums, with zeros for those too large to advance. `proven` receives the lanes in
-/// which nothing can overflow.
-HWY_INLINE Lane load_start(const FactorOperands& operands, const SumBlock& block, Position at,
-                           LaneBits& proven) {
-  const Lane c = load(sums_at(block, at));
-  const Condition is_small = hn::Abs(c) < splat(kLargestStart);
-  const LaneBits row = operands.a.fit[at.row / kPanelWidth] >> (at.row % kPanelWidth) & 1;
-  const LaneBits cols = operands.b.fit[at.col / kPanelWidth] >> (at.col % kPanelWidth);
-  proven = mask_bits(kF32, is_small) & cols * row;
-  return hn::IfThenElseZero(is_small, c);
+/// A copy of one vector of columns of a block's sums, and the lanes of each row that are proven.
+struct WorkingSums {
+  float* sums;
+  Index pitch;
+  Index rows;
+  LaneBits* proven;
+};
+
+/// Sums that could overflow start from zero instead, and are not proven. Nor are unfit rows.
+inline HWY_NOINLINE void drop_unfit_starts(const FactorOperands& operands, Position first,
+                                           const WorkingSums& own) {
+  const LaneBits cols = operands.b.fit[first.col / kPanelWidth] >> (first.col % kPanelWidth);
+  for (Index i = 0, row = first.row; i < own.rows; ++i, ++row) {
+    const Lane c = load(own.sums + i * own.pitch);
+    const Condition is_small = hn::Abs(c) < splat(kLargestStart);
+    const LaneBits is_fit = operands.a.fit[row / kPanelWidth] >> (row % kPanelWidth) & 1;
+    own.proven[i] = mask_bits(kF32, is_small) & cols * is_fit;
+    store(hn::IfThenElseZero(is_small, c), own.sums + i * own.pitch);
+  }
+}
+
+HWY_INLINE void load_starts(const FactorOperands& operands, const SumBlock& block, Position first,
+                            const WorkingSums& own) {
+  const float* const from = sums_at(block, first);
+  const Index pitch = block.pitch;
+  Ints largest = hn::Zero(kI32);
+  for (Index row = 0; row < own.rows; ++row) {
+    const Lane c = load(from + row * pitch);
+    largest = hn::Max(largest, magnitude_bits(c));
+    store(c, own.sums + row * own.pitch);
+  }
+  std::fill_n(own.proven, own.rows, kAllLanes);
+  if (HWY_UNLIKELY(!operands.a.is_all_fit || !operands.b.is_all_fit ||
+                   !hn::AllTrue(kI32, largest < bits(splat(kLargestStart))))) {
+    drop_unfit_starts(operands, first, own);
+  }
+}
+
+HWY_INLINE void store_sums(const WorkingSums& own, const SumBlock& block, Position first) {
+  float* const to = sums_at(block, first);
+  const Index pitch = block.pitch;
+  for (Index row = 0; row < own.rows; ++row) {
+    const Lane sums = load(own.sums + row * own.pitch);
+    if (HWY_LIKELY(own.proven[row] == kAllLanes)) {
+      store(sums, to + row * pitch);
+    } else {
+      store_proven(sums, own.proven[row], block, {first.row + row, first.col});
+    }
+  }
 }
 
 }  // namespace fp4lab::detail::simd::HWY_NAMESPACE

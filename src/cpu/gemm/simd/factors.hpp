@@ -44,6 +44,7 @@ struct Factors {
   const float* values;
   const std::uint8_t* exponents;
   const LaneBits* fit;
+  bool is_all_fit;
 };
 
 struct FactorOperands {
@@ -79,31 +80,40 @@ struct WideOperands {
 /// Arithmetic must round toward zero.
 extern void (&add_product_terms)(const WideOperands& operands, const SumBlock& block);
 
-// FP8 and narrower floats, summed in FP32
+// FP8 and narrower floats, summed in 16-bit integers
 
 /// The only adder, step and mantissas that the kernel follows.
 inline constexpr numeric::Adder kNarrowAdder = {25, -133, 23};
 inline constexpr Index kNarrowStep = 32;
 inline constexpr int kNarrowMantissaBits = 3;
 
-/// Bounds on one step of the rows of a panel.
-struct alignas(64) StepBounds {
+/// A bit for each value of k in a step.
+using StepBits = std::uint32_t;
+
+/// One step of the rows of a panel.
+struct alignas(64) PanelStep {
+  /// Each two elements as 16-bit integers, in units of 2^-12 of the binade in a and 2^-13 in b.
+  std::int32_t pairs[kNarrowStep / 2][kPanelWidth];
   /// A power of two: at least 2^e of each element, the row's length over 7.8, and 2^-50.
   float binades[kPanelWidth];
-  /// At most 2^50, and at most 1 over the row's length. It is 0 for a row of zeros.
+  /// One over the binade, or 0 for a row of zeros.
   float weights[kPanelWidth];
   /// For every four rows and each k: the least of an element's lowest bit times its row's weight.
   float grains[kPanelWidth / 4][kNarrowStep];
-  /// The largest product of a row's binade and its weight.
-  float reach;
 };
 
-extern void (&bound_steps)(const StoredFactors& in, const float* values, StepBounds* bounds);
+/// The grain from which an integer of `pairs` is exact.
+constexpr float least_whole_grain(bool is_b) {
+  return is_b ? 0x1p-13F : 0x1p-12F;
+}
+
+extern void (&pack_steps)(const StoredFactors& in, const float* values, PanelStep* steps);
 
 struct NarrowOperands {
   FactorOperands factors;
-  const StepBounds* a;
-  const StepBounds* b;
+  const PanelStep* a;
+  const PanelStep* b;
+  bool uses_vnni;  // where the target and the processor have it
 };
 
 /// Arithmetic must round toward zero. Returns how many steps of an output it had to take in full.

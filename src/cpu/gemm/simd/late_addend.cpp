@@ -29,10 +29,6 @@ HWY_INLINE Ints in_range(Ints exponent, Ints& unfit) {
   return held;
 }
 
-HWY_INLINE Ints shifted_down(Ints value, Ints places) {
-  return value >> hn::Min(places, hn::Set(kI32, 31));
-}
-
 /// `dot` is in units of 2^-kGuardBits, and so is the result. `c` is in units of 1.
 HWY_INLINE Wide late_sum(Wide dot, Wide c, bool loses_small_c) {
   if (loses_small_c) c = hn::IfThenZeroElse(hn::Abs(c) < hn::Set(kWide, 0.5), c);
@@ -100,25 +96,25 @@ HWY_INLINE void advance_quad(const FactorOperands& operands, bool two_lanes, con
   const float* const a = operands.a.values + row_start(at.row, block.depth);
   const float* const b = operands.b.values + row_start(at.col, block.depth);
   const QuadBytes exponents = quad_at(operands.a.exponents, operands.b.exponents, at, block.depth);
-  Lane sums[kQuad];
-  Ints unfit[kQuad];
+  float sums[kQuad][kLanes];
   LaneBits proven[kQuad];
-  for (Index row = 0; row < kQuad; ++row) {
-    sums[row] = load_start(operands, block, {at.row + row, at.col}, proven[row]);
-    unfit[row] = hn::Zero(kI32);
-  }
+  const WorkingSums own = {sums[0], kLanes, kQuad, proven};
+  load_starts(operands, block, at, own);
+  Ints unfit[kQuad];
+  for (Ints& lanes : unfit) lanes = hn::Zero(kI32);
   for (Index k = 0; k < block.depth; k += depth) {
     const Parity even(exponents.moved(k), depth);
     const Parity odd(exponents.moved(k + 1), depth);
     FP4LAB_ROLLED for (Index row = 0; row < kQuad; ++row) {
-      sums[row] = step({a + k * kPanelWidth + row, b + k * kPanelWidth, depth}, even.largest(row),
-                       odd.largest(row), two_lanes, sums[row], unfit[row]);
+      store(step({a + k * kPanelWidth + row, b + k * kPanelWidth, depth}, even.largest(row),
+                 odd.largest(row), two_lanes, load(sums[row]), unfit[row]),
+            sums[row]);
     }
   }
   for (Index row = 0; row < kQuad; ++row) {
-    store_proven(sums[row], proven[row] & mask_bits(kI32, unfit[row] == hn::Zero(kI32)), block,
-                 {at.row + row, at.col});
+    proven[row] &= mask_bits(kI32, unfit[row] == hn::Zero(kI32));
   }
+  store_sums(own, block, at);
 }
 
 void add_late_addends(const FactorOperands& operands, bool two_lanes, const SumBlock& block) {

@@ -1,5 +1,5 @@
 // Products of FP8 and narrower floats. They have so few bits that alignment cuts hardly any, so a
-// step adds most of them with plain multiply-adds of FP32, and aligns only the rest.
+// step adds most of them as a dot product of 16-bit integers, and aligns only the rest.
 //
 // In place of 2^E it takes the larger of c's binade and the product of the rows' binades. That is
 // 2^E itself where c is the larger. Elsewhere it is too large, which changes nothing unless it cuts
@@ -14,6 +14,7 @@
 #include <bit>
 
 #include "cpu/gemm/simd/factors-inl.hpp"
+#include "cpu/quantize/simd/bulk_prefetcher.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
@@ -24,191 +25,205 @@ constexpr int kKept = kNarrowAdder.fraction_bits;
 constexpr Index kRows = kFactorRows;
 constexpr Index kVectors = 2;
 constexpr Index kCols = kVectors * kLanes;
-constexpr Index kStrips = kRows / kQuad * kVectors;
+constexpr int kMostAligned = 28;
+constexpr Index kQuads = kRows / kQuad;
 /// The rows whose sums stay in the first-level cache from step to step.
 constexpr Index kMostRows = 96;
 
-/// A bit for each value of k in a step, or for each strip of a patch.
-using Set = std::uint32_t;
-constexpr Set kAllStrips = (1 << kStrips) - 1;
+/// A bit for each strip of a patch.
+using Strips = std::uint32_t;
 
-/// One step of the columns of a patch.
-struct Columns {
-  const float* values[kVectors];
-  float binades[kVectors][kLanes];
-  float weights[kVectors][kLanes];
-  float grains[kNarrowStep];
-  float reach;
-};
-
-/// One step of its rows.
-struct Rows {
+/// One step of some rows of an operand.
+struct StepRows {
   const float* values;
-  const StepBounds* bounds;
+  const PanelStep* step;
   Index lane;
 };
 
-/// What is known of a patch's step before any product is taken.
-struct Forecast {
-  float aligners[kRows][kVectors][kLanes];
-  float units[kRows][kVectors][kLanes];
-  std::int32_t starts[kRows][kVectors][kLanes];  // c, in units
-  float cut_off[kStrips][kLanes];                // not zero where too large an E has cut something
-  Set aligned;                                   // the terms that cannot be added in FP32
-  Set watched;                                   // those of them that too large an E may cut
+HWY_INLINE StepRows rows_at(const Factors& factors, const PanelStep* steps, Index depth, Index row,
+                            Index step) {
+  const auto panel = static_cast<Index>(static_cast<std::size_t>(row) / kPanelWidth);
+  const Index lane = row & (kPanelWidth - 1);
+  return {factors.values + (panel * depth + step * kNarrowStep) * kPanelWidth + lane,
+          steps + panel * (depth / kNarrowStep) + step, lane};
+}
+
+/// One step of a vector of columns.
+struct alignas(64) Columns {
+  float grains[kNarrowStep];
+  StepRows rows;
+  StepBits fractional;  // where an integer is not exact
+};
+
+/// How a step of a patch takes the terms of each of its vectors.
+struct alignas(64) Sorting {
+  std::int16_t in_dots[kVectors][kNarrowStep];  // all ones, or 0 for an aligned term
+  StepRows a;
+  StepBits aligned[kVectors];
+  StepBits watched[kVectors];  // those of them that too large an E may cut
   bool is_hopeless;
 };
 
-constexpr Index strip_of(Index row, Index v) {
-  return row / kQuad * kVectors + v;
+HWY_INLINE void read_columns(const StepRows& rows, Columns& b) {
+  b.rows = rows;
+  b.fractional = 0;
+  for (Index k = 0; k < kNarrowStep; k += kLanes) {
+    Lane least = splat(0x1p60F);
+    FP4LAB_UNROLLED for (Index q = 0; q < kLanes / kQuad; ++q) {
+      least = smaller(least, load(rows.step->grains[rows.lane / kQuad + q] + k));
+    }
+    store(least, b.grains + k);
+    b.fractional |= mask_bits(kF32, least < splat(least_whole_grain(true))) << k;
+  }
 }
 
-HWY_INLINE void read_columns(const NarrowOperands& operands, Index depth, Index first, Index step,
-                             Columns& b) {
-  std::fill_n(b.grains, kNarrowStep, 0x1p60F);
-  b.reach = 0;
-  for (Index v = 0, col = first; v < kVectors; ++v, col += kLanes) {
-    const StepBounds& bounds = operands.b[col / kPanelWidth * (depth / kNarrowStep) + step];
-    const Index lane = col % kPanelWidth;
-    b.values[v] =
-        operands.factors.b.values + row_start(col, depth) + step * kNarrowStep * kPanelWidth;
-    store(load(bounds.binades + lane), b.binades[v]);
-    store(load(bounds.weights + lane), b.weights[v]);
-    b.reach = std::max(b.reach, bounds.reach);
-    for (Index q = lane / kQuad; q < (lane + kLanes) / kQuad; ++q) {
-      for (Index k = 0; k < kNarrowStep; k += kLanes) {
-        store(smaller(load(b.grains + k), load(bounds.grains[q] + k)), b.grains + k);
+/// The largest of a patch's binades of c, each times the weights of its row and column.
+HWY_INLINE Lane largest_height(const StepRows& a, const Columns* b, const float* sums) {
+  Lane highest = splat(1);
+  FP4LAB_UNROLLED for (Index v = 0; v < kVectors; ++v) {
+    Lane heights = splat(0);
+    FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
+      const Lane weight = splat(a.step->weights[a.lane + row]);
+      heights = larger_magnitude(heights, load(sums + row * kCols + v * kLanes) * weight);
+    }
+    highest = larger(highest, heights * load(b[v].rows.step->weights + b[v].rows.lane));
+  }
+  return keep_bits(hn::MaxOfLanes(kF32, highest), numeric::kExponentMask);
+}
+
+// Times the weights, each term of a k is a multiple of a power of two that is at least the product
+// of the two grains, and each unit is at most 2^-25 of the largest height.
+HWY_INLINE void sort_terms(const StepRows& a, const Columns* b, const float* sums, Sorting& out) {
+  constexpr float kUnit = 1.0F / (1 << kKept);
+  const Lane coarsest = largest_height(a, b, sums) * splat(kUnit);
+  const auto* const grains = &a.step->grains[static_cast<std::size_t>(a.lane) / kQuad];
+  Lane finest = splat(1);
+  int work = 0;
+  FP4LAB_UNROLLED for (Index v = 0; v < kVectors; ++v) {
+    StepBits aligned = b[v].fractional;
+    StepBits watched = 0;
+    FP4LAB_UNROLLED for (Index k = 0; k < kNarrowStep; k += kLanes) {
+      const Lane own = smaller(load(grains[0] + k), load(grains[kRows / kQuad - 1] + k));
+      const Condition is_fractional = own < splat(least_whole_grain(false));
+      const Lane grain = own * load(b[v].grains + k);
+      aligned |= mask_bits(kF32, hn::Or(grain < coarsest, is_fractional)) << k;
+      watched |= mask_bits(kF32, grain < splat(kUnit)) << k;
+      finest = smaller(finest, grain);
+    }
+    FP4LAB_UNROLLED for (Index k = 0; k < kNarrowStep; k += 2 * kLanes) {
+      std::uint8_t bits[8] = {};
+      const StepBits in_dots = ~aligned >> k;
+      std::memcpy(bits, &in_dots, sizeof in_dots);
+      store_bytes(hn::VecFromMask(kI16, hn::LoadMaskBits(kI16, bits)), out.in_dots[v] + k);
+    }
+    out.aligned[v] = aligned;
+    out.watched[v] = watched;
+    work += std::popcount(aligned) + std::popcount(watched);
+  }
+  out.a = a;
+  // A finer term could underflow, and its cut would go unseen. Many are quicker taken in full.
+  out.is_hopeless = !hn::AllFalse(kF32, finest < splat(0x1p-48F)) || work > kMostAligned * kVectors;
+}
+
+/// The other terms' sums, in units of 2^-25 of the product of the binades. The binades' bound on
+/// the rows' lengths keeps them below 61 * 2^25, and with c and the aligned terms below 2^31.
+template <bool kVnni>
+HWY_INLINE void add_dots(const Sorting& sorted, const Columns* b, Ints (*dots)[kRows]) {
+  constexpr Index kUnrolled = kHas32Registers ? 4 : 1;
+  const std::int32_t* const left = sorted.a.step->pairs[0] + sorted.a.lane;
+  const std::int32_t* const right[kVectors] = {b[0].rows.step->pairs[0] + b[0].rows.lane,
+                                               b[1].rows.step->pairs[0] + b[1].rows.lane};
+  FP4LAB_UNROLLED for (Index i = 0; i < kRows * kVectors; ++i) {
+    dots[i / kRows][i % kRows] = hn::Zero(kI32);
+  }
+  FP4LAB_ROLLED for (Index first = 0; first < kNarrowStep / 2; first += kUnrolled) {
+    FP4LAB_UNROLLED for (Index i = 0; i < kUnrolled; ++i) {
+      const Index pair = first + i;
+      Shorts columns[kVectors];
+      FP4LAB_UNROLLED for (Index v = 0; v < kVectors; ++v) {
+        columns[v] = hn::And(load_bytes(kI16, right[v] + pair * kPanelWidth),
+                             splat_word(sorted.in_dots[v] + 2 * pair));
+      }
+      FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
+        const Shorts own = splat_word(left + pair * kPanelWidth + row);
+        FP4LAB_UNROLLED for (Index v = 0; v < kVectors; ++v) {
+          dots[v][row] = kVnni ? add_short_pairs(dots[v][row], own, columns[v])
+                               : dots[v][row] + multiply_short_pairs(own, columns[v]);
+        }
       }
     }
   }
 }
 
-HWY_INLINE Rows rows_at(const NarrowOperands& operands, Index depth, Index row, Index step) {
-  return {operands.factors.a.values + row_start(row, depth) + step * kNarrowStep * kPanelWidth,
-          operands.a + row / kPanelWidth * (depth / kNarrowStep) + step, row % kPanelWidth};
-}
-
-HWY_INLINE Lane binade_bound(const Rows& a, const Columns& b, Index row, Index v) {
-  return splat(a.bounds->binades[a.lane + row]) * load(b.binades[v]);
-}
-
-/// The bits of what is lost when `value` becomes `whole` units.
+/// Not zero if `value` is not `whole` units.
 HWY_INLINE Lane cut_off(Lane value, Ints whole, Lane unit) {
   return hn::NegMulAdd(hn::ConvertTo(kF32, whole), unit, value);
 }
 
-// Over the product of two rows' weights, each term of a k is a multiple of a power of two that is
-// at least the product of the two grains. By the Cauchy-Schwarz inequality no partial sum exceeds
-// 1. So the terms whose grain reaches 2^-24 add exactly, and none is cut if it reaches the unit.
-HWY_INLINE void sort_terms(const Rows& a, const Columns& b, Lane highest, Forecast& out) {
-  constexpr float kMargin = 1 + 0x1p-16F;
-  const Lane to_unit = splat(kMargin / (1 << kKept));
-  const Lane coarsest = larger(highest, splat(2)) * to_unit;
-  const Lane unsure = splat(a.bounds->reach * b.reach) * to_unit;
-  Set aligned = 0;
-  Set watched = 0;
-  Lane finest = splat(1);
-  FP4LAB_UNROLLED for (Index k = 0; k < kNarrowStep; k += kLanes) {
-    const auto* own = &a.bounds->grains[a.lane / kQuad];
-    const Lane grain =
-        smaller(load(own[0] + k), load(own[kRows / kQuad - 1] + k)) * load(b.grains + k);
-    aligned |= mask_bits(kF32, grain < coarsest) << k;
-    watched |= mask_bits(kF32, grain < unsure) << k;
-    finest = smaller(finest, grain);
+/// Adds c and the aligned terms to the dot products of vector v. It advances the quads in which too
+/// large an E cuts nothing, and returns the others.
+HWY_INLINE Strips finish_vector(const Sorting& sorted, const StepRows& b, Index v, Ints* totals,
+                                float* sums) {
+  const float* const left = sorted.a.values;
+  const float* const left_binades = sorted.a.step->binades + sorted.a.lane;
+  const Lane right_binades = load(b.step->binades + b.lane);
+  Lane aligners[kRows];
+  alignas(64) float units[kRows][kLanes];
+  Lane lost[kQuads];
+  FP4LAB_UNROLLED for (Lane& bits : lost) bits = splat(0);
+  FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
+    const Lane c = load(sums + row * kCols);
+    const Lane bound = splat(left_binades[row]) * right_binades;
+    const Lane binade = larger(keep_bits(c, numeric::kExponentMask), bound);
+    const Lane unit = unit_of(binade, kKept);
+    aligners[row] = aligner_of(binade, kKept);
+    const Ints start = truncate(c * aligners[row]);
+    totals[row] = shifted_down(totals[row], hn::ShiftRight<23>(bits(binade) - bits(bound))) + start;
+    lost[row / kQuad] = hn::Or(lost[row / kQuad], cut_off(c, start, unit));
+    store(unit, units[row]);
   }
-  out.aligned = aligned;
-  out.watched = watched & aligned;
-  // A finer term could underflow, and its cut would go unseen. Many are quicker taken in full.
-  out.is_hopeless = !hn::AllFalse(kF32, finest < splat(0x1p-48F)) ||
-                    std::popcount(aligned) + std::popcount(out.watched) > 24;
-}
+  keep_in_memory(units);
 
-HWY_INLINE void forecast(const Rows& a, const Columns& b, const float* sums, Forecast& out) {
-  Lane highest = splat(0);
-  FP4LAB_UNROLLED for (Index v = 0; v < kVectors; ++v) {
-    Lane heights = splat(0);
-    Lane lost = splat(0);
+  for (StepBits rest = sorted.aligned[v]; rest != 0; rest &= rest - 1) {
+    const int k = std::countr_zero(rest);
+    const float* const own = left + k * kPanelWidth;
+    const Lane right = load(b.values + k * kPanelWidth);
     FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-      const Lane c = load(sums + row * kCols + v * kLanes);
-      const Lane binade = larger(keep_bits(c, numeric::kExponentMask), binade_bound(a, b, row, v));
-      const Lane aligner = aligner_of(binade, kKept);
-      const Lane unit = unit_of(binade, kKept);
-      const Ints start = truncate(c * aligner);
-      store(aligner, out.aligners[row][v]);
-      store(unit, out.units[row][v]);
-      hn::StoreU(start, kI32, out.starts[row][v]);
-      heights = larger(heights, binade * splat(a.bounds->weights[a.lane + row]));
-      lost = row % kQuad == 0 ? cut_off(c, start, unit) : hn::Or(lost, cut_off(c, start, unit));
-      if (row % kQuad == kQuad - 1) store(lost, out.cut_off[strip_of(row, v)]);
+      totals[row] = totals[row] + truncate(splat(own[row]) * right * aligners[row]);
     }
-    highest = larger(highest, heights * load(b.weights[v]));
-  }
-  sort_terms(a, b, hn::MaxOfLanes(kF32, highest), out);
-}
-
-/// Notes where a term is cut although c does not set E.
-HWY_NOINLINE void watch_terms(const Rows& a, const Columns& b, const float* sums, Forecast& known) {
-  for (Set rest = known.watched; rest != 0; rest &= rest - 1) {
-    const Index at = Index{std::countr_zero(rest)} * kPanelWidth;
-    FP4LAB_ROLLED for (Index strip = 0; strip < kStrips; ++strip) {
-      const Index v = strip % kVectors;
-      const Index top = strip / kVectors * kQuad;
-      Lane lost = load(known.cut_off[strip]);
-      FP4LAB_UNROLLED for (Index i = 0; i < kQuad; ++i) {
-        const Index row = top + i;
-        const Condition is_bounded =
-            hn::Abs(load(sums + row * kCols + v * kLanes)) < binade_bound(a, b, row, v);
-        const Lane term =
-            hn::IfThenElseZero(is_bounded, splat(a.values[at + row]) * load(b.values[v] + at));
-        lost = hn::Or(lost, cut_off(term, truncate(term * load(known.aligners[row][v])),
-                                    load(known.units[row][v])));
-      }
-      store(lost, known.cut_off[strip]);
-    }
-  }
-}
-
-/// Advances the strips in which too large an E cuts nothing, and returns the others. The binades'
-/// bound on the rows' lengths keeps a sum below 63 * 2^25 units.
-HWY_INLINE Set add_step(const Rows& a, const Columns& b, Forecast& known, float* sums) {
-  if (HWY_UNLIKELY(known.is_hopeless)) return kAllStrips;
-  if (known.watched != 0) watch_terms(a, b, sums, known);
-  Set doubted = 0;
-  FP4LAB_UNROLLED for (Index strip = 0; strip < kStrips; ++strip) {
-    doubted |= Set{!hn::AllTrue(kF32, load(known.cut_off[strip]) == splat(0))} << strip;
-  }
-
-  const float* const left = a.values;
-  const float* const right[kVectors] = {b.values[0], b.values[1]};
-  Lane plain[kRows * kVectors];
-  FP4LAB_UNROLLED for (Lane& sum : plain) sum = splat(0);
-  for (Set rest = ~known.aligned; rest != 0; rest &= rest - 1) {
-    const Index at = Index{std::countr_zero(rest)} * kPanelWidth;
-    FP4LAB_UNROLLED for (Index i = 0; i < kRows * kVectors; ++i) {
-      plain[i] =
-          hn::MulAdd(splat(left[at + i / kVectors]), load(right[i % kVectors] + at), plain[i]);
+    if (HWY_LIKELY((sorted.watched[v] >> k & 1) == 0)) continue;
+    keep_in_memory(units);
+    FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
+      const Condition is_bounded =
+          hn::Abs(load(sums + row * kCols)) < splat(left_binades[row]) * right_binades;
+      const Lane term = hn::IfThenElseZero(is_bounded, splat(own[row]) * right);
+      lost[row / kQuad] = hn::Or(lost[row / kQuad],
+                                 cut_off(term, truncate(term * aligners[row]), load(units[row])));
     }
   }
 
-  Ints totals[kRows * kVectors];
-  FP4LAB_UNROLLED for (Index i = 0; i < kRows * kVectors; ++i) {
-    totals[i] = truncate(plain[i] * load(known.aligners[i / kVectors][i % kVectors])) +
-                hn::LoadU(kI32, known.starts[i / kVectors][i % kVectors]);
-  }
-  for (Set rest = known.aligned; rest != 0; rest &= rest - 1) {
-    const Index at = Index{std::countr_zero(rest)} * kPanelWidth;
-    FP4LAB_UNROLLED for (Index i = 0; i < kRows * kVectors; ++i) {
-      const Lane term = splat(left[at + i / kVectors]) * load(right[i % kVectors] + at);
-      totals[i] = totals[i] + truncate(term * load(known.aligners[i / kVectors][i % kVectors]));
+  Strips doubted = 0;
+  FP4LAB_UNROLLED for (Index q = 0; q < kQuads; ++q) {
+    if (HWY_UNLIKELY(!hn::AllTrue(kF32, lost[q] == splat(0)))) {
+      doubted |= 1U << q;
+      continue;
     }
-  }
-
-  FP4LAB_UNROLLED for (Index i = 0; i < kRows * kVectors; ++i) {
-    if (HWY_UNLIKELY((doubted >> strip_of(i / kVectors, i % kVectors) & 1) != 0)) continue;
-    store(hn::ConvertTo(kF32, totals[i]) * load(known.units[i / kVectors][i % kVectors]),
-          sums + i * kLanes);
+    FP4LAB_UNROLLED for (Index i = 0; i < kQuad; ++i) {
+      const Index row = q * kQuad + i;
+      store(hn::ConvertTo(kF32, totals[row]) * load(units[row]), sums + row * kCols);
+    }
   }
   return doubted;
+}
+
+/// Returns the strips that it leaves to be taken in full.
+template <bool kVnni>
+HWY_INLINE Strips add_step(const Sorting& sorted, const Columns* b, float* sums) {
+  if (HWY_UNLIKELY(sorted.is_hopeless)) return (1 << kQuads * kVectors) - 1;
+  Ints dots[kVectors][kRows];
+  add_dots<kVnni>(sorted, b, dots);
+  const Strips first = finish_vector(sorted, b[0].rows, 0, dots[0], sums);
+  return first | finish_vector(sorted, b[1].rows, 1, dots[1], sums + kLanes) << kQuads;
 }
 
 /// One strip's step with the true E, and every term aligned.
@@ -259,27 +274,31 @@ struct Band {
 };
 
 /// Returns how many strips it took in full.
+template <bool kVnni>
 HWY_NOINLINE Index add_band_step(const NarrowOperands& operands, Index depth, Index step,
-                                 Band& band) {
-  alignas(64) Columns b;
-  read_columns(operands, depth, band.at.col, step, b);
-  // A patch is forecast one turn early, since its loops cannot start until that is done.
-  struct alignas(64) Turn : Forecast {};
-  Turn turns[2];
+                                 Band& band, BulkPrefetcher& ahead) {
+  Columns b[kVectors];
+  for (Index v = 0; v < kVectors; ++v) {
+    read_columns(rows_at(operands.factors.b, operands.b, depth, band.at.col + v * kLanes, step),
+                 b[v]);
+  }
+  // A patch is sorted one turn early, since its sums cannot start until that is done.
+  Sorting turns[2];
+  Sorting* sorted = &turns[0];
+  Sorting* next = &turns[1];
   Index in_full = 0;
-  Rows last{};
-  for (Index turn = 0, row = 0; row <= band.rows; ++turn, row += kRows) {
-    const Rows a = last;
-    if (row < band.rows) {
-      last = rows_at(operands, depth, band.at.row + row, step);
-      forecast(last, b, band.sums[row], turns[turn % 2]);
+  for (Index row = -kRows; row < band.rows; row += kRows, std::swap(sorted, next)) {
+    if (const Index below = row + kRows; below < band.rows) {
+      sort_terms(rows_at(operands.factors.a, operands.a, depth, band.at.row + below, step), b,
+                 band.sums[below], *next);
     }
-    if (turn == 0) continue;
-    for (Set rest = add_step(a, b, turns[1 - turn % 2], band.sums[row - kRows]); rest != 0;
+    if (row < 0) continue;
+    ahead.step();
+    for (Strips rest = add_step<kVnni>(*sorted, b, band.sums[row]); rest != 0;
          rest &= rest - 1, ++in_full) {
       const Index strip = std::countr_zero(rest);
-      const Index top = row - kRows + strip / kVectors * kQuad;
-      const Index v = strip % kVectors;
+      const Index top = row + strip % kQuads * kQuad;
+      const Index v = strip / kQuads;
       add_step_in_full(operands.factors, depth, {band.at.row + top, band.at.col + v * kLanes}, step,
                        band.sums[top] + v * kLanes, band.proven[v] + top);
     }
@@ -288,27 +307,28 @@ HWY_NOINLINE Index add_band_step(const NarrowOperands& operands, Index depth, In
 }
 
 Index add_narrow_products(const NarrowOperands& operands, const SumBlock& block) {
+  const auto add = operands.uses_vnni ? add_band_step<kMayHaveVnni> : add_band_step<false>;
   alignas(64) Band band;
   Index in_full = 0;
   for (Index top = 0; top < block.extent.rows; top += kMostRows) {
     for (Index col = 0; col < block.extent.cols; col += kCols) {
       band.at = {top, col};
       band.rows = std::min(kMostRows, block.extent.rows - top);
-      for (Index row = 0; row < band.rows; ++row) {
-        for (Index v = 0; v < kVectors; ++v) {
-          const Position at = {top + row, col + v * kLanes};
-          store(load_start(operands.factors, block, at, band.proven[v][row]),
-                band.sums[row] + v * kLanes);
-        }
+      for (Index v = 0; v < kVectors; ++v) {
+        load_starts(operands.factors, block, {top, col + v * kLanes},
+                    {band.sums[0] + v * kLanes, kCols, band.rows, band.proven[v]});
       }
-      for (Index step = 0; step < block.depth / kNarrowStep; ++step) {
-        in_full += add_band_step(operands, block.depth, step, band);
+      const Index steps = block.depth / kNarrowStep;
+      const Index later = col + kCols < block.extent.cols ? band.rows : 0;
+      BulkPrefetcher ahead({reinterpret_cast<const std::byte*>(sums_at(block, {top, col + kCols})),
+                            later, 4 * kCols, 4 * block.pitch},
+                           steps * band.rows / kRows);
+      for (Index step = 0; step < steps; ++step) {
+        in_full += add(operands, block.depth, step, band, ahead);
       }
-      for (Index row = 0; row < band.rows; ++row) {
-        for (Index v = 0; v < kVectors; ++v) {
-          store_proven(load(band.sums[row] + v * kLanes), band.proven[v][row], block,
-                       {top + row, col + v * kLanes});
-        }
+      for (Index v = 0; v < kVectors; ++v) {
+        store_sums({band.sums[0] + v * kLanes, kCols, band.rows, band.proven[v]}, block,
+                   {top, col + v * kLanes});
       }
     }
   }

@@ -46,6 +46,19 @@ HWY_INLINE Shorts multiply_byte_pairs(Shorts unsigned_bytes, Shorts signed_bytes
 #endif
 }
 
+/// In each 32 bits, two products of 16-bit integers, added.
+HWY_INLINE Ints multiply_short_pairs(Shorts a, Shorts b) {
+#ifdef FP4LAB_X86
+  return Ints{FP4LAB_X86(madd_epi16)(a.raw, b.raw)};
+#else
+  const Ints left = hn::BitCast(kI32, a);
+  const Ints right = hn::BitCast(kI32, b);
+  return hn::ShiftRight<16>(hn::ShiftLeft<16>(left)) *
+             hn::ShiftRight<16>(hn::ShiftLeft<16>(right)) +
+         hn::ShiftRight<16>(left) * hn::ShiftRight<16>(right);
+#endif
+}
+
 /// The sum of the two halves of each 32 bits.
 HWY_INLINE Ints add_halves(Shorts pairs) {
 #ifdef FP4LAB_X86
@@ -68,13 +81,32 @@ HWY_INLINE Ints add_byte_quads(Ints sums, Shorts unsigned_bytes, Shorts signed_b
                : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
   return sums;
 }
+
+/// The same for two products of 16-bit integers.
+HWY_INLINE Ints add_short_pairs(Ints sums, Shorts a, Shorts b) {
+  asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+  return sums;
+}
 #else
 inline constexpr bool kMayHaveVnni = false;
 
 HWY_INLINE Ints add_byte_quads(Ints sums, Shorts unsigned_bytes, Shorts signed_bytes) {
   return sums + add_halves(multiply_byte_pairs(unsigned_bytes, signed_bytes));
 }
+
+HWY_INLINE Ints add_short_pairs(Ints sums, Shorts a, Shorts b) {
+  return sums + multiply_short_pairs(a, b);
+}
 #endif
+
+/// An arithmetic shift by any number of places that is not negative.
+HWY_INLINE Ints shifted_down(Ints value, Ints places) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  return Ints{FP4LAB_X86(srav_epi32)(value.raw, places.raw)};
+#else
+  return value >> hn::Min(places, hn::Set(kI32, 31));
+#endif
+}
 
 /// Toward zero. A value that does not fit gives any result.
 HWY_INLINE Ints truncate(Lane value) {
@@ -100,13 +132,13 @@ HWY_INLINE Lane fused_multiply_add(Lane a, Lane b, Lane c) {
 #endif
 }
 
-/// The larger of two values' powers of two. Neither is NaN.
-HWY_INLINE Lane larger_binade(Lane a, Lane b) {
+/// Neither is NaN.
+HWY_INLINE Lane larger_magnitude(Lane a, Lane b) {
 #if HWY_TARGET == HWY_AVX3
   constexpr int kLargerMagnitude = 0b1011;
-  return keep_bits(Lane{_mm512_range_ps(a.raw, b.raw, kLargerMagnitude)}, numeric::kExponentMask);
+  return Lane{_mm512_range_ps(a.raw, b.raw, kLargerMagnitude)};
 #else
-  return larger(keep_bits(a, numeric::kExponentMask), keep_bits(b, numeric::kExponentMask));
+  return larger(hn::Abs(a), hn::Abs(b));
 #endif
 }
 
@@ -122,6 +154,11 @@ HWY_INLINE Ints low_words(Longs a, Longs b) {
 }
 
 #undef FP4LAB_X86
+
+/// Stops the compiler from moving an array into registers, where it would evict the sums.
+HWY_INLINE void keep_in_memory(const void* array) {
+  asm volatile("" : : "r"(array) : "memory");
+}
 
 inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
 

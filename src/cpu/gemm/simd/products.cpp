@@ -21,6 +21,7 @@ namespace {
 constexpr Index kRows = kFactorRows;
 constexpr Index kQuads = kRows / kQuad;
 constexpr Index kLoweredStep = 16;
+constexpr Index kUnrolled = 4;
 
 /// The factors of kRows rows and one vector of columns, from some k on.
 struct Cursor {
@@ -44,9 +45,9 @@ HWY_INLINE Cursor cursor_at(const WideOperands& operands, Position at, Index dep
 
 struct Patch {
   float sums[kRows][kLanes];
-  LaneBits proven[kRows];
   /// Of the next step's terms. They are found during the step before, where a port has room.
   std::uint8_t fields[kQuads][4 * kLanes];
+  LaneBits proven[kRows];
 };
 
 HWY_INLINE void count_negative_terms(QuadBytes signs, Index depth, Bytes* counts) {
@@ -112,16 +113,19 @@ HWY_INLINE void step(const Cursor& at, QuadBytes next, Index depth, const numeri
 
   Bytes fields[kQuads];
   FP4LAB_UNROLLED for (Bytes& field : fields) field = hn::Set(kU8, kFloorField);
-  FP4LAB_ROLLED for (Index k = 0; k < depth; ++k) {
-    const Wide lower = hn::LoadU(kWide, at.b + k * kPanelWidth);
-    const Wide upper = hn::LoadU(kWide, at.b + k * kPanelWidth + kLanes / 2);
-    FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-      const Wide a = hn::Set(kWide, at.a[k * kPanelWidth + row]);
-      totals[row] = {hn::MulAdd(a, lower, totals[row].lower),
-                     hn::MulAdd(a, upper, totals[row].upper)};
-    }
-    FP4LAB_UNROLLED for (Index q = 0; q < kQuads; ++q) {
-      fields[q] = hn::Max(fields[q], term_fields(next.moved(0, q * kQuad), k));
+  FP4LAB_ROLLED for (Index first = 0; first < depth; first += kUnrolled) {
+    FP4LAB_UNROLLED for (Index i = 0; i < kUnrolled; ++i) {
+      const Index k = first + i;
+      const Wide lower = hn::LoadU(kWide, at.b + k * kPanelWidth);
+      const Wide upper = hn::LoadU(kWide, at.b + k * kPanelWidth + kLanes / 2);
+      FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
+        const Wide a = hn::Set(kWide, at.a[k * kPanelWidth + row]);
+        totals[row] = {hn::MulAdd(a, lower, totals[row].lower),
+                       hn::MulAdd(a, upper, totals[row].upper)};
+      }
+      FP4LAB_UNROLLED for (Index q = 0; q < kQuads; ++q) {
+        fields[q] = hn::Max(fields[q], term_fields(next.moved(0, q * kQuad), k));
+      }
     }
   }
 
@@ -179,6 +183,7 @@ void add_product_terms(const WideOperands& operands, const SumBlock& block) {
   const StepAdder add =
       fits_word && factors.adder.result_bits == 23 ? add_steps<false> : add_steps<true>;
   alignas(64) Patch patch;
+  const WorkingSums own = {patch.sums[0], kLanes, kRows, patch.proven};
   for (Index col = 0; col < block.extent.cols; col += kLanes) {
     Cursor at = cursor_at(operands, {0, col}, block.depth);
     for (Index q = 0; q < kQuads; ++q) {
@@ -188,19 +193,16 @@ void add_product_terms(const WideOperands& operands, const SumBlock& block) {
     for (Index top = 0; top < block.extent.rows; top += kRows) {
       const Index below = top + kRows < block.extent.rows ? top + kRows : 0;
       const Cursor next = cursor_at(operands, {below, col}, block.depth);
-      for (Index row = 0; row < kRows; ++row) {
-        store(load_start(factors, block, {top + row, col}, patch.proven[row]), patch.sums[row]);
-        prefetch_beyond(reinterpret_cast<const std::byte*>(sums_at(block, {top + row, col})),
-                        4 * kLanes);
-      }
+      load_starts(factors, block, {top, col}, own);
+      const auto* const ahead = reinterpret_cast<const std::byte*>(sums_at(block, {top, col}));
+      for (Index row = 0; row < kRows; ++row)
+        prefetch_beyond<2>(ahead, 4 * (row * block.pitch + kLanes));
       if (operands.lowered) {
         add_lowered_steps(add, factors, at, block.depth, next.exponents, patch);
       } else {
         add(factors, at, block.depth, next.exponents, patch);
       }
-      for (Index row = 0; row < kRows; ++row) {
-        store_proven(load(patch.sums[row]), patch.proven[row], block, {top + row, col});
-      }
+      store_sums(own, block, {top, col});
       at = next;
     }
   }

@@ -81,7 +81,9 @@ template <class Tag>
 HWY_INLINE LaneBits mask_bits(Tag tag, hn::Mask<Tag> mask) {
   std::uint8_t bytes[8] = {};
   hn::StoreMaskBits(tag, mask, bytes);
-  return bytes[0] | LaneBits{bytes[1]} << 8;
+  std::uint16_t both = 0;
+  std::memcpy(&both, bytes, sizeof both);
+  return both;
 }
 
 HWY_INLINE float* sums_at(const SumBlock& block, Position at) {
