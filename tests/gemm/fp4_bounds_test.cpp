@@ -1,41 +1,15 @@
 // The FP4 kernel's shortcuts against the plain model, on both sides of each bound that allows one.
 #include <cmath>
-#include <utility>
 
-#include "cpu/gemm/kernel.hpp"
 #include "fp4lab/quantize.hpp"
 #include "gemm/hostile.hpp"
 #include "gemm/routes.hpp"
 #include "support/catch.hpp"
 #include "support/same_bits.hpp"
 #include "support/samples.hpp"
-#include "support/targets.hpp"
 
 namespace fp4lab::test {
 namespace {
-
-/// Every target, and AVX-512 both with and without VNNI.
-void for_each_fp4_kernel(const std::function<void()>& check) {
-  struct WithoutVnni {
-    bool had = std::exchange(detail::uses_vnni(), false);
-    ~WithoutVnni() { detail::uses_vnni() = had; }
-  };
-  if (detail::uses_vnni()) check();
-  const WithoutVnni without;
-  for_each_target([&](const std::string& target) {
-    CAPTURE(target);
-    check();
-  });
-}
-
-void check_against_plain(const QuantizedTensor& a, const QuantizedTensor& b,
-                         const Epilogue& epilogue = {}) {
-  const GemmSettings settings = {Accumulation::blackwell};
-  const Product expected = plain_gemm(a, b, settings, epilogue);
-  for_each_fp4_kernel([&] {
-    REQUIRE_THAT(difference(gemm(a, b, settings, epilogue).values, expected.values), is_none());
-  });
-}
 
 constexpr std::uint8_t kHalfCode = 1;
 constexpr std::uint8_t kOneCode = 2;
@@ -73,7 +47,7 @@ TEST_CASE("an FP4 step whose sum is just too long for FP32 keeps its last bit") 
         const QuantizedTensor a = row_of({{0, a_code, shift / 2}, {1, kHalfCode, 0}});
         const QuantizedTensor b = row_of({{0, b_code, shift - shift / 2}, {1, kHalfCode, 0}});
         const float c = -large;
-        for_each_fp4_kernel([&] {
+        for_each_kernel([&] {
           REQUIRE(gemm(a, b, {}, {.c = TensorView(std::span(&c, 1), {1, 1})}).values[0] == 0.25F);
         });
       }

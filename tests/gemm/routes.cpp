@@ -1,6 +1,12 @@
 #include "gemm/routes.hpp"
 
+#include <utility>
+
+#include "cpu/gemm/kernel.hpp"
 #include "cpu/gemm/multiply.hpp"
+#include "support/catch.hpp"
+#include "support/same_bits.hpp"
+#include "support/targets.hpp"
 
 namespace fp4lab::test {
 namespace {
@@ -52,6 +58,27 @@ double plain_share(const QuantizedTensor& a, const QuantizedTensor& b, const Gem
   const detail::Index depth = detail::round_up(plan.depth, plan.instruction.depth);
   return static_cast<double>(multiply_by(detail::Route::fast, plan).plain_work) /
          static_cast<double>(plan.result.size() * depth);
+}
+
+void for_each_kernel(const std::function<void()>& check) {
+  struct WithoutVnni {
+    bool had = std::exchange(detail::uses_vnni(), false);
+    ~WithoutVnni() { detail::uses_vnni() = had; }
+  };
+  if (detail::uses_vnni()) check();
+  const WithoutVnni without;
+  for_each_target([&](const std::string& target) {
+    CAPTURE(target);
+    check();
+  });
+}
+
+void check_against_plain(const QuantizedTensor& a, const QuantizedTensor& b,
+                         const Epilogue& epilogue, Accumulation model) {
+  const Product expected = plain_gemm(a, b, {model}, epilogue);
+  for_each_kernel([&] {
+    REQUIRE_THAT(difference(gemm(a, b, {model}, epilogue).values, expected.values), is_none());
+  });
 }
 
 }  // namespace fp4lab::test

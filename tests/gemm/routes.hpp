@@ -1,6 +1,7 @@
 // The plain model and the fast kernels, called apart.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -29,5 +30,13 @@ BothRoutes gemm_with_table(detail::TensorCores table, const QuantizedTensor& a,
 /// The share of the multiply-adds that the fast kernels leave to the plain model.
 double plain_share(const QuantizedTensor& a, const QuantizedTensor& b, const GemmSettings& settings,
                    const Epilogue& epilogue = {});
+
+/// Every target, and AVX-512 both with and without VNNI.
+void for_each_kernel(const std::function<void()>& check);
+
+/// Requires the plain model's bits from each of those.
+void check_against_plain(const QuantizedTensor& a, const QuantizedTensor& b,
+                         const Epilogue& epilogue = {},
+                         Accumulation model = Accumulation::blackwell);
 
 }  // namespace fp4lab::test

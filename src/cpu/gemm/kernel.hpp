@@ -31,7 +31,8 @@ std::unique_ptr<Kernel> make_fp32_kernel(const Problem& problem);
 std::unique_ptr<Kernel> make_group_kernel(const Problem& problem);
 std::unique_ptr<Kernel> make_product_kernel(const Problem& problem);
 
-/// Whether the FP4 kernel uses AVX-512's byte products. Tests clear it to reach the other form.
+/// Whether the FP4 and FP8 kernels use AVX-512's dot products. Tests clear it to reach the other
+/// form.
 bool& uses_vnni();
 /// How many steps of an output this thread's FP8 kernel has taken without its shortcut.
 Index& narrow_steps_in_full();

@@ -137,8 +137,9 @@ HWY_INLINE void step(const Cursor& at, QuadBytes next, Index depth, const numeri
 
 /// The steps of `depth` values of K. `after` is where the step that follows them starts.
 template <bool kLong>
-HWY_NOINLINE void add_steps(const FactorOperands& operands, Cursor at, Index depth, QuadBytes after,
-                            Patch& patch) {
+HWY_NOINLINE void add_steps(const FactorOperands& operands, const Cursor& start, Index depth,
+                            const QuadBytes& after, Patch& patch) {
+  Cursor at = start;
   const Index step_depth = operands.step_depth;
   const numeric::Adder adder = operands.adder;
   for (; depth > 0; depth -= step_depth, at = at.moved(step_depth)) {
@@ -159,7 +160,7 @@ HWY_NOINLINE void add_to_nearest(const float* addends, Index count, Patch& patch
 
 using StepAdder = decltype(&add_steps<false>);
 
-HWY_INLINE void add_lowered_steps(StepAdder add, const FactorOperands& operands, Cursor at,
+HWY_INLINE void add_lowered_steps(StepAdder add, const FactorOperands& operands, const Cursor& at,
                                   Index depth, QuadBytes after, Patch& patch) {
   constexpr Index kPair = 2 * kLoweredStep;
   float start[kRows][kLanes];
@@ -194,9 +195,12 @@ void add_product_terms(const WideOperands& operands, const SumBlock& block) {
       const Index below = top + kRows < block.extent.rows ? top + kRows : 0;
       const Cursor next = cursor_at(operands, {below, col}, block.depth);
       load_starts(factors, block, {top, col}, own);
-      const auto* const ahead = reinterpret_cast<const std::byte*>(sums_at(block, {top, col}));
-      for (Index row = 0; row < kRows; ++row)
-        prefetch_beyond<2>(ahead, 4 * (row * block.pitch + kLanes));
+      // The sums of the patch beside this one, and of the one below.
+      for (Index row = top; row < top + kRows; ++row) {
+        const auto* const sums = reinterpret_cast<const std::byte*>(sums_at(block, {row, col}));
+        prefetch_beyond<2>(sums, 4 * kLanes);
+        prefetch_beyond(sums, 4 * kRows * block.pitch);
+      }
       if (operands.lowered) {
         add_lowered_steps(add, factors, at, block.depth, next.exponents, patch);
       } else {
