@@ -9,15 +9,17 @@ target_link_libraries(fp4lab_bench_harness
   PRIVATE benchmark::benchmark hwy::hwy ${CMAKE_DL_LIBS})
 
 # A suite is one file that defines make_suite().
-foreach(suite quantize schemes gemm check python)
+foreach(suite paths quantize schemes gemm check python)
   add_executable(bench_${suite} ${suite}.cpp)
   fp4lab_compile_options(bench_${suite})
   target_link_libraries(bench_${suite} PRIVATE fp4lab_bench_harness)
 endforeach()
 
 find_package(OpenBLAS REQUIRED CONFIG)
-target_include_directories(bench_gemm SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
-target_link_libraries(bench_gemm PRIVATE ${OpenBLAS_LIBRARIES})
+foreach(suite paths gemm)
+  target_include_directories(bench_${suite} SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+  target_link_libraries(bench_${suite} PRIVATE ${OpenBLAS_LIBRARIES})
+endforeach()
 
 add_executable(bench_gemm_memory gemm_memory.cpp)
 fp4lab_compile_options(bench_gemm_memory)

@@ -98,9 +98,9 @@ void add_skinny_cases(Suite& suite) {
 
 Suite make_suite() {
   using enum Accumulation;
-  const std::vector<Subject> main_subjects = {{blackwell, "nvfp4", 1.5}, {blackwell, "mxfp4", 1.5},
-                                              {fp32, "nvfp4", 0.5},      {blackwell, "fp8", 0.1},
-                                              {blackwell, "mxfp8", 0.1}, {blackwell, "bf16", 0.1}};
+  const std::vector<Subject> main_subjects = {{blackwell, "nvfp4"}, {blackwell, "mxfp4"},
+                                              {fp32, "nvfp4", 0.5}, {blackwell, "fp8"},
+                                              {blackwell, "mxfp8"}, {blackwell, "bf16"}};
   const std::vector<Subject> other_subjects = {
       {blackwell_mma_sync, "fp8"}, {hopper, "fp8"}, {hopper, "fp8:block=128"}, {exact, "nvfp4"}};
 

@@ -30,6 +30,9 @@ Buffer<std::uint16_t> draw_gaussian() {
 
   Buffer<std::uint16_t> values(kValues);
   std::ranges::generate(values, [&] { return pool[random() >> (64 - kPoolBits)]; });
+  // The pool's maximum recurs at once, which would flatter a quantizer that reads the values only
+  // once. That of so many independent draws is about this, and lies in the middle on average.
+  values[kValues / 2] = round_to_bf16(5.75F);
   return values;
 }
 

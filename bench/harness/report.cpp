@@ -50,23 +50,34 @@ std::string format_row(const Comparison& row, const Timings& timings, const Suit
   if (timings.contains(row.baseline)) {
     const double baseline_rate = rate_of(row.baseline, timings, suite);
     ratio = rate / baseline_rate;
-    baseline_cells = fmt::format("{} | {:.2f}", rate_text(baseline_rate), *ratio);
+    baseline_cells =
+        fmt::format("{} | {:.{}f}", rate_text(baseline_rate), *ratio, *ratio < 0.2 ? 3 : 2);
   }
-  return fmt::format("| `{}` | {} | {:.0f}% | `{}` | {} | {} |\n", row.subject, rate_text(rate),
+  return fmt::format("| `{}` | {} | {:.0f}% | `{}` | {} | {} |", row.subject, rate_text(rate),
                      100 * spread(seconds), row.baseline, baseline_cells, target_cells(row, ratio));
+}
+
+std::string memory_cell(const std::string& name, const Timings& timings) {
+  const auto found = timings.find(memory_of(name));
+  return found == timings.end() ? " |" : fmt::format(" {:.0f} |", median(found->second));
 }
 
 void print_table(const Table& table, const Timings& timings, const Suite& suite) {
   std::string rows;
   for (const Comparison& row : table.rows) {
-    if (timings.contains(row.subject)) rows += format_row(row, timings, suite);
+    if (!timings.contains(row.subject)) continue;
+    rows += format_row(row, timings, suite);
+    if (table.shows_memory)
+      rows += memory_cell(row.subject, timings) + memory_cell(row.baseline, timings);
+    rows += '\n';
   }
   if (rows.empty()) return;
   fmt::print(
       "### {}\n\n"
-      "| Case | Rate | Spread | Against | Its rate | Ratio | Target | Result |\n"
-      "|---|--:|--:|---|--:|--:|--:|---|\n{}\n",
-      table.title, rows);
+      "| Case | Rate | Spread | Against | Its rate | Ratio | Target | Result |{}\n"
+      "|---|--:|--:|---|--:|--:|--:|---|{}\n{}\n",
+      table.title, table.shows_memory ? " Added MB | Its MB |" : "",
+      table.shows_memory ? "--:|--:|" : "", rows);
 }
 
 const char* best_vector_target() {

@@ -15,6 +15,7 @@ struct Case {
   /// Allocates and warms what the work needs, and returns the work. Only the work is timed.
   std::function<Work()> prepare;
   std::optional<double> work{};  ///< In place of the suite's `work_per_case`.
+  bool weighs_memory = false;    ///< The work then starts without any free memory at hand.
 };
 
 /// The subject's rate over the baseline's. A baseline that nothing timed is reported as missing.
@@ -27,6 +28,7 @@ struct Comparison {
 struct Table {
   std::string title;
   std::vector<Comparison> rows{};
+  bool shows_memory = false;
 };
 
 struct Suite {

@@ -1,6 +1,7 @@
 #include "harness/timings.hpp"
 
 #include <benchmark/benchmark.h>
+#include <malloc.h>
 
 #include <fstream>
 #include <stdexcept>
@@ -18,6 +19,9 @@ class Collector : public benchmark::BenchmarkReporter {
     for (const Run& run : runs) {
       if (run.run_type != Run::RT_Iteration) continue;
       timings_[run.run_name.function_name].push_back(run.real_accumulated_time);
+      if (const auto added = run.counters.find("MB"); added != run.counters.end()) {
+        timings_[memory_of(run.run_name.function_name)].push_back(added->second);
+      }
     }
   }
 
@@ -25,12 +29,29 @@ class Collector : public benchmark::BenchmarkReporter {
   Timings& timings_;
 };
 
+double peak_resident_mb() {
+  std::ifstream status("/proc/self/status");
+  double kib = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  status >> kib;
+  return kib * 1024 / 1e6;
+}
+
+/// Returns what is resident now, from which the peak starts again.
+double reset_peak() {
+  malloc_trim(0);
+  std::ofstream("/proc/self/clear_refs") << 5;
+  return peak_resident_mb();
+}
+
 void time_case(benchmark::State& state, const Case& timed) {
   const Work work = timed.prepare();
+  const double before = timed.weighs_memory ? reset_peak() : 0;
   while (state.KeepRunning()) {
     work();
     benchmark::ClobberMemory();
   }
+  if (timed.weighs_memory) state.counters["MB"] = peak_resident_mb() - before;
 }
 
 }  // namespace

@@ -11,6 +11,11 @@ namespace fp4lab::bench {
 
 using Timings = std::map<std::string, std::vector<double>>;
 
+/// Under this name, a case that weighs memory has the most MB that each repetition added.
+inline std::string memory_of(const std::string& name) {
+  return name + " MB";
+}
+
 /// Runs the cases that Google Benchmark's flags select.
 Timings time_cases(const std::vector<Case>& cases);
 

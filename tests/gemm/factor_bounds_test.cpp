@@ -31,6 +31,7 @@ void check_fine_values(int first_seed, int seeds) {
   constexpr std::array kSchemes = {"fp8:scale=none", "fp8-e5m2:scale=none", "mxfp8",
                                    "mxfp8-e5m2",     "mxfp6-e2m3",          "mxfp4"};
   for (int seed = first_seed; seed < first_seed + seeds; ++seed) {
+    if (is_thinned_out()) continue;
     std::mt19937 random(seed);
     const auto below = [&](int end) { return static_cast<int>(random() % end); };
     const std::int64_t m = 1 + below(20);
@@ -55,7 +56,7 @@ void check_fine_values(int first_seed, int seeds) {
 }
 
 TEST_CASE("the FP8 shortcut is exact where a few terms or c are cut") {
-  check_fine_values(0, is_thinned_out() ? 30 : 300);
+  check_fine_values(0, 300);
 }
 
 TEST_CASE("the FP8 shortcut is exact on many more", "[.long]") {
