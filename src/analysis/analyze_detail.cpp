@@ -3,223 +3,270 @@
 #include <mutex>
 #include <vector>
 
-#include "analysis/detail_tally.hpp"
+#include "analysis/strip_sums.hpp"
 #include "analysis/tile_errors.hpp"
+#include "analysis/turns.hpp"
 #include "fp4lab/analyze.hpp"
 #include "numeric/float_mode.hpp"
 #include "scheme/draft.hpp"
 #include "scheme/keys.hpp"
+#include "tensor/storage.hpp"
 
 namespace fp4lab {
 namespace detail {
 namespace {
 
-/// A tile's part of the sums that span tiles, which have to be added in a fixed order.
-struct TileParts {
-  Tile tile;
-  std::vector<Energy> rows;
-  std::vector<Energy> cols;
-  std::vector<BlockSums> blocks;  // with the pitch `tile.blocks.cols`
-};
+using Side = StripBatch::Side;
 
-Energy energy_of(float value, float decoded) {
-  const double error = decoded - value;
-  return {double{value} * value, error * error};
+/// Calls `visit` with the number of each strip of a tile, its first value, and how many it has.
+template <class Visit>
+void for_each_strip(const Tile& tile, const Tiling& tiling, const Visit& visit) {
+  const Index size = tiling.strip_rows() * tile.pitch;
+  for (Index strip = 0; strip * size < tile.size(); ++strip)
+    visit(strip, strip * size, std::min(size, tile.size() - strip * size));
 }
 
-/// Says where a tile's error comes from. Each thread has its own.
+/// A round trip must not read on into the next strip.
+bool has_round_strips(const Tile& tile, const Tiling& tiling) {
+  return tile.rect.rows <= tiling.strip_rows() ||
+         tiling.strip_rows() * tile.pitch % simd::kTripStep == 0;
+}
+
+simd::RoundTrip trip_from(simd::RoundTrip trip, Index first) {
+  trip.encode.factors += first >> trip.encode.shift;
+  trip.decode.factors += first >> trip.decode.shift;
+  return trip;
+}
+
+/// Whether the error under `unrounded` can be had from the plan's own round trips, while their
+/// tiles are in the cache. Otherwise that scheme gets a pass of its own.
+bool shares_round_trips(const Plan& plan, const Tiling& tiling, const Scheme& unrounded) {
+  const bool is_calibrated = plan.spec().amax && !tiling.has_whole_blocks();
+  return !is_calibrated && plan.block == block_extent(unrounded.spec(), plan.stored);
+}
+
+/// What adds up in any order.
+struct DetailTotals {
+  ErrorTally errors;
+  DetailTally tally;
+  std::optional<ExactSum> unrounded_error;  // while every tile has given its part
+
+  DetailTotals& operator+=(const DetailTotals& other) {
+    errors += other.errors;
+    tally += other.tally;
+    if (!other.unrounded_error) unrounded_error.reset();
+    if (unrounded_error && other.unrounded_error) *unrounded_error += *other.unrounded_error;
+    return *this;
+  }
+};
+
+/// Says where the error of a batch of tiles comes from. Each thread has its own.
 class TileDetail {
  public:
-  TileDetail(const TensorView& tensor, const Plan& plan, const Prepass& prepass)
-      : plan_(plan), prepass_(prepass), quantizer_(tensor, plan, prepass, true) {}
-
-  /// Blocks that are whole go straight to the tally, and leave `parts.blocks` empty.
-  void add(Index index, TileParts& parts) {
-    const Tile& tile = quantizer_.start(index);
-    parts.tile = tile;
-    count_codes(tile);
-    quantizer_.round_elements();
-    float* decoded = quantizer_.decode(quantizer_.elements());
-    saturate_overflows(quantizer_.loader().values(), tile.size(), decoded);
-    split_error(tile, decoded);
-    sum_blocks(tile, decoded, parts.blocks);
-    errors_.add(plan_, tile, prepass_.tiling.strip_rows(), quantizer_, decoded);
-    sum_lines(tile, decoded, parts);
-    if (!prepass_.tiling.has_whole_blocks()) return;
-
-    const BlockSums* sums = parts.blocks.data();
-    for (Index row = tile.blocks.row; row < tile.blocks.row_end(); ++row) {
-      for (Index col = tile.blocks.col; col < tile.blocks.col_end(); ++col)
-        tally_.add_block(plan_, row, col, *sums++);
-    }
-    parts.blocks.clear();
+  TileDetail(const TensorView& tensor, const Plan& plan, const Prepass& prepass,
+             bool finds_unrounded, SpanningSums& spanning)
+      : plan_(plan),
+        tiling_(prepass.tiling),
+        spanning_(spanning),
+        quantizer_(tensor, plan, prepass, true),
+        strips_(plan, prepass.tiling) {
+    if (finds_unrounded) totals_.unrounded_error.emplace();
   }
 
-  [[nodiscard]] const ErrorTally& errors() const { return errors_; }
-  [[nodiscard]] const DetailTally& tally() const { return tally_; }
+  void measure(Index first, Index end) {
+    for (Index index = first; index < end; ++index) {
+      const Tile& tile = quantizer_.start(index);
+      if (plan_.spec().scale) judge_scales(tile);
+      if (!mark_round_trip(tile)) mark_stages(tile);
+      strips_.add(tile);
+    }
+    strips_.sum(totals_.tally);
+  }
+
+  /// In the order of the tiles.
+  void join() { strips_.join(spanning_); }
+
+  [[nodiscard]] const DetailTotals& totals() const { return totals_; }
 
  private:
+  /// False, with nothing added, unless the scheme and the tile are plain ones.
+  bool mark_round_trip(const Tile& tile) {
+    if (plan_.transform.size > 0 || !has_round_strips(tile, tiling_)) return false;
+    const std::optional<simd::RoundTrip> trip = quantizer_.round_trip();
+    if (!trip) return false;
+    simd::TripOutput out = {{}, nullptr, quantizer_.take_prefetcher()};
+    if (trip_gives_codes()) {
+      const Index strips = ceil_div(tile.rect.rows, tiling_.strip_rows());
+      out.codes = codes_.fit((tile.size() + strips * simd::kMostSpareCodes) / 2);
+    }
+    std::optional<ExactSum>& unrounded_error = totals_.unrounded_error;
+    const simd::Spread scales = unrounded_scales(tile);
+    strip_errors_.clear();
+    for_each_strip(tile, tiling_, [&](Index strip, Index first, Index count) {
+      out.marks = strips_.room(strip, Side::quantized);
+      strip_errors_.push_back(
+          simd::mark_round_trip(trip_from(*trip, first), scales.factors + (first >> scales.shift),
+                                quantizer_.loader().values() + first, count, out));
+    });
+    const auto overflows = [](const simd::TripErrors& strip) {
+      return !numeric::is_finite(strip.errors.sums.max_error);
+    };
+    if (std::ranges::any_of(strip_errors_, overflows)) return false;
+    simd::Losses losses;
+    for (const auto& [errors, second_error] : strip_errors_) {
+      totals_.errors.add_sums(errors.sums);
+      losses = {losses.flushed + errors.losses.flushed, losses.clipped + errors.losses.clipped};
+      if (!std::isfinite(second_error)) unrounded_error.reset();
+      if (unrounded_error) unrounded_error->add(second_error);
+    }
+    totals_.errors.add_counts(losses, tile, quantizer_.loader());
+    if (out.codes == nullptr) {
+      count_codes(tile);
+      return true;
+    }
+    // Spare codes, padding and what is not finite all have the code 0.
+    const Index bytes = out.codes - codes_.data();
+    simd::count_nibbles(codes_.data(), bytes, totals_.tally.code_counts.data());
+    totals_.tally.code_counts[0] -=
+        2 * bytes - tile.rect.rows * tile.rect.cols + std::ssize(quantizer_.loader().non_finite());
+    return true;
+  }
+
+  simd::Spread unrounded_scales(const Tile& tile) {
+    float* scales = scales_.fit(tile.block_count());
+    simd::divide(quantizer_.block_amax(), simd::uniform(plan_.arithmetic.element.max),
+                 tile.block_count(), scales);
+    return spread_blocks(tile, scales, spread_scales_);
+  }
+
+  [[nodiscard]] bool trip_gives_codes() const {
+    const numeric::Format& element = plan_.spec().element;
+    return numeric::total_bits(element) == 4 && element.is_signed &&
+           element.encoding != numeric::Encoding::integer &&
+           plan_.arithmetic.zero_sign == numeric::ZeroSign::kept;
+  }
+
+  void mark_stages(const Tile& tile) {
+    totals_.unrounded_error.reset();
+    quantizer_.round_elements();
+    float* decoded = quantizer_.decode(quantizer_.elements());
+    const auto mark = [&](const float* values, Side side) {
+      for_each_strip(tile, tiling_, [&](Index strip, Index first, Index count) {
+        simd::mark_errors(values + first, quantizer_.scaled() + first, decoded + first, count,
+                          quantizer_.clipping_threshold(), strips_.room(strip, side));
+      });
+    };
+    saturate_overflows(quantizer_.loader().values(), tile.size(), decoded);
+    mark(quantizer_.loader().values(), Side::quantized);
+    totals_.errors.add(plan_, tile, tiling_.strip_rows(), quantizer_, decoded);
+    if (plan_.transform.size > 0) mark(quantizer_.loader().originals(), Side::original);
+    count_codes(tile);
+  }
+
   void count_codes(const Tile& tile) {
     if (plan_.storage.code_bits > 8) return;
     const std::uint8_t* codes = quantizer_.codes();
     const bool nibbles = plan_.storage.code_bits == 4;
-    const auto code_at = [&](Index i) {
-      return nibbles ? (codes[i / 2] >> (i % 2 * 4)) & 0xF : codes[i];
+    std::array<std::int64_t, 256>& counts = totals_.tally.code_counts;
+    if (nibbles) {
+      simd::count_nibbles(codes, tile.size() / 2, counts.data());
+    } else {
+      for (const std::uint8_t code : std::span(codes, tile.size())) ++counts[code];
+    }
+    const auto leave_out = [&](Index row, Index col) {
+      const Index i = row * tile.pitch + col;
+      --counts[nibbles ? (codes[i / 2] >> (i % 2 * 4)) & 0xF : codes[i]];
     };
-    for (Index row = 0; row < tile.rect.rows; ++row) {
-      for (Index col = 0; col < tile.rect.cols; ++col)
-        ++tally_.code_counts[code_at(row * tile.pitch + col)];
+    for (Index col = tile.rect.cols; col < tile.pitch; ++col) {
+      for (Index row = 0; row < tile.rect.rows; ++row) leave_out(row, col);
     }
-    for (const NonFinite& entry : quantizer_.loader().non_finite()) {
-      --tally_.code_counts[code_at(entry.row * tile.pitch + entry.col)];
+    for (const NonFinite& entry : quantizer_.loader().non_finite()) leave_out(entry.row, entry.col);
+  }
+
+  void judge_scales(const Tile& tile) {
+    const std::span<const numeric::TensorScale> tensor_scales = quantizer_.tensor_scales();
+    if (!tiling_.has_whole_blocks() || plan_.codebook) return judge_scales_one_by_one(tile);
+    const Index count = tile.block_count() / std::ssize(tensor_scales);
+    const float* amax = quantizer_.block_amax();
+    for (const numeric::TensorScale& tensor_scale : tensor_scales) {
+      const simd::UnfitScales unfit = simd::count_unfit_scales(
+          plan_.arithmetic, amax, {&tensor_scale.amax, &tensor_scale.encode, &tensor_scale.decode},
+          count);
+      totals_.tally.scales_underflowed += unfit.underflowed;
+      totals_.tally.scales_saturated += unfit.saturated;
+      amax += count;
     }
   }
 
-  void split_error(const Tile& tile, const float* decoded) {
-    const float* values = quantizer_.loader().values();
-    const float* scaled = quantizer_.scaled();
-    const float threshold = quantizer_.clipping_threshold();
-    std::array<double, 4> by_cause{};  // indexed, because branches on noise are mispredicted
-    for (Index i = 0; i < tile.size(); ++i) {
-      const int cause =
-          (decoded[i] == 0 ? 2 : 0) + (numeric::magnitude(scaled[i]) > threshold ? 1 : 0);
-      by_cause[cause] += energy_of(values[i], decoded[i]).squared_error;
-    }
-    tally_.rounding_error.add(by_cause[0]);
-    tally_.clipping_error.add(by_cause[1]);
-    tally_.flushing_error.add(by_cause[2] + by_cause[3]);
-  }
-
-  void sum_blocks(const Tile& tile, const float* decoded, std::vector<BlockSums>& blocks) const {
-    const float* values = quantizer_.loader().values();
-    blocks.assign(tile.blocks.rows * tile.blocks.cols, {});
-    for (Index row = 0; row < tile.rect.rows; ++row) {
-      const Index block_row = (tile.rect.row + row) / tile.block.rows - tile.blocks.row;
+  /// A block that spans tiles is judged at the end. Only its first tile writes down its scale.
+  void judge_scales_one_by_one(const Tile& tile) {
+    const Rect& blocks = tile.blocks;
+    for (Index row = blocks.row; row < blocks.row_end(); ++row) {
       const numeric::TensorScale& tensor_scale =
-          quantizer_.tensor_scales()[plan_.has_row_scales() ? row : 0];
-      for (Index j = 0, col = 0; j < tile.blocks.cols; ++j) {
-        BlockSums sums = blocks[block_row * tile.blocks.cols + j];
-        const Index end =
-            std::min((tile.blocks.col + j + 1) * tile.block.cols - tile.rect.col, tile.rect.cols);
-        for (; col < end; ++col) {
-          const Index i = row * tile.pitch + col;
-          sums.energy += energy_of(values[i], decoded[i]);
-          sums.amax = std::max(sums.amax, numeric::magnitude(values[i]));
+          quantizer_.tensor_scales()[plan_.has_row_scales() ? row - blocks.row : 0];
+      for (Index col = blocks.col; col < blocks.col_end(); ++col) {
+        const Index block = (row - blocks.row) * tile.across + col - blocks.col;
+        const float wanted = quantizer_.wanted_scale(block, tensor_scale);
+        if (tiling_.has_whole_blocks()) {
+          if (quantizer_.block_amax()[block] > 0) totals_.tally.add_wanted_scale(plan_, wanted);
+        } else if (row * tile.block.rows >= tile.rect.row &&
+                   col * tile.block.cols >= tile.rect.col) {
+          spanning_.wanted_scales[row * plan_.blocks.cols + col] = wanted;
         }
-        sums.wanted_scale = quantizer_.wanted_scale(block_row * tile.across + j, tensor_scale);
-        blocks[block_row * tile.blocks.cols + j] = sums;
       }
-    }
-  }
-
-  void sum_lines(const Tile& tile, const float* decoded, TileParts& parts) const {
-    const float* originals = quantizer_.loader().originals();
-    parts.rows.resize(tile.rect.rows);
-    parts.cols.assign(tile.rect.cols, {});
-    for (Index row = 0; row < tile.rect.rows; ++row) {
-      Energy line;
-      for (Index col = 0; col < tile.rect.cols; ++col) {
-        const Energy energy =
-            energy_of(originals[row * tile.pitch + col], decoded[row * tile.pitch + col]);
-        line += energy;
-        parts.cols[col] += energy;
-      }
-      parts.rows[row] = line;
     }
   }
 
   const Plan& plan_;
-  const Prepass& prepass_;
+  const Tiling& tiling_;
+  SpanningSums& spanning_;
   TileQuantizer quantizer_;
-  ErrorTally errors_;
-  DetailTally tally_;
+  StripBatch strips_;
+  Scratch<float> scales_;
+  Scratch<float> spread_scales_;
+  std::vector<simd::TripErrors> strip_errors_;
+  Scratch<std::uint8_t> codes_;
+  DetailTotals totals_;
 };
 
-/// The sums that span tiles: of each row, each column, and each block too large for a tile.
-class SpanningSums {
- public:
-  SpanningSums(const Plan& plan, const Tiling& tiling)
-      : plan_(plan),
-        rows_(plan.stored.rows <= kMostLines ? plan.stored.rows : 0),
-        cols_(plan.values.cols <= kMostLines ? plan.stored.cols : 0),
-        blocks_(tiling.has_whole_blocks() ? 0 : plan.blocks.size()) {}
-
-  void add(const TileParts& parts) {
-    add_lines(parts.rows, parts.tile.rect.row, rows_);
-    add_lines(parts.cols, parts.tile.rect.col, cols_);
-    const Rect& blocks = parts.tile.blocks;
-    for (Index i = 0; i < std::ssize(parts.blocks); ++i) {
-      BlockSums& sums = blocks_[(blocks.row + i / blocks.cols) * plan_.blocks.cols + blocks.col +
-                                i % blocks.cols];
-      sums.energy += parts.blocks[i].energy;
-      sums.amax = std::max(sums.amax, parts.blocks[i].amax);
-      sums.wanted_scale = parts.blocks[i].wanted_scale;
-    }
-  }
-
-  void finish(DetailTally& tally, ErrorDetail& detail) const {
-    for (Index i = 0; i < std::ssize(blocks_); ++i) {
-      tally.add_block(plan_, i / plan_.blocks.cols, i % plan_.blocks.cols, blocks_[i]);
-    }
-    WorstRegions rows;
-    WorstRegions cols;
-    for (Index i = 0; i < std::ssize(rows_); ++i)
-      rows.offer(plan_, {i, 0, 1, plan_.stored.cols}, rows_[i]);
-    for (Index i = 0; i < std::ssize(cols_); ++i)
-      cols.offer(plan_, {0, i, plan_.stored.rows, 1}, cols_[i]);
-    detail.worst_rows = rows.regions();
-    detail.worst_cols = cols.regions();
-    if (plan_.spec().transposed) detail.worst_rows.swap(detail.worst_cols);
-  }
-
- private:
-  static constexpr Index kMostLines = 1 << 21;
-
-  static void add_lines(const std::vector<Energy>& part, Index first, std::vector<Energy>& all) {
-    for (Index i = 0; !all.empty() && i < std::ssize(part); ++i) all[first + i] += part[i];
-  }
-
-  const Plan& plan_;
-  std::vector<Energy> rows_;
-  std::vector<Energy> cols_;
-  std::vector<BlockSums> blocks_;
-};
-
-ErrorDetail measure_detail(const TensorView& tensor, const Scheme& scheme,
-                           const Executor& executor) {
-  constexpr Index kValuesPerWave = 1 << 19;
+/// Fills in all but the cost of the scales. Gives the squared error under `unrounded`, if that
+/// could be found on the way.
+std::optional<double> measure_detail(const TensorView& tensor, const Scheme& scheme,
+                                     const std::optional<Scheme>& unrounded,
+                                     const Executor& executor, std::optional<float>& amax,
+                                     ErrorDetail& detail) {
   const Plan plan = make_plan(scheme, tensor.shape(), tensor.dtype());
-  std::optional<float> amax;
   Prepass prepass = run_prepass(tensor, plan, executor.part(0, 0), amax);
   prepass.given = device_codes(tensor, scheme, executor);
-  const Index tiles = prepass.tiling.count();
-  const Index tile_values = prepass.tiling.tile_values();
+  Tiling& tiling = prepass.tiling;
+  // It would change the order of the parts of a block that spans several columns of tiles.
+  if (tiling.has_whole_blocks() || tiling.has_whole_rows()) tiling.suit_memory_of(tensor, plan);
 
-  // Threads fill a wave of parts, and then one thread adds those in order.
-  std::vector<TileParts> wave(std::min(std::max<Index>(kValuesPerWave / tile_values, 1), tiles));
-  SpanningSums spanning(plan, prepass.tiling);
+  DetailTotals totals;
+  const bool finds_unrounded = unrounded && shares_round_trips(plan, tiling, *unrounded);
+  if (finds_unrounded) totals.unrounded_error.emplace();
+
+  SpanningSums spanning(plan, tiling);
+  Turns turns;
   std::mutex mutex;
-  ErrorTally errors;
-  DetailTally tally;
-  const auto share = [&](Index done) {
-    return static_cast<double>(done) / static_cast<double>(tiles);
-  };
-  for (Index first = 0; first < tiles; first += std::ssize(wave)) {
-    const Index count = std::min(std::ssize(wave), tiles - first);
-    executor.part(share(first), share(first + count)).run(count, tile_values, [&](Items& items) {
-      TileDetail worker(tensor, plan, prepass);
-      for (Index i = items.take(); i >= 0; i = items.take()) worker.add(first + i, wave[i]);
-      const std::lock_guard lock(mutex);
-      errors += worker.errors();
-      tally += worker.tally();
-    });
-    for (Index i = 0; i < count; ++i) spanning.add(wave[i]);
-  }
+  const Index batch = StripBatch::tiles_of(tiling);
+  executor.run(ceil_div(tiling.count(), batch), batch * tiling.tile_values(), [&](Items& items) {
+    TileDetail worker(tensor, plan, prepass, finds_unrounded, spanning);
+    // The executor's runs of neighbours would wait for one another, so it only counts the batches.
+    while (items.take() >= 0) {
+      turns.take(
+          [&](Index i) { worker.measure(i * batch, std::min((i + 1) * batch, tiling.count())); },
+          [&] { worker.join(); });
+    }
+    const std::lock_guard lock(mutex);
+    totals += worker.totals();
+  });
 
-  ErrorDetail detail{.stats = errors.stats(plan)};
-  spanning.finish(tally, detail);
-  tally.fill(plan, detail);
-  return detail;
+  detail.stats = totals.errors.stats(plan);
+  spanning.finish(plan, totals.tally, detail);
+  totals.tally.fill(plan, detail);
+  if (!totals.unrounded_error) return std::nullopt;
+  return totals.unrounded_error->value();
 }
 
 /// The same elements, blocks and transform, with each scale simply a / m in FP32.
@@ -241,13 +288,19 @@ ErrorDetail analyze_detail(const TensorView& tensor, const Scheme& scheme, const
   constexpr double kFirstPassShare = 0.9;
   const numeric::DefaultFloatMode float_mode;
   const detail::Executor executor(options);
-  ErrorDetail detail = detail::measure_detail(tensor, scheme, executor.part(0, kFirstPassShare));
-  detail.unrounded_scale_mse = std::nan("");
-  detail.scale_cost_db = std::nan("");
-  if (scheme.spec().scale) {
-    std::optional<float> amax;
-    const ErrorStats unrounded = detail::measure(tensor, detail::with_unrounded_scales(scheme),
-                                                 executor.part(kFirstPassShare, 1), amax);
+  std::optional<Scheme> second;
+  if (scheme.spec().scale) second = detail::with_unrounded_scales(scheme);
+  ErrorDetail detail = {.unrounded_scale_mse = kUndefined, .scale_cost_db = kUndefined};
+  std::optional<float> amax;
+  const std::optional<double> unrounded_error = detail::measure_detail(
+      tensor, scheme, second, executor.part(0, kFirstPassShare), amax, detail);
+  if (second) {
+    ErrorStats unrounded = detail.stats;
+    if (unrounded_error) {
+      unrounded.squared_error = *unrounded_error;
+    } else {
+      unrounded = detail::measure(tensor, *second, executor.part(kFirstPassShare, 1), amax);
+    }
     detail.unrounded_scale_mse = unrounded.mse();
     const bool same = unrounded.squared_error == detail.stats.squared_error;
     detail.scale_cost_db = same ? 0 : unrounded.sqnr_db() - detail.stats.sqnr_db();

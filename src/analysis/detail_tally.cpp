@@ -10,9 +10,12 @@
 namespace fp4lab::detail {
 namespace {
 
-// A bin is a double's exponent and its first seven mantissa bits.
-constexpr int kDroppedBits = 45;
-constexpr std::int64_t kFirstBin = std::bit_cast<std::int64_t>(0x1p-32) >> kDroppedBits;
+using Bins = simd::FigureBins;
+
+Index bin_of(double figure) {
+  return std::clamp<Index>((std::bit_cast<Index>(figure) >> Bins::kDroppedBits) - Bins::kFirst, 0,
+                           Bins::kCount - 1);
+}
 
 constexpr std::size_t kWorstKept = 10;
 
@@ -36,17 +39,20 @@ std::vector<CodeUse> code_use(const Plan& plan, std::span<const std::int64_t> co
 
 }  // namespace
 
-void Histogram::add(double figure) {
-  const std::int64_t bin = (std::bit_cast<std::int64_t>(figure) >> kDroppedBits) - kFirstBin;
-  ++bins_[std::clamp<std::int64_t>(bin, 0, kBins - 1)];
-  ++count_;
-  sum_.add(figure);
-  min_ = std::min(min_, figure);
-  max_ = std::max(max_, figure);
+simd::FigureTally Histogram::open(double* addends) {
+  return {.bins = bins_.data(), .addends = addends, .min = min_, .max = max_};
+}
+
+void Histogram::close(const simd::FigureTally& tally, Index count) {
+  for (Index i = 0; i < tally.addend_count; ++i) sum_.add(tally.addends[i]);
+  count_ += count;
+  min_ = tally.min;
+  max_ = tally.max;
 }
 
 Histogram& Histogram::operator+=(const Histogram& other) {
-  for (std::int64_t bin = 0; bin < kBins; ++bin) bins_[bin] += other.bins_[bin];
+  for (Index bin = bin_of(other.min_), last = bin_of(other.max_); bin <= last; ++bin)
+    bins_[bin] += other.bins_[bin];
   count_ += other.count_;
   sum_ += other.sum_;
   min_ = std::min(min_, other.min_);
@@ -56,9 +62,9 @@ Histogram& Histogram::operator+=(const Histogram& other) {
 
 double Histogram::quantile(double share) const {
   auto rank = static_cast<std::int64_t>(std::ceil(share * static_cast<double>(count_)));
-  std::int64_t bin = 0;
+  Index bin = bin_of(min_);
   for (; bins_[bin] < rank; ++bin) rank -= bins_[bin];
-  const std::int64_t middle = (2 * (bin + kFirstBin) + 1) << (kDroppedBits - 1);
+  const std::int64_t middle = (2 * (bin + Bins::kFirst) + 1) << (Bins::kDroppedBits - 1);
   return bin == 0 ? min_ : std::clamp(std::bit_cast<double>(middle), min_, max_);
 }
 
@@ -77,11 +83,10 @@ Distribution Histogram::distribution() const {
 void WorstRegions::insert(const Region& region) {
   regions_.insert(std::ranges::upper_bound(regions_, region, is_worse), region);
   if (regions_.size() > kWorstKept) regions_.pop_back();
+  if (regions_.size() == kWorstKept) threshold_ = regions_.back().squared_error;
 }
 
 void WorstRegions::offer(const Plan& plan, Rect stored, Energy energy) {
-  if (energy.squared_error == 0) return;
-  if (regions_.size() == kWorstKept && energy.squared_error < regions_.back().squared_error) return;
   // A block in a transform's padding has no place in the tensor, and keeps the one it has.
   if (stored.col < plan.values.cols)
     stored.cols = std::min(stored.cols, plan.values.cols - stored.col);
@@ -94,22 +99,46 @@ WorstRegions& WorstRegions::operator+=(const WorstRegions& other) {
   return *this;
 }
 
-void DetailTally::add_block(const Plan& plan, Index block_row, Index block_col,
-                            const BlockSums& sums) {
-  if (sums.amax == 0) {
-    ++zero_blocks;
-    return;
+void DetailTally::add_causes(const simd::CauseLanes& causes, Index lanes) {
+  for (Index lane = 0; lane < lanes; ++lane) {
+    rounding_error.add(causes.rounding[lane]);
+    flushing_error.add(causes.flushing[lane] + causes.both[lane]);
+    clipping_error.add(causes.clipping[lane]);
   }
-  const Rect rect = plan.block_rect(block_row, block_col);
-  const Energy& energy = sums.energy;
-  crest_factor.add(sums.amax /
-                   std::sqrt(energy.signal / static_cast<double>(rect.rows * rect.cols)));
-  block_error.add(std::sqrt(energy.squared_error / energy.signal));
-  worst_blocks.offer(plan, rect, energy);
+}
+
+void DetailTally::add_blocks(const Plan& plan, std::span<const simd::BlockLanes> blocks,
+                             const std::function<Index(Index, Index)>& index_of) {
+  constexpr Index kMost = simd::kMostBlockLanes;
+  for (Index first = 0; first < std::ssize(blocks); first += kMost) {
+    double addends[2][(kMost + 2) * simd::kAbreast];
+    simd::FigureTally crests = crest_factor.open(addends[0]);
+    simd::FigureTally errors = block_error.open(addends[1]);
+    const auto some = blocks.subspan(first, std::min(kMost, std::ssize(blocks) - first));
+    const Index count = simd::tally_blocks(some, crests, errors);
+    crest_factor.close(crests, count);
+    block_error.close(errors, count);
+  }
+  for (Index item = simd::find_error(blocks, 0, worst_blocks.threshold());
+       item < std::ssize(blocks);
+       item = simd::find_error(blocks, item + 1, worst_blocks.threshold())) {
+    const simd::BlockLanes& lanes = blocks[item];
+    for (Index lane = 0; lane < simd::kAbreast; ++lane) {
+      const Energy energy = energy_in(lanes.energy, lane);
+      if (energy.squared_error < worst_blocks.threshold() || lanes.crest_factor[lane] == 0)
+        continue;
+      const Index index = index_of(item, lane);
+      worst_blocks.offer(plan, plan.block_rect(index / plan.blocks.cols, index % plan.blocks.cols),
+                         energy);
+    }
+  }
+}
+
+void DetailTally::add_wanted_scale(const Plan& plan, float wanted) {
   if (!plan.spec().scale) return;
   const numeric::Grid& scale = plan.arithmetic.scale;
-  if (sums.wanted_scale < scale.min_normal) ++scales_underflowed;
-  if (sums.wanted_scale > numeric::clipping_threshold(scale)) ++scales_saturated;
+  if (wanted < scale.min_normal) ++scales_underflowed;
+  if (wanted > numeric::clipping_threshold(scale)) ++scales_saturated;
 }
 
 DetailTally& DetailTally::operator+=(const DetailTally& other) {
@@ -118,7 +147,6 @@ DetailTally& DetailTally::operator+=(const DetailTally& other) {
   rounding_error += other.rounding_error;
   for (std::size_t code = 0; code < code_counts.size(); ++code)
     code_counts[code] += other.code_counts[code];
-  zero_blocks += other.zero_blocks;
   scales_underflowed += other.scales_underflowed;
   scales_saturated += other.scales_saturated;
   crest_factor += other.crest_factor;
@@ -138,7 +166,7 @@ void DetailTally::fill(const Plan& plan, ErrorDetail& detail) const {
   detail.rounding_share = share(rounding_error);
   detail.code_use = code_use(plan, code_counts);
   detail.blocks = plan.blocks.size();
-  detail.zero_blocks = zero_blocks;
+  detail.zero_blocks = detail.blocks - crest_factor.count();
   detail.scales_underflowed = scales_underflowed;
   detail.scales_saturated = scales_saturated;
   detail.crest_factor = crest_factor.distribution();

@@ -3,10 +3,13 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "analysis/exact_sum.hpp"
+#include "cpu/quantize/simd/breakdown.hpp"
 #include "fp4lab/analyze.hpp"
 #include "tensor/plan.hpp"
 
@@ -15,16 +18,17 @@ namespace fp4lab::detail {
 /// Summarises any number of non-negative figures in fixed memory, whatever their order.
 class Histogram {
  public:
-  void add(double figure);
+  /// For a kernel to add figures to. `addends` is its working memory.
+  simd::FigureTally open(double* addends);
+  void close(const simd::FigureTally& tally, Index count);
   Histogram& operator+=(const Histogram& other);
   [[nodiscard]] Distribution distribution() const;
+  [[nodiscard]] Index count() const { return count_; }
 
  private:
   [[nodiscard]] double quantile(double share) const;
 
-  // 128 bins to a binade, from 2^-32 to 2^32; the first and the last take the rest.
-  static constexpr std::int64_t kBins = 64 * 128;
-  std::vector<std::int64_t> bins_ = std::vector<std::int64_t>(kBins);
+  std::vector<std::int64_t> bins_ = std::vector<std::int64_t>(simd::FigureBins::kCount + 1);
   std::int64_t count_ = 0;
   ExactSum sum_;
   double min_ = std::numeric_limits<double>::infinity();
@@ -42,17 +46,17 @@ struct Energy {
   }
 };
 
-struct BlockSums {
-  Energy energy;
-  float amax = 0;
-  float wanted_scale = 0;
-};
+inline Energy energy_in(const simd::EnergyLanes& lanes, Index lane) {
+  return {lanes.signal[lane], lanes.squared_error[lane]};
+}
 
 /// Keeps the ten regions with the largest squared error; among equals, the first by position.
 class WorstRegions {
  public:
-  /// `stored` is in the rows and columns of the codes. One without error is ignored.
+  /// `stored` is in the rows and columns of the codes. The error must reach `threshold`.
   void offer(const Plan& plan, Rect stored, Energy energy);
+  /// A smaller squared error has no chance, and none at all is never kept.
+  [[nodiscard]] double threshold() const { return threshold_; }
   WorstRegions& operator+=(const WorstRegions& other);
   [[nodiscard]] const std::vector<Region>& regions() const { return regions_; }
 
@@ -60,6 +64,7 @@ class WorstRegions {
   void insert(const Region& region);
 
   std::vector<Region> regions_;
+  double threshold_ = std::numeric_limits<double>::min();
 };
 
 struct DetailTally {
@@ -67,14 +72,19 @@ struct DetailTally {
   ExactSum flushing_error;
   ExactSum rounding_error;
   std::array<std::int64_t, 256> code_counts{};
-  std::int64_t zero_blocks = 0;
   std::int64_t scales_underflowed = 0;
   std::int64_t scales_saturated = 0;
   Histogram crest_factor;
   Histogram block_error;
   WorstRegions worst_blocks;
 
-  void add_block(const Plan& plan, Index block_row, Index block_col, const BlockSums& sums);
+  /// The first `lanes`.
+  void add_causes(const simd::CauseLanes& causes, Index lanes);
+  /// `index_of` gives the place in the plan's grid of the block in an item and a lane.
+  void add_blocks(const Plan& plan, std::span<const simd::BlockLanes> blocks,
+                  const std::function<Index(Index, Index)>& index_of);
+  /// Of a block that is not all zero.
+  void add_wanted_scale(const Plan& plan, float wanted);
   DetailTally& operator+=(const DetailTally& other);
   void fill(const Plan& plan, ErrorDetail& detail) const;
 };

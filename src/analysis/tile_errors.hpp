@@ -24,10 +24,11 @@ class ErrorTally {
   ErrorTally& operator+=(const ErrorTally& other);
   [[nodiscard]] ErrorStats stats(const Plan& plan) const;
 
- private:
+  /// For a caller that measures a tile itself: the sums of each strip, and the counts of the whole.
   void add_sums(const simd::ErrorSums& sums);
   void add_counts(const simd::Losses& losses, const Tile& tile, const TileLoader& loader);
 
+ private:
   ExactSum signal_;
   ExactSum squared_error_;
   ExactSum error_sum_;

@@ -40,6 +40,8 @@ class TileQuantizer {
   [[nodiscard]] const TileLoader& loader() const { return loader_; }
   /// Null for a plain scheme.
   [[nodiscard]] const ExtendedQuantizer* extended() const { return extended_.get(); }
+  /// With the pitch `tile.across`.
+  [[nodiscard]] const float* block_amax() const { return block_amax_; }
   /// v, for a block of the tile.
   [[nodiscard]] float wanted_scale(Index block, const numeric::TensorScale& tensor_scale) const;
   /// A value was clipped if its item of `scaled` is larger in magnitude.

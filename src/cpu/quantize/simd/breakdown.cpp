@@ -1,0 +1,465 @@
+// From marked errors to the sums of blocks, rows, columns and causes.
+#include "cpu/quantize/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/quantize/simd/breakdown.cpp"
+#include <hwy/foreach_target.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/quantize/simd/breakdown.hpp"
+
+#define FP4LAB_ALL_LANES
+#include "cpu/quantize/simd/scale_rules-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fp4lab::detail::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::Repartition<double, Floats> kF64;
+using Doubles = hn::Vec<hn::Repartition<double, Floats>>;
+constexpr Index kWide = kLanes / 2;
+
+HWY_INLINE Doubles load_wide(const float* from) {
+  return hn::PromoteTo(kF64, hn::LoadU(hn::Half<Floats>(), from));
+}
+
+HWY_INLINE Doubles load_lanes(const Abreast& from, Index lane) {
+  return hn::LoadU(kF64, from.data() + lane);
+}
+
+HWY_INLINE void store_lanes(Doubles value, Abreast& to, Index lane) {
+  hn::StoreU(value, kF64, to.data() + lane);
+}
+
+/// A product of two FP32 values is exact in FP64, so fusing the addition changes nothing.
+struct Energies {
+  Doubles signal;
+  Doubles squared_error;
+
+  HWY_INLINE Energies() : signal(hn::Zero(kF64)), squared_error(hn::Zero(kF64)) {}
+
+  HWY_INLINE void add(Doubles value, Doubles error) {
+    signal = hn::MulAdd(value, value, signal);
+    squared_error = hn::MulAdd(error, error, squared_error);
+  }
+
+  HWY_INLINE void store(EnergyLanes& to, Index lane) const {
+    store_lanes(signal, to.signal, lane);
+    store_lanes(squared_error, to.squared_error, lane);
+  }
+};
+
+/// Stores each four lanes `pitch` after those before, which takes no shuffle.
+HWY_INLINE void store_fours(Lane value, float* to, [[maybe_unused]] Index pitch) {
+#if HWY_TARGET == HWY_AVX3
+  _mm_storeu_ps(to, _mm512_castps512_ps128(value.raw));
+  _mm_storeu_ps(to + pitch, _mm512_extractf32x4_ps(value.raw, 1));
+  _mm_storeu_ps(to + 2 * pitch, _mm512_extractf32x4_ps(value.raw, 2));
+  _mm_storeu_ps(to + 3 * pitch, _mm512_extractf32x4_ps(value.raw, 3));
+#elif HWY_TARGET == HWY_AVX2
+  const hn::Half<Floats> half;
+  hn::StoreU(hn::LowerHalf(half, value), half, to);
+  hn::StoreU(hn::UpperHalf(half, value), half, to + pitch);
+#else
+  static_assert(kLanes == 4);
+  store(value, to);
+#endif
+}
+
+/// Reads kWide strips side by side. A step is a value of each, and then an error of each.
+class StepReader {
+ public:
+  static constexpr Index kSteps = 16;
+  /// Two chunks of steps. The next is made before this one is read, so that no load waits for it.
+  using Ring = float[2 * kSteps * kLanes];
+
+  HWY_INLINE StepReader(const Strips& strips, Index lane, Ring& ring) : ring_(ring) {
+    for (Index i = 0; i < kWide; ++i) {
+      const Marks strip = strips.first.from(std::min(lane + i, strips.count - 1) * strips.stride);
+      starts_[i] = strip.values;
+      starts_[kWide + i] = strip.errors;
+    }
+    transpose(0);
+  }
+
+  /// At least one step, and at most `wanted`.
+  HWY_INLINE std::span<const float> take(Index wanted) {
+    const Index place = taken_ & (kSteps - 1);
+    if (place == 0) transpose(taken_ + kSteps);
+    const Index steps = std::min(wanted, kSteps - place);
+    const float* first = in_ring(taken_);
+    taken_ += steps;
+    return {first, static_cast<std::size_t>(steps * kLanes)};
+  }
+
+ private:
+  [[nodiscard]] HWY_INLINE float* in_ring(Index step) const {
+    return ring_ + (step & (2 * kSteps - 1)) * kLanes;
+  }
+
+  HWY_INLINE void transpose(Index first) const {
+    float* out = in_ring(first);
+    for (Index step = 0; step < kSteps; step += kLanes) {
+      for (Index array = 0; array < kLanes; array += 4) {
+        Ints rows[4];
+        for (Index i = 0; i < 4; ++i) rows[i] = bits(load(starts_[array + i] + first + step));
+        transpose_fours(rows);
+        for (Index i = 0; i < 4; ++i)
+          store_fours(floats(rows[i]), out + (step + i) * kLanes + array, 4 * kLanes);
+      }
+    }
+  }
+
+  const float* starts_[kLanes] = {};
+  float* ring_;
+  Index taken_ = 0;
+};
+
+/// How much of the stretch from `first` lies within each lane's `size`.
+HWY_INLINE Doubles part_within(Doubles size, Index first, Index length) {
+  return hn::Min(hn::Max(size - hn::Set(kF64, static_cast<double>(first)), hn::Zero(kF64)),
+                 hn::Set(kF64, static_cast<double>(length)));
+}
+
+/// `magnitude` is not negative.
+HWY_INLINE Doubles larger_magnitude(Doubles magnitude, Doubles value) {
+#if HWY_TARGET == HWY_AVX3
+  constexpr int kLargerWithoutSign = 0b1011;
+  return Doubles{_mm512_range_pd(magnitude.raw, value.raw, kLargerWithoutSign)};
+#else
+  return hn::Max(magnitude, hn::Abs(value));
+#endif
+}
+
+struct Causes {
+  Doubles rounding;
+  Doubles flushing;
+  Doubles clipping;
+  Doubles both;
+
+  HWY_INLINE void add(Doubles value, Doubles error) {
+    const Doubles zero = hn::Zero(kF64);
+    const Doubles within = hn::Max(error, zero);
+    const Doubles beyond = hn::Min(error, zero);
+    if constexpr (kLanes > kMostLanes) {  // with mask registers, each choice is free
+      const auto is_flushed = value < zero;
+      const auto is_kept = value >= zero;
+      rounding = hn::IfThenElse(is_kept, hn::MulAdd(within, within, rounding), rounding);
+      clipping = hn::IfThenElse(is_kept, hn::MulAdd(beyond, beyond, clipping), clipping);
+      flushing = hn::IfThenElse(is_flushed, hn::MulAdd(within, within, flushing), flushing);
+      both = hn::IfThenElse(is_flushed, hn::MulAdd(beyond, beyond, both), both);
+    } else {
+      const Doubles flushed = hn::IfThenElseZero(value < zero, error);
+      const Doubles kept = hn::Xor(error, flushed);
+      rounding = hn::MulAdd(within, kept, rounding);
+      clipping = hn::MulAdd(beyond, kept, clipping);
+      flushing = hn::MulAdd(within, flushed, flushing);
+      both = hn::MulAdd(beyond, flushed, both);
+    }
+  }
+};
+
+/// Spares the divider where it can: a power of two is taken off the exponent.
+HWY_INLINE Doubles mean_square(Doubles signal, Doubles size) {
+  const auto size_bits = hn::BitCast(kU64, size);
+  if (!hn::AllTrue(kU64, hn::ShiftLeft<12>(size_bits) == hn::Zero(kU64))) return signal / size;
+  const auto one_bits = hn::BitCast(kU64, hn::Set(kF64, 1));
+  return hn::BitCast(kF64, hn::BitCast(kU64, signal) + one_bits - size_bits);
+}
+
+HWY_INLINE void find_lane_figures(BlockLanes& block, Index lane) {
+  const Doubles one = hn::Set(kF64, 1);
+  const Doubles amax = load_lanes(block.amax, lane);
+  const Doubles size = load_lanes(block.size, lane);
+  const auto counts = hn::Min(amax, size) > hn::Zero(kF64);
+  const Doubles signal = hn::IfThenElse(counts, load_lanes(block.energy.signal, lane), one);
+  const Doubles crest = amax / hn::Sqrt(mean_square(signal, hn::Max(size, one)));
+  const Doubles error = hn::Sqrt(load_lanes(block.energy.squared_error, lane) / signal);
+  store_lanes(hn::IfThenElseZero(counts, crest), block.crest_factor, lane);
+  store_lanes(error, block.relative_error, lane);
+}
+
+void find_figures(std::span<BlockLanes> blocks) {
+  for (BlockLanes& block : blocks) {
+    for (Index lane = 0; lane < kAbreast; lane += kWide) find_lane_figures(block, lane);
+  }
+}
+
+void sum_lanes(const Strips& strips, Index lane, EnergyLanes* rows, BlockLanes* blocks,
+               CauseLanes& by_cause) {
+  const Doubles zero = hn::Zero(kF64);
+  const Extent block = strips.block;
+  const Index across = strips.blocks().cols;
+  alignas(64) StepReader::Ring ring;
+  StepReader reader(strips, lane, ring);
+  Causes causes = {zero, zero, zero, zero};
+  BlockLanes* summed = nullptr;
+  for (Index row = 0, place = strips.lead.rows; row < strips.extent.rows; ++row, ++place) {
+    if (place == block.rows) {
+      place = 0;
+      blocks += across;
+    }
+    const Doubles height = part_within(load_lanes(strips.rows, lane), row - place, block.rows);
+    Energies line;
+    for (Index j = 0, col = 0; j < across; ++j) {
+      BlockLanes& out = blocks[j];
+      // A store that misses the cache holds up all those after it.
+      for (Index byte = 0; byte < Index{sizeof out}; byte += 64)
+        prefetch_beyond(reinterpret_cast<const std::byte*>(&out), Index{sizeof out} + byte);
+      Energies sums;
+      Doubles amax = zero;
+      if (row > 0 && place > 0) {
+        sums.signal = load_lanes(out.energy.signal, lane);
+        sums.squared_error = load_lanes(out.energy.squared_error, lane);
+        amax = load_lanes(out.amax, lane);
+      }
+      store_lanes(height * part_within(load_lanes(strips.cols, lane), col, block.cols), out.size,
+                  lane);
+      const Index end = std::min((j + 1) * block.cols - strips.lead.cols, strips.extent.cols);
+      while (col < end) {
+        const std::span<const float> steps = reader.take(end - col);
+        col += std::ssize(steps) / kLanes;
+        // Here the divider works beside the loop below, and holds up none of the reader's stores.
+        if (summed != nullptr) find_lane_figures(*std::exchange(summed, nullptr), lane);
+        for (std::size_t i = 0; i < steps.size(); i += kLanes) {
+          const Doubles value = load_wide(steps.data() + i);
+          const Doubles error = load_wide(steps.data() + i + kWide);
+          sums.add(value, error);
+          line.add(value, error);
+          amax = larger_magnitude(amax, value);
+          causes.add(value, error);
+        }
+      }
+      sums.store(out.energy, lane);
+      store_lanes(amax, out.amax, lane);
+      if (place + 1 == block.rows || row + 1 == strips.extent.rows) summed = &out;
+    }
+    line.store(rows[row], lane);
+  }
+  if (summed != nullptr) find_lane_figures(*summed, lane);
+  store_lanes(causes.rounding, by_cause.rounding, lane);
+  store_lanes(causes.flushing, by_cause.flushing, lane);
+  store_lanes(causes.clipping, by_cause.clipping, lane);
+  store_lanes(causes.both, by_cause.both, lane);
+}
+
+CauseLanes sum_strips(const Strips& strips, EnergyLanes* rows, BlockLanes* blocks) {
+  if (round_up(strips.count, kWide) < kAbreast)
+    std::fill_n(blocks, strips.blocks().size(), BlockLanes{});
+  CauseLanes causes{};
+  for (Index lane = 0; lane < strips.count; lane += kWide)
+    sum_lanes(strips, lane, rows, blocks, causes);
+  return causes;
+}
+
+/// The kLanes columns from `col`, whose totals `signal` and `squared_error` point to.
+HWY_INLINE void add_column_vector(std::span<const Marks> strips, Extent extent, Index col,
+                                  double* signal, double* squared_error) {
+  Energies totals[2];
+  for (Index half = 0; half < 2; ++half) {
+    totals[half].signal = hn::LoadU(kF64, signal + half * kWide);
+    totals[half].squared_error = hn::LoadU(kF64, squared_error + half * kWide);
+  }
+  const auto add_row = [](const Marks& row, Energies* sums) HWY_ATTR {
+    sums[0].add(load_wide(row.values), load_wide(row.errors));
+    sums[1].add(load_wide(row.values + kWide), load_wide(row.errors + kWide));
+  };
+  if (extent.rows == 1) {
+    for (const Marks& strip : strips) add_row(strip.from(col), totals);
+  } else {
+    for (const Marks& strip : strips) {
+      Energies sums[2];
+      for (Index at = col; at < extent.size(); at += extent.cols) add_row(strip.from(at), sums);
+      for (Index half = 0; half < 2; ++half) {
+        totals[half].signal = totals[half].signal + sums[half].signal;
+        totals[half].squared_error = totals[half].squared_error + sums[half].squared_error;
+      }
+    }
+  }
+  for (Index half = 0; half < 2; ++half) {
+    hn::StoreU(totals[half].signal, kF64, signal + half * kWide);
+    hn::StoreU(totals[half].squared_error, kF64, squared_error + half * kWide);
+  }
+}
+
+void add_columns(std::span<const Marks> strips, Extent extent, Index cols, double* signal,
+                 double* squared_error) {
+  Index col = 0;
+  for (; col + kLanes <= cols; col += kLanes)
+    add_column_vector(strips, extent, col, signal + col, squared_error + col);
+  if (col == cols) return;
+  double last[2][kLanes] = {};
+  std::copy(signal + col, signal + cols, last[0]);
+  std::copy(squared_error + col, squared_error + cols, last[1]);
+  add_column_vector(strips, extent, col, last[0], last[1]);
+  std::copy_n(last[0], cols - col, signal + col);
+  std::copy_n(last[1], cols - col, squared_error + col);
+}
+
+/// A figure from 2^-20 to 2^10 is a multiple of 2^-30, plus a multiple of 2^-72 of at most 2^-31.
+/// Either part has at most 41 bits, so 2^12 of them add up without rounding. Any other figure is
+/// an addend of its own.
+class FigureLanes {
+ public:
+  HWY_INLINE explicit FigureLanes(const FigureTally& tally)
+      : high_(hn::Zero(kF64)),
+        low_(hn::Zero(kF64)),
+        min_(hn::Set(kF64, tally.min)),
+        max_(hn::Set(kF64, tally.max)),
+        addends_(tally.addends) {}
+
+  /// `places` receives the leading bits of each figure.
+  template <class Mask>
+  HWY_INLINE void add(Doubles any_figure, Mask counts, std::uint64_t* places) {
+    static_assert(kMostBlockLanes * kAbreast <= 1 << 12);
+    Doubles figure = hn::IfThenElseZero(counts, any_figure);
+    min_ = hn::Min(min_, hn::IfThenElse(counts, figure, min_));
+    max_ = hn::Max(max_, figure);
+    find_bins(figure, counts, places);
+
+    const auto is_small = hn::And(figure > hn::Zero(kF64), figure < hn::Set(kF64, 0x1p-20));
+    if (!hn::AllFalse(kF64, hn::Or(is_small, figure > hn::Set(kF64, 0x1p10)))) {
+      append(figure);
+      figure = hn::Zero(kF64);
+    }
+    const Doubles rounder = hn::Set(kF64, 0x1p22);
+    const Doubles high = (figure + rounder) - rounder;
+    high_ = high_ + high;
+    low_ = low_ + (figure - high);
+  }
+
+  HWY_INLINE void finish(FigureTally& tally) {
+    append(high_);
+    append(low_);
+    tally.addend_count = addends_ - tally.addends;
+    tally.min = hn::GetLane(hn::MinOfLanes(kF64, min_));
+    tally.max = hn::GetLane(hn::MaxOfLanes(kF64, max_));
+  }
+
+ private:
+  template <class Mask>
+  HWY_INLINE static void find_bins(Doubles figure, Mask counts, std::uint64_t* places) {
+    const Doubles within = hn::Min(hn::Max(figure, hn::Set(kF64, FigureBins::kLowest)),
+                                   hn::Set(kF64, FigureBins::kBeyond - 1));
+    const Doubles placed = hn::IfThenElse(counts, within, hn::Set(kF64, FigureBins::kBeyond));
+    hn::StoreU(hn::ShiftRight<FigureBins::kDroppedBits>(hn::BitCast(kU64, placed)), kU64, places);
+  }
+
+  HWY_INLINE void append(Doubles addends) {
+    hn::StoreU(addends, kF64, addends_);
+    addends_ += kWide;
+  }
+
+  Doubles high_;
+  Doubles low_;
+  Doubles min_;
+  Doubles max_;
+  double* addends_;
+};
+
+Index tally_blocks(std::span<const BlockLanes> blocks, FigureTally& crest_factor,
+                   FigureTally& block_error) {
+  FigureLanes crests(crest_factor);
+  FigureLanes errors(block_error);
+  std::uint64_t places[2][kMostBlockLanes * kAbreast];
+  Index used = 0;
+  Index count = 0;
+  for (const BlockLanes& block : blocks) {
+    for (Index lane = 0; lane < kAbreast; lane += kWide) {
+      const auto counts = load_lanes(block.crest_factor, lane) > hn::Zero(kF64);
+      crests.add(load_lanes(block.crest_factor, lane), counts, places[0] + used);
+      errors.add(load_lanes(block.relative_error, lane), counts, places[1] + used);
+      used += kWide;
+      count += static_cast<Index>(hn::CountTrue(kF64, counts));
+    }
+  }
+  for (Index i = 0; i < used; ++i) {
+    ++crest_factor.bins[places[0][i] - FigureBins::kFirst];
+    ++block_error.bins[places[1][i] - FigureBins::kFirst];
+  }
+  crests.finish(crest_factor);
+  errors.finish(block_error);
+  return count;
+}
+
+Index find_error(std::span<const BlockLanes> blocks, Index first, double least) {
+  for (; first < std::ssize(blocks); ++first) {
+    Doubles largest = hn::Zero(kF64);
+    for (Index lane = 0; lane < kAbreast; lane += kWide)
+      largest = hn::Max(largest, load_lanes(blocks[first].energy.squared_error, lane));
+    if (!hn::AllTrue(kF64, largest < hn::Set(kF64, least))) break;
+  }
+  return first;
+}
+
+UnfitScales count_unfit_scales(const Arithmetic& with, const float* amax,
+                               const TensorScales& tensor_scale, Index count) {
+  const TensorScale lanes = {splat(*tensor_scale.amax), splat(*tensor_scale.encode),
+                             splat(*tensor_scale.decode)};
+  const Lane lowest = splat(with.scale.min_normal);
+  const Lane highest = splat(numeric::clipping_threshold(with.scale));
+  UnfitScales found;
+  for (Index i = 0; i < count; i += kLanes) {
+    const Lane wanted = wanted_scale(with, load(amax + i), lanes);
+    Condition counts = load(amax + i) > splat(0);
+    if (i + kLanes > count) counts = hn::And(counts, hn::FirstN(kF32, count - i));
+    found.underflowed += static_cast<Index>(hn::CountTrue(kF32, hn::And(counts, wanted < lowest)));
+    found.saturated += static_cast<Index>(hn::CountTrue(kF32, hn::And(counts, wanted > highest)));
+  }
+  return found;
+}
+
+/// Table p gives the code 2p a one in the low nibble, and the code 2p + 1 a one in the high one.
+constexpr std::array<ByteTable, 8> kPairTables = [] {
+  std::array<ByteTable, 8> tables{};
+  for (std::size_t code = 0; code < 16; ++code)
+    tables[code / 2].entries[code] = code % 2 == 0 ? 1 : 16;
+  return tables;
+}();
+
+void count_nibbles(const std::uint8_t* packed, Index bytes, std::int64_t* counts) {
+  constexpr Index kVector = 4 * kLanes;
+  constexpr Index kRun = 7 * kVector;  // adds at most 14 to a nibble
+  const Bytes nibble = hn::Set(kU8, 0xF);
+  const Index whole = round_down(bytes, kVector);
+  decltype(hn::Zero(kU64)) totals[16];
+  for (auto& total : totals) total = hn::Zero(kU64);
+  for (Index start = 0; start < whole; start += kRun) {
+    Bytes pairs[8];
+    for (Bytes& pair : pairs) pair = hn::Zero(kU8);
+    for (Index i = start; i < std::min(start + kRun, whole); i += kVector) {
+      const Bytes low = hn::And(hn::LoadU(kU8, packed + i), nibble);
+      const Bytes high = hn::ShiftRight<4>(hn::LoadU(kU8, packed + i));
+      for (std::size_t p = 0; p < 8; ++p) {
+        const Bytes table = load_table(kPairTables[p]);
+        pairs[p] = pairs[p] + hn::TableLookupBytes(table, low) + hn::TableLookupBytes(table, high);
+      }
+    }
+    for (std::size_t p = 0; p < 8; ++p) {
+      totals[2 * p] = totals[2 * p] + hn::SumsOf8(hn::And(pairs[p], nibble));
+      totals[2 * p + 1] = totals[2 * p + 1] + hn::SumsOf8(hn::ShiftRight<4>(pairs[p]));
+    }
+  }
+  for (std::size_t code = 0; code < 16; ++code)
+    counts[code] += static_cast<Index>(hn::GetLane(hn::SumOfLanes(kU64, totals[code])));
+  for (Index i = whole; i < bytes; ++i) {
+    ++counts[packed[i] & 0xF];
+    ++counts[packed[i] >> 4];
+  }
+}
+
+}  // namespace
+}  // namespace fp4lab::detail::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+FP4LAB_DISPATCH(sum_strips)
+FP4LAB_DISPATCH(find_figures)
+FP4LAB_DISPATCH(add_columns)
+FP4LAB_DISPATCH(tally_blocks)
+FP4LAB_DISPATCH(find_error)
+FP4LAB_DISPATCH(count_unfit_scales)
+FP4LAB_DISPATCH(count_nibbles)
+#endif
