@@ -33,5 +33,5 @@ fp4lab_add_sources(fp4lab
   zip.cpp)
 fp4lab_add_sources(fp4lab gguf_writer.cpp json_text.cpp output_folder.cpp)
 # Apart from the readers, which the fuzzers link without the kernels.
-fp4lab_add_sources(fp4lab load_dequantized.cpp)
+fp4lab_add_sources(fp4lab dequantized_reader.cpp)
 target_link_libraries(fp4lab PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB)

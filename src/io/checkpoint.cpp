@@ -33,6 +33,7 @@ namespace {
 // copied.
 constexpr std::int64_t kMostMappedEntries = 8'000;
 constexpr std::int64_t kMostMappedFiles = 32'000;
+constexpr std::int64_t kMostCopiedBytes = 1 << 14;  // for so few, a mapping takes longer
 
 void verify(const std::string& file, SummedRange& range) {
   constexpr std::int64_t kBytesAtOnce = 1 << 24;  // a small view may lie in a large storage
@@ -60,6 +61,7 @@ class EntryMemory {
   /// Throws InputError with the cause alone.
   HeldBytes hold(const std::string& file, const Placement& placement) const {
     if (placement.summed) verify(file, *placement.summed);
+    if (placement.bytes <= kMostCopiedBytes) return copy_of(file, placement);
     if (MappedFile::count() < kMostMappedEntries) {
       const auto mapping =
           std::make_shared<const MappedFile>(file, placement.offset, placement.bytes);
@@ -67,12 +69,7 @@ class EntryMemory {
     }
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<const MappedFile> whole = whole_files_[file].lock();
-    if (!whole && MappedFile::count() >= kMostMappedFiles) {
-      const MappedFile mapping(file, placement.offset, placement.bytes);
-      const auto copy =
-          std::make_shared<const Buffer<std::byte>>(mapping.bytes().begin(), mapping.bytes().end());
-      return {copy, *copy};
-    }
+    if (!whole && MappedFile::count() >= kMostMappedFiles) return copy_of(file, placement);
     if (!whole) whole_files_[file] = whole = std::make_shared<const MappedFile>(file);
     if (placement.bytes > std::ssize(whole->bytes()) - placement.offset) {
       throw InputError("the file has shrunk since it was opened");
@@ -81,6 +78,12 @@ class EntryMemory {
   }
 
  private:
+  static HeldBytes copy_of(const std::string& file, const Placement& placement) {
+    const auto copy = std::make_shared<const Buffer<std::byte>>(
+        read_part(file, placement.offset, placement.bytes));
+    return {copy, *copy};
+  }
+
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::weak_ptr<const MappedFile>> whole_files_;
 };

@@ -1,5 +1,8 @@
 #include "io/mapped_file.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <boost/interprocess/file_mapping.hpp>
 #include <boost/interprocess/mapped_region.hpp>
@@ -54,6 +57,18 @@ MappedFile::~MappedFile() {
 
 std::int64_t MappedFile::count() {
   return mapping_count();
+}
+
+Buffer<std::byte> read_part(const std::string& path, std::int64_t offset, std::int64_t size) {
+  Buffer<std::byte> bytes(size);
+  // The name may have become that of a pipe, which must not hang.
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  const bool is_read =
+      descriptor >= 0 && ::pread(descriptor, bytes.data(), bytes.size(), offset) == size;
+  if (descriptor >= 0) ::close(descriptor);
+  if (is_read) return bytes;
+  const MappedFile mapping(path, offset, size);  // which says what is wrong
+  return {mapping.bytes().begin(), mapping.bytes().end()};
 }
 
 }  // namespace fp4lab::io

@@ -5,7 +5,10 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
+
+#include "fp4lab/buffer.hpp"
 
 namespace fp4lab::io {
 
@@ -31,5 +34,8 @@ class MappedFile {
   std::shared_ptr<void> region_;  // of a type whose header is slow to compile
   std::span<const std::byte> bytes_;
 };
+
+/// A copy of a part of a file, which for a few pages is quicker. Throws as MappedFile does.
+Buffer<std::byte> read_part(const std::string& path, std::int64_t offset, std::int64_t size);
 
 }  // namespace fp4lab::io

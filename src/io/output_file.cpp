@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -39,8 +40,10 @@ void replace_unfinished(const char* old_name, const char* new_name) {
 /// Calls `write` with what is left until all is written; false if it fails.
 template <class Write>
 bool write_fully(std::span<const std::byte> bytes, const Write& write) {
+  // After a page fault in a mapped source, Linux does the rest of a call in slow, small steps.
+  constexpr std::size_t kMostAtOnce = 1 << 20;
   while (!bytes.empty()) {
-    const ssize_t written = write(bytes);
+    const ssize_t written = write(bytes.first(std::min(bytes.size(), kMostAtOnce)));
     if (written < 0 && errno != EINTR) return false;
     if (written > 0) bytes = bytes.subspan(written);
   }

@@ -63,6 +63,30 @@ void check_format_version(const Checkpoint& checkpoint);
 QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::string& name,
                                    const LoadSettings& dump);
 
+/// A tensor whose codes and scales stay in their file.
+class MappedQuantized {
+ public:
+  /// `described` comes from `describe_quantized`. Throws as `load_quantized` does.
+  MappedQuantized(const Checkpoint& checkpoint, const std::string& name, QuantizedTensor described);
+
+  /// For reading only.
+  [[nodiscard]] QuantizedView view() const;
+  [[nodiscard]] QuantizedTensor copy() const;
+
+ private:
+  struct Part {
+    std::optional<StoredTensor> stored;
+    Buffer<std::byte> gathered;  // if the entry has strides
+
+    void read(const Checkpoint& checkpoint, const std::string& name);
+    [[nodiscard]] std::span<std::uint8_t> bytes() const;
+  };
+
+  QuantizedTensor tensor_;  // with its tensor scales
+  Part codes_;
+  Part scales_;
+};
+
 /// Whether the scheme has a tensor scale, and no entry of `name` holds it.
 bool lacks_tensor_scale(const Checkpoint& checkpoint, const std::string& name,
                         const Scheme& scheme);

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "io/context.hpp"
 #include "io/numbers.hpp"
@@ -180,21 +179,8 @@ void check_layout_is_plain(const Entry& scales, const QuantizedTensor& tensor) {
                   scales.name));
 }
 
-Buffer<std::uint8_t> read_bytes(const Checkpoint& checkpoint, const std::string& name) {
-  const StoredTensor stored = checkpoint.read(name);
-  const Entry& entry = checkpoint.entry(name);
-  const Buffer<std::byte> gathered =
-      stored.strides().empty()
-          ? Buffer<std::byte>()
-          : gather(stored.bytes(), stored_type(entry.type).bits / 8, entry.shape, stored.strides());
-  const std::span<const std::byte> source = stored.strides().empty() ? stored.bytes() : gathered;
-  Buffer<std::uint8_t> bytes(source.size());
-  if (!bytes.empty()) std::memcpy(bytes.data(), source.data(), bytes.size());
-  return bytes;
-}
-
 /// Bits above a narrow element's mean that the codes are of a wider one.
-void check_code_width(const QuantizedTensor& tensor) {
+void check_code_width(const QuantizedView& tensor) {
   const numeric::Format& element = tensor.scheme.spec().element;
   const int bits = numeric::total_bits(element);
   const std::int64_t room = storage_of(tensor.scheme, {1}).code_bits;
@@ -274,24 +260,59 @@ QuantizedTensor describe_quantized(const Checkpoint& checkpoint, const std::stri
   });
 }
 
+void MappedQuantized::Part::read(const Checkpoint& checkpoint, const std::string& name) {
+  const StoredTensor& part = stored.emplace(checkpoint.read(name));
+  if (part.strides().empty()) return;
+  const Entry& entry = checkpoint.entry(name);
+  gathered = gather(part.bytes(), stored_type(entry.type).bits / 8, entry.shape, part.strides());
+}
+
+std::span<std::uint8_t> MappedQuantized::Part::bytes() const {
+  if (!stored) return {};
+  const std::span<const std::byte> all = stored->strides().empty() ? stored->bytes() : gathered;
+  // One type of view serves for reading and for writing.
+  return {reinterpret_cast<std::uint8_t*>(const_cast<std::byte*>(all.data())), all.size()};
+}
+
+MappedQuantized::MappedQuantized(const Checkpoint& checkpoint, const std::string& name,
+                                 QuantizedTensor described)
+    : tensor_(std::move(described)) {
+  codes_.read(checkpoint, name + kCodesSuffix);
+  with_context(tensor_context(checkpoint.entry(name + kCodesSuffix).file, name),
+               [&] { check_code_width(view()); });
+  if (tensor_.scheme.spec().scale) scales_.read(checkpoint, name + kScalesSuffix);
+  for (const TensorScalePart& part : kTensorScaleParts) {
+    if (scheme_has_part(tensor_.scheme, part) && checkpoint.contains(name + part.suffix))
+      tensor_.*part.values = read_floats(checkpoint, name + part.suffix);
+  }
+}
+
+QuantizedView MappedQuantized::view() const {
+  QuantizedView result = tensor_.view();
+  result.codes = codes_.bytes();
+  result.scales = scales_.bytes();
+  return result;
+}
+
+QuantizedTensor MappedQuantized::copy() const {
+  const auto copied = [](std::span<const std::uint8_t> bytes) {
+    Buffer<std::uint8_t> result(bytes.size());
+    std::ranges::copy(bytes, result.begin());
+    return result;
+  };
+  QuantizedTensor result = tensor_;
+  result.codes = copied(codes_.bytes());
+  result.scales = copied(scales_.bytes());
+  return result;
+}
+
 }  // namespace io
 
 QuantizedTensor load_quantized(const Checkpoint& checkpoint, std::string_view name,
                                const LoadSettings& dump) {
   const std::string base(name);
-  QuantizedTensor tensor = io::describe_quantized(checkpoint, base, dump);
-  tensor.codes = io::read_bytes(checkpoint, base + io::kCodesSuffix);
-  io::with_context(io::tensor_context(checkpoint.entry(base + io::kCodesSuffix).file, base),
-                   [&] { io::check_code_width(tensor); });
-  if (tensor.scheme.spec().scale) {
-    tensor.scales = io::read_bytes(checkpoint, base + io::kScalesSuffix);
-  }
-  for (const io::TensorScalePart& part : io::kTensorScaleParts) {
-    if (io::scheme_has_part(tensor.scheme, part) && checkpoint.contains(base + part.suffix)) {
-      tensor.*part.values = io::read_floats(checkpoint, base + part.suffix);
-    }
-  }
-  return tensor;
+  return io::MappedQuantized(checkpoint, base, io::describe_quantized(checkpoint, base, dump))
+      .copy();
 }
 
 }  // namespace fp4lab

@@ -79,14 +79,25 @@ void SafetensorsWriter::write(const std::string& name, std::span<const std::byte
 }
 
 void SafetensorsWriter::append(const std::string& name, std::span<const std::byte> bytes) {
+  append_in_parts(name, std::ssize(bytes))(0, bytes);
+}
+
+SafetensorsWriter::PartWriter SafetensorsWriter::append_in_parts(const std::string& name,
+                                                                 std::int64_t bytes) {
   const auto found = unwritten_.find(name);
-  if (found == unwritten_.end() || found->second.bytes < std::ssize(bytes)) {
-    fail(fmt::format("the header has no room for {} bytes of '{}'", bytes.size(), name));
+  if (found == unwritten_.end() || found->second.bytes < bytes) {
+    fail(fmt::format("the header has no room for {} bytes of '{}'", bytes, name));
   }
   Range& rest = found->second;
-  file_.write_at(data_start_ + rest.start, bytes);
-  rest = {rest.start + std::ssize(bytes), rest.bytes - std::ssize(bytes)};
+  const std::int64_t start = data_start_ + rest.start;
+  rest = {rest.start + bytes, rest.bytes - bytes};
   if (rest.bytes == 0) unwritten_.erase(found);
+  owed_bytes_ += bytes;
+  return [this, start, bytes](std::int64_t offset, std::span<const std::byte> part) {
+    if (offset < 0 || std::ssize(part) > bytes - offset) fail("a part lies outside its entry");
+    file_.write_at(start + offset, part);
+    owed_bytes_ -= std::ssize(part);
+  };
 }
 
 void SafetensorsWriter::copy(const Checkpoint& source, const std::string& name) {
@@ -102,6 +113,7 @@ void SafetensorsWriter::copy(const Checkpoint& source, const std::string& name) 
 
 void SafetensorsWriter::commit() {
   if (!unwritten_.empty()) fail(fmt::format("'{}' was never written", unwritten_.begin()->first));
+  if (owed_bytes_ != 0) fail("a part of an entry was never written");
   file_.commit();
 }
 

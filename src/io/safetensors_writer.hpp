@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -36,6 +38,10 @@ class SafetensorsWriter {
   void write(const std::string& name, std::span<const std::byte> bytes);
   /// The next bytes of an entry that is too large to hold whole.
   void append(const std::string& name, std::span<const std::byte> bytes);
+  /// The same for the next `bytes`, in parts and from any number of threads at once. The result
+  /// writes a part at its offset among them; the caller must write each byte before `commit`.
+  using PartWriter = std::function<void(std::int64_t, std::span<const std::byte>)>;
+  [[nodiscard]] PartWriter append_in_parts(const std::string& name, std::int64_t bytes);
   /// Writes an entry of another file unchanged, in row-major order.
   void copy(const Checkpoint& source, const std::string& name);
   /// Every planned entry must have been written.
@@ -55,6 +61,7 @@ class SafetensorsWriter {
   OutputFile file_;
   std::unordered_map<std::string, Range> unwritten_;
   std::int64_t data_start_ = 0;
+  std::atomic<std::int64_t> owed_bytes_ = 0;  // by the callers of `append_in_parts`
 };
 
 }  // namespace fp4lab::io

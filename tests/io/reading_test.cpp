@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include <fmt/format.h>
 
 #include "fp4lab/error.hpp"
@@ -252,18 +254,32 @@ TEST_CASE("damaged files from elsewhere are refused with their cause", "[conform
 }
 
 TEST_CASE("more entries can be held at once than a process has mappings") {
-  constexpr int kEntries = 70'000;
-  std::vector<RawEntry> entries;
-  for (int i = 0; i < kEntries; ++i)
-    entries.push_back({std::to_string(i), "F32", "", floats({static_cast<float>(i)})});
+  constexpr std::int64_t kEntries = 70'000;
+  constexpr std::int64_t kBytes = 20'000;  // smaller entries are copied
+  std::string header;
+  for (std::int64_t i = 0; i < kEntries; ++i) {
+    header += fmt::format(R"({}"{}":{{"dtype":"U8","shape":[{}],"data_offsets":[{},{}]}})",
+                          i == 0 ? '{' : ',', i, kBytes, i * kBytes, (i + 1) * kBytes);
+  }
   const Folder folder;
-  const Checkpoint file(folder.write("many", safetensors(entries)));
+  const auto path = folder.write("many", safetensors_with_header(header + "}", ""));
+  // All but the last byte is a hole, which takes no room.
+  std::filesystem::resize_file(path, std::filesystem::file_size(path) + kEntries * kBytes - 1);
+  std::ofstream(path, std::ios::app) << 'z';
+  const Checkpoint file(path);
   std::vector<StoredTensor> held;
-  for (const RawEntry& entry : entries) held.push_back(file.read(entry.name));
-  int right = 0;
-  for (int i = 0; i < kEntries; ++i)
-    right += held[i].view().at(0, 0) == static_cast<float>(i) ? 1 : 0;
-  CHECK(right == kEntries);
+  for (const Entry& entry : file.entries()) held.push_back(file.read(entry.name));
+  REQUIRE(std::ssize(held) == kEntries);
+  CHECK(held[kEntries - 2].bytes().back() == std::byte{0});
+  CHECK(held[kEntries - 1].bytes().back() == std::byte{'z'});
+}
+
+TEST_CASE("a small entry of a file that has shrunk is refused") {
+  const Folder folder;
+  const auto path = folder.write("one", safetensors({{"x", "F32", "2", floats({1, 2})}}));
+  const Checkpoint file(path);
+  std::filesystem::resize_file(path, std::filesystem::file_size(path) - 1);
+  CHECK_THROWS_WITH(file.read("x"), contains("has shrunk"));
 }
 
 }  // namespace

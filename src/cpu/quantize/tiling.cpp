@@ -27,6 +27,18 @@ Tile single_block_tile(const Rect& rect) {
           .across = 1};
 }
 
+Tile tile_of(const Rect& rect, Extent block, Index col_unit) {
+  const Index pitch = round_up(rect.cols, col_unit);
+  const Index row = rect.row / block.rows;
+  const Index col = rect.col / block.cols;
+  return {.rect = rect,
+          .pitch = pitch,
+          .block = block,
+          .blocks = {row, col, ceil_div(rect.row_end(), block.rows) - row,
+                     ceil_div(rect.col_end(), block.cols) - col},
+          .across = ceil_div(rect.col + pitch, block.cols) - col};
+}
+
 Tiling::Tiling(const Plan& plan, Extent block, bool wants_whole_blocks)
     : area_(plan.stored), block_(block), down_first_(plan.spec().transposed) {
   // A tile starts on a whole Hadamard run, a whole Philox run, and a whole byte of codes.
@@ -85,16 +97,7 @@ Rect Tiling::rect(Index index) const {
 }
 
 Tile Tiling::tile(Index index) const {
-  const Rect area = rect(index);
-  const Index pitch = round_up(area.cols, col_unit_);
-  const Index row = area.row / block_.rows;
-  const Index col = area.col / block_.cols;
-  return {.rect = area,
-          .pitch = pitch,
-          .block = block_,
-          .blocks = {row, col, ceil_div(area.row_end(), block_.rows) - row,
-                     ceil_div(area.col_end(), block_.cols) - col},
-          .across = ceil_div(area.col + pitch, block_.cols) - col};
+  return tile_of(rect(index), block_, col_unit_);
 }
 
 simd::Spread spread_blocks(const Tile& tile, const float* per_block, Scratch<float>& scratch) {

@@ -53,6 +53,9 @@ struct Tile {
 /// `rect` as a tile that lies within one block.
 Tile single_block_tile(const Rect& rect);
 
+/// `rect` among blocks of this size, with a pitch that is a multiple of `col_unit`.
+Tile tile_of(const Rect& rect, Extent block, Index col_unit);
+
 class Tiling {
  public:
   /// Tiles of whole blocks wherever those fit. Their size depends on the plan alone.

@@ -1,11 +1,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "checkpoint/reader.hpp"
+#include "cpu/quantize/simd/kernels.hpp"
 #include "fp4lab/error.hpp"
-#include "fp4lab/weights.hpp"
+#include "io/dequantized_reader.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 #include "text/numbers.hpp"
@@ -32,8 +34,9 @@ std::optional<float> stated_tensor_scale(const Checkpoint& source, const std::st
 bool may_be_swizzled(const Checkpoint& source, const std::string& name,
                      const QuantizedTensor& tensor) {
   const Storage linear = storage_of(tensor.scheme, tensor.shape);
-  return linear.scale_bits == 8 && linear.scale_bytes > 0 && !io::read_record(source, name) &&
+  return linear.scale_bits == 8 && linear.scale_bytes > 0 &&
          source.entry(name + io::kScalesSuffix).shape.size() == 1 &&
+         !io::read_record(source, name) &&
          storage_of(tensor.scheme, tensor.shape, ScaleLayout::swizzled_8x4).scale_bytes ==
              linear.scale_bytes;
 }
@@ -42,6 +45,7 @@ bool may_be_swizzled(const Checkpoint& source, const std::string& name,
 struct Chosen {
   std::vector<std::string> own;
   std::vector<checkpoint::Weight> packed;
+  std::vector<io::Described> described{};  // for each of `own`, once the output is planned
 };
 
 Chosen choose(const Checkpoint& source, const DequantizeRequest& request) {
@@ -69,7 +73,7 @@ Chosen choose(const Checkpoint& source, const DequantizeRequest& request) {
   return chosen;
 }
 
-Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const LoadSettings& dump,
+Rewrite plan_output(const Checkpoint& source, Chosen& chosen, const LoadSettings& dump,
                     const Context& context) {
   Rewrite rewrite = {.conversion = {"dequantized", "", ""}};
   const auto add = [&](const report::ConvertedTensor& tensor,
@@ -79,8 +83,11 @@ Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const LoadSe
     rewrite.conversion.tensors.push_back(tensor);
   };
   std::vector<std::string> notes;
+  chosen.described.reserve(chosen.own.size());
   for (const std::string& name : chosen.own) {
-    const QuantizedTensor tensor = io::describe_quantized(source, name, dump);
+    const io::Described& described =
+        chosen.described.emplace_back(io::Described::of(source, name, dump));
+    const QuantizedTensor& tensor = described.tensor;
     if (!dump.scale_layout && may_be_swizzled(source, name, tensor)) {
       notes.push_back(
           "the scales of '" + name +
@@ -93,8 +100,7 @@ Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const LoadSe
     }
     if (!dump.tensor_scale && lacks_scale)
       notes.push_back("'" + name + "' has no tensor scale, so that is 1");
-    const Shape shape = io::restored_shape(tensor.shape, io::recorded_axis(source, name));
-    add({name, shape, tensor.scheme}, io::part_names(source, name));
+    add({name, described.shape(), tensor.scheme}, io::part_names(source, name));
   }
   for (const checkpoint::Weight& weight : chosen.packed) {
     checkpoint::require_decodable(source, weight);
@@ -104,40 +110,80 @@ Rewrite plan_output(const Checkpoint& source, const Chosen& chosen, const LoadSe
   return rewrite;
 }
 
-/// A few rows at a time, since a stack of experts can take gigabytes as floats. Returns how many
-/// values are not finite.
-std::int64_t write_packed(const checkpoint::WeightReader& reader, const Options& options,
+/// Values that follow one another in a tensor.
+struct Stretch {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+/// Each thread decodes a piece and writes it while it is in the cache, so no tensor is held whole.
+template <class Place, class Decode>
+void write_pieces(const report::ConvertedTensor& tensor, std::int64_t pieces, const Place& place,
+                  const Decode& decode, const Options& options, io::SafetensorsWriter& writer) {
+  constexpr std::int64_t kBytes = sizeof(float);
+  const auto write = writer.append_in_parts(tensor.name, io::value_count(tensor.shape) * kBytes);
+  if (pieces == 0) return;
+  const detail::Executor executor(options);
+  executor.run(pieces, place(0).count, [&](detail::Items& items) {
+    Buffer<float> values;
+    for (std::int64_t piece = items.take(); piece >= 0; piece = items.take()) {
+      const Stretch stretch = place(piece);
+      values.resize(stretch.count);
+      decode(piece, std::span(values));
+      write(stretch.first * kBytes, std::as_bytes(std::span(values)));
+    }
+  });
+  executor.finish();
+}
+
+void write_own(const report::ConvertedTensor& tensor, const io::DequantizedReader& reader,
+               const Options& options, io::SafetensorsWriter& writer) {
+  const detail::TileGrid& grid = reader.pieces();
+  const auto place = [&](std::int64_t piece) {
+    const detail::Rect rect = grid.rect(piece);
+    return Stretch{rect.row * grid.area.cols + rect.col, rect.rows * rect.cols};
+  };
+  const auto decode = [&](std::int64_t piece, std::span<float> values) {
+    reader.decode(grid.rect(piece), values);
+  };
+  write_pieces(tensor, grid.count(), place, decode, options, writer);
+}
+
+/// Returns how many values are not finite.
+std::int64_t write_packed(const report::ConvertedTensor& tensor,
+                          const checkpoint::WeightReader& reader, const Options& options,
                           io::SafetensorsWriter& writer) {
-  const checkpoint::Weight& weight = reader.weight();
-  if (reader.matrices().empty()) writer.write(weight.name, {});
-  const auto total = static_cast<double>(io::value_count(weight.shape));
-  std::int64_t non_finite = 0;
-  Buffer<float> values;
-  for (const checkpoint::RowRange& piece : detail::model_pieces(reader)) {
-    if (options.progress)
-      options.progress(static_cast<double>(piece.first * reader.cols()) / total);
-    values.resize(piece.count * reader.cols());
-    detail::decode_piece(reader, piece, values);
+  const std::vector<checkpoint::RowRange> pieces = detail::model_pieces(reader);
+  const auto place = [&](std::int64_t piece) {
+    return Stretch{pieces[piece].first * reader.cols(), pieces[piece].count * reader.cols()};
+  };
+  std::atomic<std::int64_t> non_finite = 0;
+  const auto decode = [&](std::int64_t piece, std::span<float> values) {
+    detail::decode_piece(reader, pieces[piece], values);
+    const detail::simd::Lines all = {std::as_bytes(values).data(), 1,
+                                     std::ssize(std::as_bytes(values))};
+    if (detail::simd::largest_stored_bits(all, DType::f32) < numeric::kExponentMask) return;
     non_finite += std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
-    writer.append(weight.name, std::as_bytes(std::span(values)));
-  }
+  };
+  write_pieces(tensor, std::ssize(pieces), place, decode, options, writer);
   return non_finite;
 }
 
 /// Returns a note for each weight with values that are not finite.
 std::vector<std::string> write_values(const Checkpoint& source, const Chosen& chosen,
-                                      const report::Conversion& planned, const LoadSettings& dump,
-                                      Progress progress, io::SafetensorsWriter& writer) {
+                                      const report::Conversion& planned, Progress progress,
+                                      io::SafetensorsWriter& writer) {
   // `plan_output` lists our own tensors first.
-  for (const report::ConvertedTensor& own : std::span(planned.tensors).first(chosen.own.size())) {
-    const DequantizedTensor tensor = load_dequantized(
-        source, own.name, dump, progress.step(own.name, io::value_count(own.shape)));
-    writer.write(own.name, std::as_bytes(std::span(tensor.values)));
+  auto tensor = planned.tensors.begin();
+  for (const io::Described& described : chosen.described) {
+    const Options options = progress.step(tensor->name, io::value_count(tensor->shape));
+    write_own(*tensor, {source, tensor->name, described, options}, options, writer);
+    ++tensor;
   }
   std::vector<std::string> notes;
   for (const checkpoint::Weight& weight : chosen.packed) {
-    const std::int64_t non_finite = write_packed(
-        {source, weight}, progress.step(weight.name, io::value_count(weight.shape)), writer);
+    const Options options = progress.step(weight.name, io::value_count(weight.shape));
+    const std::int64_t non_finite = write_packed(*tensor++, {source, weight}, options, writer);
     if (non_finite == 0) continue;
     notes.push_back(fmt::format("'{}' has {}; 'audit' says why", weight.name,
                                 text::counted(non_finite, "NaN or infinite value")));
@@ -178,7 +224,7 @@ fp4lab::Results fp4lab::run(const DequantizeRequest& request, const RunOptions& 
   const LoadSettings dump = {request.scheme, request.scale_layout, request.shape,
                              stated_tensor_scale(source, request.tensor_scale, context)};
 
-  const Chosen chosen = choose(source, request);
+  Chosen chosen = choose(source, request);
   if (context.run().device != Device() && !chosen.packed.empty()) {
     throw InputError(fmt::format(
         "'{}' is in another library's layout, which the GPU kernels lack; use the device cpu",
@@ -191,7 +237,7 @@ fp4lab::Results fp4lab::run(const DequantizeRequest& request, const RunOptions& 
   }
   write_rewritten(source, output, request.drop_others, rewrite, context, [&](auto& writer) {
     const Progress progress(context, total, context.options());
-    context.notes(write_values(source, chosen, rewrite.conversion, dump, progress, writer),
+    context.notes(write_values(source, chosen, rewrite.conversion, progress, writer),
                   "weights have such values");
   });
   return context.finish(Status::ok, std::move(rewrite.conversion));
