@@ -110,6 +110,9 @@ Rewrite plan_output(const Checkpoint& source, Chosen& chosen, const LoadSettings
   return rewrite;
 }
 
+using PartWriter = io::SafetensorsWriter::PartWriter;
+constexpr std::int64_t kValueBytes = sizeof(float);
+
 /// Values that follow one another in a tensor.
 struct Stretch {
   std::int64_t first = 0;
@@ -118,26 +121,22 @@ struct Stretch {
 
 /// Each thread decodes a piece and writes it while it is in the cache, so no tensor is held whole.
 template <class Place, class Decode>
-void write_pieces(const report::ConvertedTensor& tensor, std::int64_t pieces, const Place& place,
-                  const Decode& decode, const Options& options, io::SafetensorsWriter& writer) {
-  constexpr std::int64_t kBytes = sizeof(float);
-  const auto write = writer.append_in_parts(tensor.name, io::value_count(tensor.shape) * kBytes);
+void write_pieces(std::int64_t pieces, const Place& place, const Decode& decode,
+                  const Options& options, const PartWriter& write) {
   if (pieces == 0) return;
-  const detail::Executor executor(options);
-  executor.run(pieces, place(0).count, [&](detail::Items& items) {
+  detail::Executor(options).run(pieces, place(0).count, [&](detail::Items& items) {
     Buffer<float> values;
     for (std::int64_t piece = items.take(); piece >= 0; piece = items.take()) {
       const Stretch stretch = place(piece);
       values.resize(stretch.count);
       decode(piece, std::span(values));
-      write(stretch.first * kBytes, std::as_bytes(std::span(values)));
+      write(stretch.first * kValueBytes, std::as_bytes(std::span(values)));
     }
   });
-  executor.finish();
 }
 
-void write_own(const report::ConvertedTensor& tensor, const io::DequantizedReader& reader,
-               const Options& options, io::SafetensorsWriter& writer) {
+void write_own(const io::DequantizedReader& reader, const Options& options,
+               const PartWriter& write) {
   const detail::TileGrid& grid = reader.pieces();
   const auto place = [&](std::int64_t piece) {
     const detail::Rect rect = grid.rect(piece);
@@ -146,13 +145,12 @@ void write_own(const report::ConvertedTensor& tensor, const io::DequantizedReade
   const auto decode = [&](std::int64_t piece, std::span<float> values) {
     reader.decode(grid.rect(piece), values);
   };
-  write_pieces(tensor, grid.count(), place, decode, options, writer);
+  write_pieces(grid.count(), place, decode, options, write);
 }
 
 /// Returns how many values are not finite.
-std::int64_t write_packed(const report::ConvertedTensor& tensor,
-                          const checkpoint::WeightReader& reader, const Options& options,
-                          io::SafetensorsWriter& writer) {
+std::int64_t write_packed(const checkpoint::WeightReader& reader, const Options& options,
+                          const PartWriter& write) {
   const std::vector<checkpoint::RowRange> pieces = detail::model_pieces(reader);
   const auto place = [&](std::int64_t piece) {
     return Stretch{pieces[piece].first * reader.cols(), pieces[piece].count * reader.cols()};
@@ -161,32 +159,64 @@ std::int64_t write_packed(const report::ConvertedTensor& tensor,
   const auto decode = [&](std::int64_t piece, std::span<float> values) {
     detail::decode_piece(reader, pieces[piece], values);
     const detail::simd::Lines all = {std::as_bytes(values).data(), 1,
-                                     std::ssize(std::as_bytes(values))};
+                                     std::ssize(values) * kValueBytes};
     if (detail::simd::largest_stored_bits(all, DType::f32) < numeric::kExponentMask) return;
     non_finite += std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
   };
-  write_pieces(tensor, std::ssize(pieces), place, decode, options, writer);
+  write_pieces(std::ssize(pieces), place, decode, options, write);
   return non_finite;
+}
+
+/// Threads share the pieces of a large tensor. Small ones would have them start and stop too often,
+/// so each thread takes whole ones from a group. This says how many of `tensors` come next.
+std::size_t next_group(std::span<const report::ConvertedTensor> tensors, const Device& device) {
+  constexpr std::int64_t kMostValues = 1 << 22;
+  constexpr std::size_t kMostTensors = 1 << 10;
+  if (device != Device()) return 1;
+  std::size_t count = 0;
+  while (count < std::min(tensors.size(), kMostTensors) &&
+         io::value_count(tensors[count].shape) <= kMostValues)
+    ++count;
+  return std::max<std::size_t>(count, 1);
 }
 
 /// Returns a note for each weight with values that are not finite.
 std::vector<std::string> write_values(const Checkpoint& source, const Chosen& chosen,
-                                      const report::Conversion& planned, Progress progress,
+                                      std::span<const report::ConvertedTensor> tensors,
+                                      const Device& device, Progress progress,
                                       io::SafetensorsWriter& writer) {
-  // `plan_output` lists our own tensors first.
-  auto tensor = planned.tensors.begin();
-  for (const io::Described& described : chosen.described) {
-    const Options options = progress.step(tensor->name, io::value_count(tensor->shape));
-    write_own(*tensor, {source, tensor->name, described, options}, options, writer);
-    ++tensor;
+  std::vector<std::int64_t> non_finite(tensors.size());
+  const auto write_tensor = [&](std::size_t i, const Options& options, const PartWriter& write) {
+    // `plan_output` lists our own tensors first.
+    if (i < chosen.own.size())
+      return write_own({source, chosen.own[i], chosen.described[i], options}, options, write);
+    non_finite[i] = write_packed({source, chosen.packed[i - chosen.own.size()]}, options, write);
+  };
+  for (std::size_t first = 0, count = 0; first < tensors.size(); first += count) {
+    count = next_group(tensors.subspan(first), device);
+    std::vector<PartWriter> writers;
+    std::int64_t values = 0;
+    for (const report::ConvertedTensor& tensor : tensors.subspan(first, count)) {
+      const std::int64_t size = io::value_count(tensor.shape);
+      writers.push_back(writer.append_in_parts(tensor.name, size * kValueBytes));
+      values += size;
+    }
+    const Options options = progress.step(tensors[first].name, values);
+    const detail::Executor executor(options);
+    if (count == 1) {
+      write_tensor(first, options, writers.front());
+    } else {
+      executor.for_each(std::ssize(writers), values / std::ssize(writers) + 1, [&](std::int64_t i) {
+        write_tensor(first + i, {.threads = 1}, writers[i]);
+      });
+    }
+    executor.finish();
   }
   std::vector<std::string> notes;
-  for (const checkpoint::Weight& weight : chosen.packed) {
-    const Options options = progress.step(weight.name, io::value_count(weight.shape));
-    const std::int64_t non_finite = write_packed(*tensor++, {source, weight}, options, writer);
-    if (non_finite == 0) continue;
-    notes.push_back(fmt::format("'{}' has {}; 'audit' says why", weight.name,
-                                text::counted(non_finite, "NaN or infinite value")));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (non_finite[i] == 0) continue;
+    notes.push_back(fmt::format("'{}' has {}; 'audit' says why", tensors[i].name,
+                                text::counted(non_finite[i], "NaN or infinite value")));
   }
   return notes;
 }
@@ -237,7 +267,8 @@ fp4lab::Results fp4lab::run(const DequantizeRequest& request, const RunOptions& 
   }
   write_rewritten(source, output, request.drop_others, rewrite, context, [&](auto& writer) {
     const Progress progress(context, total, context.options());
-    context.notes(write_values(source, chosen, rewrite.conversion, progress, writer),
+    context.notes(write_values(source, chosen, rewrite.conversion.tensors, context.run().device,
+                               progress, writer),
                   "weights have such values");
   });
   return context.finish(Status::ok, std::move(rewrite.conversion));
