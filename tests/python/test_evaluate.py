@@ -1,5 +1,6 @@
 """`fp4lab.torch.evaluate` against a plain loop with `fake_quantize` and PyTorch's own KL."""
 
+import contextlib
 import copy
 import json
 import math
@@ -366,16 +367,40 @@ def with_cache(model, stored):
     return model
 
 
+def declare(folder, **settings):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": settings}))
+
+
 def save_with_cache(model, folder, scheme, scales):
     model.save_pretrained(folder, state_dict=model.state_dict() | scales)
-    config = json.loads((folder / "config.json").read_text())
-    config["quantization_config"] = {"kv_cache_scheme": scheme}
-    (folder / "config.json").write_text(json.dumps(config))
+    declare(folder, kv_cache_scheme=scheme)
+
+
+def as_fp8(x, scale):
+    return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
+
+
+def as_int8(x, scale):
+    return (x / scale).round().clamp(-127, 127) * scale
+
+
+def as_nvfp4(x, scale):
+    """By ModelOpt, which stores the maximum over 448, and quantizes under that over 6 * 448."""
+    nvfp4 = pytest.importorskip("modelopt.torch.quantization.qtensor").NVFP4QTensor
+    rows = x.reshape(-1, x.shape[-1])
+    codes, blocks, whole = nvfp4.quantize(rows, 16, weights_scaling_factor_2=scale / 6)
+    return codes.dequantize(scale=blocks, double_scale=whole, block_sizes={-1: 16}).view(x.shape)
 
 
 @pytest.mark.parametrize(
     ("strategy", "name", "size"),
-    [("tensor", "{0}_proj.{0}_scale", 1), ("attn_head", "{0}_scale", 2), ("tensor", "", 0)],
+    [
+        ("tensor", "{0}_proj.{0}_scale", 1),
+        ("tensor", "{0}_proj.output_scale", 1),
+        ("attn_head", "{0}_scale", 2),
+        ("tensor", "", 0),
+    ],
 )
 def test_a_checkpoints_kv_cache_is_applied_with_its_scales(strategy, name, size, tmp_path):
     model, places = tiny("llama", num_key_value_heads=2), [(0, "k"), (0, "v"), (1, "k"), (1, "v")]
@@ -389,8 +414,7 @@ def test_a_checkpoints_kv_cache_is_applied_with_its_scales(strategy, name, size,
     save_with_cache(model, tmp_path, scheme, entries if size else {})
 
     def stored(layer, tensor, x):
-        scale = scales[layer, tensor]
-        return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
+        return as_fp8(x, scales[layer, tensor])
 
     report = ft.evaluate(model, IDS, checkpoint=tmp_path)
     assert figures(report) == close(expected(model, with_cache(model, stored)))
@@ -398,6 +422,87 @@ def test_a_checkpoints_kv_cache_is_applied_with_its_scales(strategy, name, size,
     wide, other = ft.evaluate(model, IDS, checkpoint=tmp_path, kv=["none", "mxfp4"])["results"]
     assert (wide["kv"], other["kv"], other["kv_bits_per_value"]) == (None, "mxfp4", 4.5)
     assert wide["kl"] < 1e-6 < report["results"][0]["kl"]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "k", "v", "step", "bits"),
+    [
+        ({"type": "int", "num_bits": 8, "strategy": "tensor"}, as_int8, as_int8, 0.02, 8),
+        ("NVFP4", as_nvfp4, as_nvfp4, 0.006, 4.5),
+        ("FP8_K_NVFP4_V", as_fp8, as_nvfp4, 0.006, 6.25),
+    ],
+)
+def test_caches_of_int8_and_nvfp4(scheme, k, v, step, bits, tmp_path):
+    model, places = tiny("llama"), [(0, "k"), (0, "v"), (1, "k"), (1, "v")]
+    scales = {place: torch.tensor(step * (1 + n / 7)) for n, place in enumerate(places)}
+    entries = {f"model.layers.{n}.self_attn.{t}_scale": s for (n, t), s in scales.items()}
+    save_with_cache(model, tmp_path, scheme, entries)
+
+    def served(factor):
+        by = {"k": k, "v": v}
+        return with_cache(model, lambda n, t, x: by[t](x, factor * scales[n, t]))
+
+    report = ft.evaluate(model, IDS, checkpoint=tmp_path)
+    assert figures(report) == close(expected(model, served(1)))
+    assert figures(report) != close(expected(model, served(2)))  # since some values saturate
+    assert report["results"][0]["kv_bits_per_value"] == bits
+
+
+def test_the_older_spellings_of_a_cache(tmp_path):
+    model, scale = tiny("llama"), torch.tensor(0.005)
+    entries = {f"model.layers.{n}.self_attn.kv_scale": scale.clone() for n in range(2)}
+    save_with_cache(model, tmp_path, "static", entries)
+    served = with_cache(model, lambda _, __, x: as_fp8(x, scale))
+    assert figures(ft.evaluate(model, IDS, checkpoint=tmp_path)) == close(expected(model, served))
+    declare(tmp_path, kv_cache_quant_algo="none")
+    assert ft.evaluate(model, IDS, checkpoint=tmp_path)["results"][0]["kl"] < 1e-6
+
+
+def test_targets_are_matched_as_compressed_tensors_does(tmp_path):
+    match_targets = pytest.importorskip("compressed_tensors.utils.match").match_targets
+    model = tiny("llama")
+    model.save_pretrained(tmp_path / "model")
+    fp4lab.export(tmp_path / "model", tmp_path / "out", "mxfp4", layout="compressed-tensors")
+    bits = {"re:.*up_proj": 4, "re:.*mlp": 8, "model.layers.1.mlp.down_proj": 4, "Linear": 4}
+
+    def evaluate(**settings):
+        inputs = {t: {"type": "float", "num_bits": n, "group_size": 32} for t, n in bits.items()}
+        groups = {t: {"targets": [t], "input_activations": each} for t, each in inputs.items()}
+        declare(tmp_path / "out", config_groups=groups)
+        return figures(ft.evaluate(model, IDS, checkpoint=tmp_path / "out", **settings))
+
+    def scheme(name):
+        return f"mxfp{bits[match_targets(name, model.get_submodule(name), bits)[0]]}"
+
+    weights = "mxfp4:dialect=compressed-tensors"
+    assert evaluate() == close(expected(model, plainly(model, weights, scheme)))
+    del bits["Linear"]
+    with pytest.raises(ValueError, match=r"none has .*self_attn.*`activations=none`"):
+        evaluate()
+    assert evaluate(activations="none") == close(expected(model, plainly(model, weights)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs"),
+    [
+        ({"quant_algo": "W4A8_NVFP4_FP8"}, f"fp8:amax={448 * 2.0**-9}"),
+        ({"quant_algo": "NVFP4", "group_size": 32}, f"nvfp4:block=32,amax={6 * 448 * 2.0**-9}"),
+        (
+            {"quant_method": "fp8", "weight_block_size": [128, 128], "scale_fmt": "ue8m0"},
+            "mxfp8:block=128,rule=rceil",
+        ),
+        ({"quant_method": "quark"}, None),
+    ],
+)
+def test_other_declarations_of_activations(settings, inputs, tmp_path):
+    model = tiny("llama")
+    save_as_modelopt(model, tmp_path, None)
+    (tmp_path / "hf_quant_config.json").unlink()
+    declare(tmp_path, **settings)
+    with contextlib.nullcontext() if inputs else pytest.warns(UserWarning, match="is not read"):
+        report = ft.evaluate(model, IDS, checkpoint=tmp_path)
+    served = plainly(model, "nvfp4:dialect=modelopt", inputs)
+    assert figures(report) == close(expected(model, served))
 
 
 def test_a_kv_cache_that_cannot_be_applied_is_refused(tmp_path):

@@ -26,7 +26,7 @@ WIDE_BITS = 16
 
 # What a quantizer stores for activations and the KV cache, and a weight's shape.
 _NOT_WEIGHTS = re.compile(
-    r"(input|output|\b[qkv])_(global_)?(scale|zero_point|amax)$|weight_shape$"
+    r"(input|output|\b[qkv]|\bkv)_(global_)?(scale|zero_point|amax)$|weight_shape$"
 )
 
 
@@ -110,15 +110,20 @@ def _model_with(
 
 def _activations(
     declared: Declared, quantized: list[_core.TensorRole], scales: dict[str, Tensor], layers: Layers
-) -> tuple[dict[str, str | None], set[str]]:
-    """Each layer's scheme with its stored scale, and the schemes without."""
+) -> tuple[dict[str, str | None], set[str], list[str]]:
+    """Each layer's scheme with its stored scale, the schemes without, and layers of no group."""
     schemes: dict[str, str | None] = {}
     stored: dict[str, list[tuple[str, float]]] = {}
+    strays = []
     for role in quantized:
         names = layers.stored_as(role)
-        if role.role == "head" and not any(declared.inputs.values()):
+        if not names or (role.role == "head" and not any(declared.inputs.values())):
             continue
-        scheme = declared.scheme_of([role.layer, *names])
+        try:
+            scheme = declared.scheme_of([role.layer, *names])
+        except KeyError:
+            scheme = None
+            strays.append(role.layer)
         own = [(kind, scales.get(f"{role.layer}.{kind}")) for kind in INPUT_SCALES]
         for name in names:
             schemes[name] = schemes.get(name) or scheme
@@ -126,6 +131,7 @@ def _activations(
     return (
         {name: with_stored_scale(scheme, stored[name]) for name, scheme in schemes.items()},
         set(filter(None, schemes.values())),
+        strays,
     )
 
 
@@ -144,8 +150,10 @@ def _load(path: Path, original: torch.nn.Module) -> LoadedCheckpoint:
 
     declared = read_declared(path)
     quantized = [roles[name] for name in saved if roles[name].layer]
-    activations, schemes = _activations(declared, quantized, scales, Layers(model))
-    unknown, cache, notes = dict(declared.unknown), None, []
+    activations, schemes, strays = _activations(declared, quantized, scales, Layers(model))
+    unknown, cache, notes = dict(declared.unknown), None, list(declared.notes)
+    if strays:
+        unknown["activations"] = f"activations by groups of layers, and none has {strays[0]!r}"
     if any(declared.inputs.values()) and not activations:
         unknown["activations"] = "activations of its quantized layers, and has no such layer"
     if declared.cache:

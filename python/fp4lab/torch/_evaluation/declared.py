@@ -1,5 +1,7 @@
 """What a checkpoint's configuration says is quantized as the model runs."""
 
+import functools
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -16,8 +18,10 @@ INPUT_SCALES = ("input_scale", "input_global_scale")  # a multiplier, and a divi
 _SCHEMES: dict[object, str] = {
     ("float", 4, 16): "nvfp4",
     ("float", 4, 32): "mxfp4",
+    ("float", 4, "32 in E4M3"): "nvfp4:block=32",
     ("float", 8, 32): "mxfp8",
     ("float", 8, 128): "fp8:block=128",
+    ("float", 8, "128 in ue8m0"): "fp8:block=128,scale=e8m0,rule=rceil",
     ("float", 8, "tensor"): "fp8",
     ("float", 8, "token"): "fp8:block=row",
     ("int", 8, "tensor"): "fp8:element=int8",
@@ -30,10 +34,15 @@ _ALGORITHMS = {
     "MXFP8": ("float", 8, 32),
     "FP8": ("float", 8, "tensor"),
     "FP8_PER_CHANNEL_PER_TOKEN": ("float", 8, "token"),
+    "W4A8_NVFP4_FP8": ("float", 8, "tensor"),
+    "W4A8_MXFP4_FP8": ("float", 8, "tensor"),
 }
+# Each `quant_method` whose configuration is read here. That of gpt-oss declares only weights.
+_METHODS = (None, "compressed-tensors", "modelopt", "fp8", "mxfp4")
 # The schemes of K and V, by `kv_cache_quant_algo`, or as above. Each has a static scale.
 _CACHES: dict[object, tuple[str, str]] = {
     "FP8": ("fp8", "fp8"),
+    "static": ("fp8", "fp8"),  # the `kv_cache_scheme` of the method fp8
     "NVFP4": ("nvfp4", "nvfp4"),
     "FP8_K_NVFP4_V": ("fp8", "nvfp4"),
     **{("float", 8, extent): ("fp8", "fp8") for extent in ("tensor", "attn_head")},
@@ -47,22 +56,33 @@ _RANGES = {"e2m1": 6 * 448, "e4m3": 448, "int8": 127}
 class Declared:
     inputs: Mapping[str, str | None] = field(default_factory=dict)
     """The scheme of linear layers' inputs, by a layer's name or class, or "re:" and a pattern."""
+    patterns: Sequence[re.Pattern[str]] = ()
+    """Those among `inputs`, sorted."""
     cache: tuple[str, str] | None = None
     """The schemes of K and V."""
     unknown: Mapping[str, str] = field(default_factory=dict)
     """What cannot be emulated, by the setting of `evaluate` that would replace it."""
 
+    notes: Sequence[str] = ()
+
+    @functools.cached_property
+    def _schemes(self) -> set[str | None]:
+        return set(self.inputs.values()) or {None}
+
     def scheme_of(self, names: Sequence[str]) -> str | None:
-        """Of the layer with these names. A name goes before a pattern, and that before a class."""
-        if len(schemes := set(self.inputs.values())) <= 1:
-            return next(iter(schemes), None)
-        for target in sorted(self.inputs, key=lambda each: each.startswith("re:")):
-            pattern = target[3:] if target.startswith("re:") else re.escape(target) + r"(\.|$)"
-            if any(re.match(pattern, name) for name in names):
-                return self.inputs[target]
-        if "Linear" not in self.inputs:
-            raise ValueError(f"no group of its configuration has the quantized layer {names[0]!r}")
-        return self.inputs["Linear"]
+        """Of the layer with these names, or KeyError if no target has it.
+
+        As in compressed-tensors, a name goes first, then the patterns in sorted order, and then the
+        class. ModelOpt names a block's experts by the module that holds them.
+        """
+        if len(self._schemes) == 1:
+            return next(iter(self._schemes))
+        around = [name.rsplit(".", up)[0] for name in names for up in range(name.count(".") + 1)]
+        targets = itertools.chain(
+            (name for name in [*names, *around] if name in self.inputs),
+            (f"re:{each.pattern}" for each in self.patterns if any(map(each.match, names))),
+        )
+        return self.inputs[next(targets, "Linear")]
 
 
 def with_stored_scale(scheme: str | None, scales: list[tuple[str, float]]) -> str | None:
@@ -94,16 +114,26 @@ def _format_of(arguments: dict[str, Any] | None) -> object:
     return arguments.get("type"), arguments.get("num_bits"), extent
 
 
-def _format_named(algorithm: str | None) -> object:
-    is_wide = algorithm is None or "A16" in algorithm or algorithm.endswith("_WO")
-    return None if is_wide else _ALGORITHMS.get(algorithm or "", algorithm)
+def _named(value: Any) -> Any:
+    """Some writers spell null as a word."""
+    return None if str(value).lower() in ("none", "null") else value
+
+
+def _format_named(settings: dict[str, Any]) -> object:
+    algorithm = _named(settings.get("quant_algo"))
+    if not algorithm or "A16" in algorithm or algorithm.endswith("_WO"):
+        return None
+    if algorithm == "NVFP4" and (size := settings.get("group_size") or 16) != 16:
+        return "float", 4, f"{size} in E4M3"
+    return _ALGORITHMS.get(algorithm, algorithm)
 
 
 def _input_formats(config: dict[str, Any]) -> dict[str, object]:
     """For each target: a key of _SCHEMES, None if its inputs stay wide, or something else."""
-    algorithm = config.get("quant_algo")
-    if algorithm in _ALGORITHMS:
-        return {"Linear": _ALGORITHMS[algorithm]}
+    if config.get("quant_algo") in _ALGORITHMS:
+        return {"Linear": _format_named(config)}
+    if layers := config.get("quantized_layers"):
+        return {name: _format_named(own) for name, own in layers.items()}
     if groups := config.get("config_groups"):
         return {
             target: _format_of(group.get("input_activations"))
@@ -111,11 +141,11 @@ def _input_formats(config: dict[str, Any]) -> dict[str, object]:
             for target in group.get("targets") or ["Linear"]
             if not _is_attention(group)
         }
-    if layers := config.get("quantized_layers"):
-        return {name: _format_named(own.get("quant_algo")) for name, own in layers.items()}
     if config.get("quant_method") == "fp8":
-        return {"Linear": ("float", 8, (config.get("weight_block_size") or ["tensor"])[-1])}
-    return {"Linear": _format_named(algorithm)}
+        extent = (config.get("weight_block_size") or ["tensor"])[-1]
+        is_ue8m0 = config.get("scale_fmt") == "ue8m0"
+        return {"Linear": ("float", 8, f"{extent} in ue8m0" if is_ue8m0 else extent)}
+    return {"Linear": _format_named(config)}
 
 
 def _is_attention(group: dict[str, Any]) -> bool:
@@ -124,7 +154,7 @@ def _is_attention(group: dict[str, Any]) -> bool:
 
 
 def _cache_format(config: dict[str, Any]) -> object:
-    named = config.get("kv_cache_quant_algo") or config.get("kv_cache_scheme")
+    named = _named(config.get("kv_cache_quant_algo")) or _named(config.get("kv_cache_scheme"))
     if not isinstance(named, dict):
         return named or None
     return "dynamic" if named.get("dynamic") else _format_of(named)
@@ -151,7 +181,12 @@ def _declared(config: dict[str, Any]) -> Declared:
         target: with_keys(_SCHEMES[each], keys) if each in _SCHEMES else None
         for target, each in formats.items()
     }
-    return Declared(inputs, _CACHES.get(cache), unknown)
+    patterns = [re.compile(target[3:]) for target in sorted(inputs) if target.startswith("re:")]
+    unread = (
+        f"the configuration of {library!r} is not read; give any `activations` and `kv` yourself"
+    )
+    notes = [] if library in _METHODS else [unread]
+    return Declared(inputs, patterns, _CACHES.get(cache), unknown, notes)
 
 
 def read_declared(checkpoint: Path) -> Declared:
@@ -169,9 +204,6 @@ def read_declared(checkpoint: Path) -> Declared:
         )
         if modelopt:
             config |= (modelopt.get("quantization") or modelopt) | {"quant_method": "modelopt"}
-        declared = _declared(config)
-        for target in declared.inputs:
-            re.compile(target[3:] if target.startswith("re:") else "")
+        return _declared(config)
     except (AttributeError, TypeError, re.error) as error:
         raise ValueError(f"its configuration cannot be read: {error}") from None
-    return declared

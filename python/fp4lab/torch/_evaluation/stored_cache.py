@@ -13,7 +13,8 @@ from ..attention._operand import Operand
 from ..attention._options import Storage
 from .declared import with_unit_scale
 
-_SCALE = re.compile(r"(.+?)(?:\.(?:[kv]|qkv)_proj)?\.([kv])_scale")
+# The attention, and what the scale is for. Older writers have one for both, or a projection's own.
+_SCALE = re.compile(r"(.+?)(?:(?:\.(?:[kv]|qkv)_proj)?\.(k|v|kv)_|\.([kv])_proj\.output_)scale")
 
 
 def _layer_of(stored: str, layers: Mapping[Module, str], model: Module) -> str:
@@ -43,7 +44,8 @@ def stored_cache(schemes: tuple[str, str], entries: Mapping[str, Tensor], model:
         values = tuple(stored.flatten().tolist())
         if len(values) not in (1, heads) or not all(0 < each < math.inf for each in values):
             raise ValueError(f"{entry!r} is not one positive number, or one for each head")
-        scales[found[2]][_layer_of(found[1], layers, model)] = values
+        for tensor in found[2] or found[3]:
+            scales[tensor][_layer_of(found[1], layers, model)] = values
     k, v = (
         Operand(tensor, with_unit_scale(scheme), stored_scales=tuple(own.items()))
         for scheme, (tensor, own) in zip(schemes, scales.items(), strict=True)
