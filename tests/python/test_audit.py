@@ -1,5 +1,6 @@
 """`audit` passes nothing that it did not examine, and doubts nothing that is sound."""
 
+import fp4lab
 import numpy as np
 import pytest
 from checkpoints import (
@@ -381,3 +382,17 @@ def test_a_file_of_quantize_serves_as_the_original(own, exported, tmp_path):
     status, found = report("audit", out, "--original", first)
     assert status == 1
     assert UP in [each["tensor"] for each in found["results"] if each["verdict"] == "fault"]
+
+
+@pytest.mark.filterwarnings("ignore:took the linear weights")
+@pytest.mark.parametrize("layout", [None, "modelopt"])
+def test_a_checkpoint_does_not_vouch_for_itself(layout, tmp_path):
+    model = save_model(tmp_path / "model", llama(), {"model_type": "llama"})
+    out, copy = tmp_path / "out", tmp_path / "copy"
+    for path in (out, copy):
+        fp4lab.export(model, path, "nvfp4", layout=layout)
+    assert fp4lab.audit(out, model)["notes"] == []
+    with pytest.raises(ValueError, match="cannot be its own original"):
+        fp4lab.audit(out, out)
+    with pytest.warns(UserWarning, match="the original is quantized too"):
+        fp4lab.audit(out, copy)

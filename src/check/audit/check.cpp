@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <unordered_set>
 
 #include "check/audit/faults.hpp"
@@ -245,6 +246,26 @@ void require_something_to_audit(const Inputs& inputs,
                   is_gguf ? "; give the model's BF16 GGUF file" : ""));
 }
 
+/// Whether the original has some of its values only as codes.
+bool has_quantized_original(const Inputs& inputs) {
+  if (!inputs.reference) return false;
+  const Checkpoint& stored = *inputs.settings.original;
+  const auto is_decoded = [&](const Entry& entry) {
+    return !stored.contains(entry.name) || stored.entry(entry.name).type != entry.type;
+  };
+  return std::ranges::any_of(inputs.reference->originals.checkpoint().entries(), is_decoded);
+}
+
+/// Any weight agrees with its own decoded values, however damaged it is.
+void require_other_original(const Inputs& inputs) {
+  const std::filesystem::path& path = inputs.checkpoint.path();
+  std::error_code ignored;
+  if (std::filesystem::equivalent(path, inputs.settings.original->path(), ignored)) {
+    throw InputError(path.string() +
+                     ": it cannot be its own original; give the model before it was quantized");
+  }
+}
+
 bool lacks_config(const Inputs& inputs) {
   const ModelFiles& files = inputs.files;
   const auto needs_it = [](const Weight& weight) { return !weight.layout->methods.empty(); };
@@ -270,6 +291,10 @@ AuditResult audit_all(const Inputs& inputs, const detail::Executor& executor) {
   for (const Entry& entry : checkpoint.entries()) total += selects(entry.name) ? work_of(entry) : 0;
 
   AuditResult result;
+  if (has_quantized_original(inputs)) {
+    require_other_original(inputs);
+    result.notes.emplace_back("the original is quantized too, so errors that it has are not seen");
+  }
   std::unordered_set<std::string> seen;
   bool is_any_selected = false;
   const auto visit = [&](const std::string& name, const std::vector<std::string>& parts,
