@@ -223,6 +223,29 @@ def test_a_cached_function_draws_other_bits_in_each_call_of_a_step(cached, scans
     assert found == gradients(forward)
 
 
+def test_tracing_again_stays_within_the_step(normal):
+    x, w, traced = normal(16, 32), normal(32, 32), []
+
+    @jax.jit
+    def plain(x):
+        traced.append("plain")
+        return 2 * x
+
+    @jax.jit
+    def layer(x):
+        traced.append("layer")
+        return fj.dot_general(x, w, PLAIN, name="up")
+
+    @jax.jit
+    def train(x, step):
+        with fj.at_step(step):
+            return layer(layer(x))
+
+    for step in range(3):
+        train(plain(x), step)
+    assert traced == ["plain", "layer", "layer"]
+
+
 def test_an_old_jax_is_refused_by_its_version(monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", (0, 6, 2))
     with pytest.raises(ImportError, match=r"needs JAX 0\.7\.2"):
