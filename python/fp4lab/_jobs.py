@@ -35,7 +35,11 @@ class Report(dict[str, Any]):
         self._render = render
 
     def render(self, form: Literal["text", "json", "csv", "markdown", "html"] = "text") -> str:
-        """The report as the command would write it in that form."""
+        """The report as the command would write it in that form.
+
+        HTML has the error maps of `analyze`, the difference maps of `check` and the layers' KL of
+        `evaluate` only if the job was given `html=PATH`, since they take measurements of their own.
+        """
         if form not in _FORMS:
             raise ValueError(f"form is one of {', '.join(_FORMS)}")
         return self._render(form)
