@@ -98,6 +98,20 @@ TEST_CASE("the reference product takes any type, strides and values") {
   }
 }
 
+TEST_CASE("a run in FP32 rounds each step once, also where FP64 would round it to a tie") {
+  // The second term is half a unit in the last place of the first, or a hair more or less.
+  std::vector<float> a;
+  for (const float scale : {1.0F, -0x1p-60F, 0x1p127F}) {
+    for (const float first : {1.0F, 1 + 0x1p-23F, 2 - 0x1p-23F}) {
+      for (const float second : {1 + 0x1p-23F, -1 - 0x1p-23F, 1.0F, -1.0F})
+        a.insert(a.end(), {scale * first, scale * second});
+    }
+  }
+  a.insert(a.end(), {0x1p-127F + 0x1p-149F, 0x1p-126F + 0x1p-149F});  // a subnormal sum
+  const std::vector<float> b = {1, 0x1p-24F - 0x1p-47F, 1, 0x1p-24F};
+  check_reference({TensorView(a, {std::ssize(a) / 2, 2})}, {TensorView(b, {2, 2})}, false, 1);
+}
+
 TEST_CASE("the reference product refuses sizes that do not fit") {
   const std::vector<float> values = normal_values(6, 1);
   const TensorView wide(values, {2, 3});

@@ -49,6 +49,35 @@ HWY_INLINE Doubles upper_doubles(Lane value) {
   return hn::PromoteTo(kF64, hn::UpperHalf(hn::Half<Floats>(), value));
 }
 
+#if HWY_TARGET == HWY_SSE4
+/// a + b, with the last bit set if that is inexact. Rounded again to FP32, it is the sum rounded
+/// once: Boldo and Melquiond's rounding to odd. What the addition lost is Knuth's two-sum.
+HWY_INLINE Doubles sum_rounded_to_odd(Doubles a, Doubles b) {
+  const Doubles sum = a + b;
+  const Doubles from_b = sum - a;
+  // With terms from FP32, this neither overflows nor underflows. It is NaN if the sum is not
+  // finite.
+  const Doubles outward = ((a - (sum - from_b)) + (b - from_b)) * sum;
+  const auto all_ones = [](hn::Mask<hn::ScalableTag<double>> mask)
+                            HWY_ATTR { return hn::BitCast(kU64, hn::VecFromMask(kF64, mask)); };
+  const auto toward_zero = hn::BitCast(kU64, sum) + all_ones(hn::Lt(outward, hn::Zero(kF64)));
+  const auto inexact = hn::ShiftRight<63>(all_ones(hn::Gt(hn::Abs(outward), hn::Zero(kF64))));
+  return hn::BitCast(kF64, hn::Or(toward_zero, inexact));
+}
+
+/// These processors have no fused multiply-add, and the C library's takes far longer than this.
+HWY_INLINE Lane add_fused(Lane a, Lane b, Lane c) {
+  const hn::Half<Floats> half;
+  const Doubles lower = sum_rounded_to_odd(lower_doubles(a) * lower_doubles(b), lower_doubles(c));
+  const Doubles upper = sum_rounded_to_odd(upper_doubles(a) * upper_doubles(b), upper_doubles(c));
+  return hn::Combine(kF32, hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
+}
+#else
+HWY_INLINE Lane add_fused(Lane a, Lane b, Lane c) {
+  return fused_multiply_add(a, b, c);
+}
+#endif
+
 /// A matrix whose columns are cut into panels of kWidth, each of them row-major.
 template <class T, Index kWidth>
 struct Packed {
@@ -150,7 +179,7 @@ HWY_NOINLINE void advance(const Patch<T>& patch) {
         const auto left = hn::Set(tag, a[i * kRowPitch<T>]);
         FP4LAB_UNROLLED for (Index v = 0; v < kCount; ++v) {
           if constexpr (kInFp32) {
-            sums[i][v] = fused_multiply_add(left, right[v], sums[i][v]);
+            sums[i][v] = add_fused(left, right[v], sums[i][v]);
           } else {
             sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
           }
