@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "analysis/layers/simd/kernels.hpp"
 #include "cpu/executor.hpp"
@@ -11,7 +12,6 @@
 namespace fp4lab::detail {
 namespace {
 
-constexpr Index kSummedRun = 2048;
 constexpr std::array<double, kSummedRun> kNoReference{};
 using RunOfFloats = std::array<float, kSummedRun>;
 
@@ -38,7 +38,6 @@ Sums sum_of_runs(Index size, const Options& options, const OfRun& of_run) {
 
 OutputSums& OutputSums::operator+=(const OutputSums& other) {
   stats += other.stats;
-  fourth_powers += other.fourth_powers;
   weighted_squares += other.weighted_squares;
   return *this;
 }
@@ -67,11 +66,19 @@ OutputSums output_sums(std::span<const float> values, std::span<const double> re
   });
 }
 
-OutputSums error_sums_of(std::span<const double> errors, const Options& options) {
-  return sum_of_runs<OutputSums>(std::ssize(errors), options, [&](Index first, Index count) {
-    return simd::sum_output_run(
-        {.doubles = &errors[first], .reference = kNoReference.data(), .count = count});
+std::vector<double> squares_by_run(std::span<const double> values, const Options& options) {
+  std::vector<double> squares(ceil_div(std::ssize(values), kSummedRun));
+  const Options quiet = without_progress(options);
+  Executor(quiet).for_each(std::ssize(squares), kSummedRun, [&](Index item) {
+    const Index first = item * kSummedRun;
+    const simd::OutputRun run = {.doubles = &values[first],
+                                 .reference = kNoReference.data(),
+                                 .count = std::min(kSummedRun, std::ssize(values) - first)};
+    const ErrorStats stats = simd::sum_output_run(run).stats;
+    squares[item] =
+        stats.non_finite > 0 ? std::numeric_limits<double>::infinity() : stats.squared_error;
   });
+  return squares;
 }
 
 ErrorStats output_error(std::span<const float> values, std::span<const double> reference,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "cpu/gemm/reference_product.hpp"
 #include "fp4lab/analyze.hpp"
@@ -13,7 +14,6 @@ namespace fp4lab::detail {
 /// A pair with a value that is not finite is counted and left out.
 struct OutputSums {
   ErrorStats stats{};
-  double fourth_powers = 0;     // of the errors
   double weighted_squares = 0;  // of each error times its weight, where that is finite
 
   OutputSums& operator+=(const OutputSums& other);
@@ -28,8 +28,11 @@ struct OutputExtras {
 
 OutputSums output_sums(std::span<const float> values, std::span<const double> reference,
                        const OutputExtras& extras, const Options& options);
-/// Of values that are errors themselves.
-OutputSums error_sums_of(std::span<const double> errors, const Options& options);
+
+inline constexpr Index kSummedRun = 2048;
+
+/// The sum of squares of each kSummedRun values. It is infinite if one of them is not finite.
+std::vector<double> squares_by_run(std::span<const double> values, const Options& options);
 
 ErrorStats output_error(std::span<const float> values, std::span<const double> reference,
                         const Options& options);

@@ -168,7 +168,8 @@ ProbeResult ProductProbe::run_draws(const Recipe& recipe, const Emulation& emula
     sums.weighted_error += errors.weighted_squares;
   }
   sums.by_draw.resize(settings_.draws, errors.stats);
-  sums.squared_error_sums = error_sums_of(extras.error_sums, options).stats.squared_error;
+  for (const double squares : squares_by_run(extras.error_sums, options))
+    sums.squared_error_sums += squares;
   sums.weighted_error /= static_cast<double>(distinct);
   sums.accumulation = result.accumulation;
   sums.fell_back = !result.note.empty();
@@ -177,8 +178,8 @@ ProbeResult ProductProbe::run_draws(const Recipe& recipe, const Emulation& emula
   const auto third = [&](double index) {
     return stretch_of(options, done + (1 - done) * index / 3, done + (1 - done) * (index + 1) / 3);
   };
-  sums.left_alone = error_alone(recipe, left, errors, third(0));
-  sums.right_alone = error_alone(recipe, right, errors, third(1));
+  sums.left_alone = error_alone(recipe, left, errors.stats.squared_error, third(0));
+  sums.right_alone = error_alone(recipe, right, errors.stats.squared_error, third(1));
   sums.accumulation_alone = accumulation_error(recipe, result, third(2));
   return sums;
 }
@@ -199,59 +200,50 @@ TensorView ProductProbe::as_multiplied(const Loaded& loaded, const Recipe& recip
   return {decoded_[side], view.shape};
 }
 
-void ProductProbe::add_with_decoded(ProductSum& sum, const Loaded& loaded, Side side) const {
-  std::array views = {tensor_of(loaded.part, product_.left),
-                      tensor_of(loaded.part, product_.right)};
+std::array<TensorView, 2> ProductProbe::with_decoded(const LayerPart& part, Side side) const {
+  std::array views = {tensor_of(part, product_.left), tensor_of(part, product_.right)};
   views[side] = TensorView(decoded_[side], views[side].shape());
-  sum.add({views[left], is_transposed(product_.left)},
-          {views[right], is_transposed(product_.right)}, loaded.options);
+  return views;
 }
 
 double ProductProbe::error_alone_in_fp64(const Recipe& recipe, Side side, const Options& options) {
   ProductSum sum(sums_);
   for_each_part(options, [&](const Loaded& loaded) {
     decode(loaded, recipe, side);
-    add_with_decoded(sum, loaded, side);
+    const auto [a, b] = with_decoded(loaded.part, side);
+    sum.add({a, is_transposed(product_.left)}, {b, is_transposed(product_.right)}, loaded.options);
   });
   return output_error(sums_, reference_, options).squared_error;
 }
 
 // The operand's own error times the other operand is no difference of two large products, so it
 // needs fewer digits.
-std::optional<double> ProductProbe::error_alone_in_fp32(const Recipe& recipe, Side side,
-                                                        const Options& options) {
-  ProductSum sum(sums_, true);
-  double error_squares = 0;
-  double other_squares = 0;
-  for_each_part(options, [&](const Loaded& loaded) {
-    decode(loaded, recipe, side);
-    const double squares =
-        subtract_values(decoded_[side], {}, tensor_of(loaded.part, operand(side)), options).squares;
-    if (squares == 0) return;
-    error_squares += squares;
-    other_squares +=
-        squared_norm(tensor_of(loaded.part, operand(side == left ? right : left)), options);
-    add_with_decoded(sum, loaded, side);
-  });
-  if (error_squares == 0) return 0;
-  const OutputSums found = error_sums_of(sums_, options);
-  if (!is_proved_in_fp32_runs(found, error_squares * other_squares)) return std::nullopt;
-  return found.stats.squared_error;
+Fp32Norm ProductProbe::error_alone_in_fp32(const Recipe& recipe, Side side,
+                                           const Options& options) {
+  const Loaded loaded = {0, parts_.load(0), options};
+  decode(loaded, recipe, side);
+  const TensorView& original = tensor_of(loaded.part, operand(side));
+  if (subtract_values(decoded_[side], {}, original, options).squares == 0) return {};
+  const auto [a, b] = with_decoded(loaded.part, side);
+  return fp32_norm({a, is_transposed(product_.left)}, {b, is_transposed(product_.right)},
+                   refit(sums_, reference_.size()), options);
 }
 
-double ProductProbe::error_alone(const Recipe& recipe, Side side, const OutputSums& whole,
+// What other recipes have left in `known` saves work, and never changes the figure.
+double ProductProbe::error_alone(const Recipe& recipe, Side side, double whole,
                                  const Options& options) {
-  // A source is spread over the outputs much as the whole error is.
-  const bool tries_fp32 = suits_fp32_runs(whole);
-  const std::tuple key(side, recipe.scheme(operand(side)).name(), tries_fp32);
-  if (const auto known = errors_alone_.find(key); known != errors_alone_.end()) {
-    return known->second;
-  }
+  ErrorAlone& known = errors_alone_[{side, recipe.scheme(operand(side)).name()}];
+  // The check of FP32 needs the finished outputs and all their terms in memory at once.
+  const bool tries_fp32 = parts_.count == 1 && std::ssize(reference_) >= kLeastOutputsForFp32;
   const double split = tries_fp32 ? 0.9 : 0;
-  std::optional<double> squares;
-  if (tries_fp32) squares = error_alone_in_fp32(recipe, side, stretch_of(options, 0, split));
-  if (!squares) squares = error_alone_in_fp64(recipe, side, stretch_of(options, split, 1));
-  return errors_alone_[key] = *squares;
+  if (tries_fp32) {
+    if (!known.in_fp32)
+      known.in_fp32 = error_alone_in_fp32(recipe, side, stretch_of(options, 0, split));
+    if (known.in_fp32->is_close_enough(whole)) return known.in_fp32->squares;
+  }
+  if (!known.in_fp64)
+    known.in_fp64 = error_alone_in_fp64(recipe, side, stretch_of(options, split, 1));
+  return *known.in_fp64;
 }
 
 double ProductProbe::accumulation_error(const Recipe& recipe, const Product& result,

@@ -5,8 +5,9 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <tuple>
+#include <utility>
 
+#include "analysis/layers/fp32_norm.hpp"
 #include "analysis/layers/parts.hpp"
 #include "analysis/layers/product_sum.hpp"
 #include "recipe/products.hpp"
@@ -60,6 +61,12 @@ class ProductProbe {
     Options options;
   };
 
+  /// The squared error with one operand quantized, in each way that was needed so far.
+  struct ErrorAlone {
+    std::optional<Fp32Norm> in_fp32;
+    std::optional<double> in_fp64;
+  };
+
   void for_each_part(const Options& options, const std::function<void(const Loaded&)>& work) const;
   [[nodiscard]] Operand operand(Side side) const {
     return side == left ? product_.left : product_.right;
@@ -75,12 +82,13 @@ class ProductProbe {
   void decode(const Loaded& loaded, const Recipe& recipe, Side side);
   /// The same as the tensor cores read it: still transposed, transformed and padded.
   [[nodiscard]] TensorView as_multiplied(const Loaded& loaded, const Recipe& recipe, Side side);
-  /// The part's product, with `decoded_[side]` in place of that operand.
-  void add_with_decoded(ProductSum& sum, const Loaded& loaded, Side side) const;
+  /// The part's two operands, with `decoded_[side]` in place of that one.
+  [[nodiscard]] std::array<TensorView, 2> with_decoded(const LayerPart& part, Side side) const;
   [[nodiscard]] double error_alone_in_fp64(const Recipe& recipe, Side side, const Options& options);
-  [[nodiscard]] std::optional<double> error_alone_in_fp32(const Recipe& recipe, Side side,
-                                                          const Options& options);
-  [[nodiscard]] double error_alone(const Recipe& recipe, Side side, const OutputSums& whole,
+  /// Of the first part only.
+  [[nodiscard]] Fp32Norm error_alone_in_fp32(const Recipe& recipe, Side side,
+                                             const Options& options);
+  [[nodiscard]] double error_alone(const Recipe& recipe, Side side, double whole,
                                    const Options& options);
   [[nodiscard]] double accumulation_error(const Recipe& recipe, const Product& result,
                                           const Options& options);
@@ -90,8 +98,7 @@ class ProductProbe {
   LayerSettings settings_;
   Buffer<double> reference_;
   std::map<std::pair<std::string, std::string>, ProbeResult> by_schemes_;
-  /// By the operand's scheme, and whether FP32 was tried: no figure may depend on other recipes.
-  std::map<std::tuple<Side, std::string, bool>, double> errors_alone_;
+  std::map<std::pair<Side, std::string>, ErrorAlone> errors_alone_;
   std::array<std::optional<Quantized>, 2> latest_;
   // Working memory, kept because fresh pages are dear.
   Buffer<double> sums_;

@@ -51,7 +51,7 @@ HWY_INLINE void add_outputs(Tag tag, const OutputRun run, Visit visit, OutputSum
   const auto one = hn::Set(tag, 1);
   const auto zero = hn::Zero(tag);
   auto finite = zero, signal = zero, squares = zero, errors = zero, dot = zero, largest = zero;
-  auto fourth_powers = zero, weighted = zero;
+  auto weighted = zero;
   for (Index i = visit.first; i < visit.end; i += visit.step) {
     auto reference = hn::LoadU(tag, run.reference + i);
     auto error = (run.floats ? widened(tag, run.floats + i) : hn::LoadU(tag, run.doubles + i));
@@ -65,14 +65,12 @@ HWY_INLINE void add_outputs(Tag tag, const OutputRun run, Visit visit, OutputSum
     const auto counts = are_finite(tag, error);
     error = hn::IfThenElseZero(counts, error);
     reference = hn::IfThenElseZero(counts, reference);
-    const auto square = error * error;
     finite = finite + hn::IfThenElseZero(counts, one);
     signal = signal + reference * reference;
-    squares = squares + square;
+    squares = squares + error * error;
     errors = errors + error;
     dot = dot + error * reference;
     largest = hn::Max(largest, hn::Abs(error));
-    fourth_powers = fourth_powers + square * square;
   }
   ErrorStats& stats = sums.stats;
   for (Index lane = 0; lane < Index{hn::MaxLanes(Tag())}; ++lane) {
@@ -82,7 +80,6 @@ HWY_INLINE void add_outputs(Tag tag, const OutputRun run, Visit visit, OutputSum
     stats.error_sum += lane_of(tag, errors, lane);
     stats.error_dot_signal += lane_of(tag, dot, lane);
     stats.max_error = HWY_MAX(stats.max_error, lane_of(tag, largest, lane));
-    sums.fourth_powers += lane_of(tag, fourth_powers, lane);
     sums.weighted_squares += lane_of(tag, weighted, lane);
   }
 }
