@@ -18,6 +18,7 @@ include(cmake/compile_options.cmake)
 include(cmake/unity_build.cmake)
 
 find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED)
@@ -33,6 +34,8 @@ set_target_properties(fp4lab PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features(fp4lab PUBLIC cxx_std_20)
 target_include_directories(fp4lab PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(fp4lab PRIVATE Boost::context fmt::fmt hwy::hwy OpenMP::OpenMP_CXX)
+# Eigen is only headers, which users of the installed library then do not need.
+target_link_libraries(fp4lab PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 
 foreach(layer text scheme tensor cpu ops io checkpoint recipe analysis calibrate runner check study results
     report workflows cli)

@@ -1,5 +1,3 @@
-find_package(Eigen3 REQUIRED NO_MODULE)
-
 fp4lab_add_tests(calibrate
   SOURCES edges_test.cpp extended_test.cpp kept_test.cpp layers.cpp method_test.cpp product_test.cpp
     schemes_test.cpp textbook_test.cpp
