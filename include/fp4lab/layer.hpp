@@ -65,7 +65,7 @@ struct LayerSettings {
   std::int64_t draws = 1;
   /// Samples this many rows, rounded up to whole runs of 16, once for all draws. 0 takes all.
   std::int64_t rows = 0;
-  /// Whether to find `ProductError::sources`, which takes three more products in double precision.
+  /// Whether to find `ProductError::sources`, which takes three more products.
   bool sources = true;
 };
 
