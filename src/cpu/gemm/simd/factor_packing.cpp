@@ -132,7 +132,9 @@ float widen_factors(const float* values, Index depth, Index step_depth, bool is_
           hn::StoreU(hn::MulAdd(both.lower, stretch, speck), kWide, out);
           hn::StoreU(hn::MulAdd(both.upper, stretch, speck), kWide, out + kLanes / 2);
           negative = negative + negative - hn::ShiftRight<31>(bits(value));
-          significands = significands + hn::Or(keep_bits(value, numeric::kMantissaMask), splat(1));
+          // A small scale can make an element subnormal in FP32, which hides its significand.
+          const Lane normal = value * splat(0x1p32F);
+          significands = significands + hn::Or(keep_bits(normal, numeric::kMantissaMask), splat(1));
         }
         store_row_bytes(negative, is_b, lane, signs + first / 4 * panel_bytes(is_b));
       }
