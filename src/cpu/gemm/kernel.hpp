@@ -34,7 +34,7 @@ std::unique_ptr<Kernel> make_product_kernel(const Problem& problem);
 /// Whether the FP4 and FP8 kernels use AVX-512's dot products. Tests clear it to reach the other
 /// form.
 bool& uses_vnni();
-/// How many steps of an output this thread's FP8 kernel has taken without its shortcut.
+/// In how many steps of an output this thread's FP8 kernel has had to find the true E.
 Index& narrow_steps_in_full();
 
 // The plain model: one output, one step at a time, as docs/reference/gemm.md describes it. The

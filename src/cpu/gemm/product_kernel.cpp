@@ -16,8 +16,9 @@ using simd::kPanelWidth;
 /// Some rows of one operand over a stretch of K.
 class PackedFactors {
  public:
-  PackedFactors(const Instruction& instruction, const OperandReader& operand, bool is_b)
-      : instruction_(instruction), operand_(operand), is_b_(is_b) {}
+  PackedFactors(const Instruction& instruction, const OperandReader& operand, bool is_b,
+                Index multiple)
+      : instruction_(instruction), operand_(operand), is_b_(is_b), multiple_(multiple) {}
 
   /// Calls `refine(stored, values, panel)` on each panel, while it is in the cache.
   template <class Refine>
@@ -37,7 +38,7 @@ class PackedFactors {
   }
 
   [[nodiscard]] Index panels(Range rows) const {
-    return ceil_div(round_up(rows.size, is_b_ ? simd::kFactorBlock.cols : 1), kPanelWidth);
+    return ceil_div(round_up(rows.size, multiple_), kPanelWidth);
   }
   [[nodiscard]] simd::Factors packed() const {
     return {values_.data(), exponents_.data(), fit_.data(),
@@ -74,6 +75,7 @@ class PackedFactors {
   const Instruction& instruction_;
   const OperandReader& operand_;
   bool is_b_;
+  Index multiple_;  // of the rows
   std::array<std::uint8_t, kPanelWidth * kPitch> codes_{};
   std::array<float, kPanelWidth * kMostFactors / kLeastStep> scales_{};
   Buffer<float> values_;
@@ -84,12 +86,14 @@ class PackedFactors {
 /// What the three kernels share. Side 0 is a, and side 1 is b.
 class FactorKernel : public Kernel {
  public:
-  explicit FactorKernel(const Problem& problem)
+  explicit FactorKernel(const Problem& problem, Extent multiple = simd::kFactorBlock)
       : instruction_(problem.instruction),
-        sides_{{{instruction_, problem.a, false}, {instruction_, problem.b, true}}} {}
+        multiple_(multiple),
+        sides_{{{instruction_, problem.a, false, multiple.rows},
+                {instruction_, problem.b, true, multiple.cols}}} {}
 
   [[nodiscard]] Index best_depth() const override { return kMostFactors; }
-  [[nodiscard]] Extent multiple() const override { return simd::kFactorBlock; }
+  [[nodiscard]] Extent multiple() const final { return multiple_; }
   void load_a(Range rows, Range ks) final { load(sides_[0], 0, rows, ks); }
   void load_b(Range rows, Range ks) final { load(sides_[1], 1, rows, ks); }
 
@@ -107,6 +111,7 @@ class FactorKernel : public Kernel {
 
  private:
   const Instruction& instruction_;
+  Extent multiple_;
   std::array<PackedFactors, 2> sides_;
 };
 
@@ -150,7 +155,7 @@ class WideKernel final : public FactorKernel {
 
 class NarrowKernel final : public FactorKernel {
  public:
-  using FactorKernel::FactorKernel;
+  explicit NarrowKernel(const Problem& problem) : FactorKernel(problem, simd::kNarrowBlock) {}
 
   void advance(const simd::SumBlock& block) override {
     const simd::NarrowOperands operands = {factors(), steps_[0].data(), steps_[1].data(),

@@ -54,21 +54,28 @@ HWY_INLINE Bytes term_fields(QuadBytes exponents, Index k) {
   return hn::SaturatedSub(exponents.of_a(k), exponents.of_b(k));
 }
 
-/// The largest exponent field among every `stride`th term, and at least kFloorField.
+/// Every `stride`th term of a step, which has a multiple of four of them.
+template <class Visit>
+HWY_INLINE void for_each_term(Index depth, Index stride, Visit visit) {
+  FP4LAB_ROLLED for (Index first = 0; first < depth; first += 4 * stride) {
+    FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) visit(first + i * stride);
+  }
+}
+
+/// The largest exponent field among those terms, and at least kFloorField.
 HWY_INLINE Bytes largest_fields(QuadBytes exponents, Index depth, Index stride = 1) {
   Bytes largest = hn::Set(kU8, kFloorField);
-  FP4LAB_ROLLED for (Index k = 0; k < depth; k += stride) {
-    largest = hn::Max(largest, term_fields(exponents, k));
-  }
+  for_each_term(depth, stride,
+                [&](Index k) HWY_ATTR { largest = hn::Max(largest, term_fields(exponents, k)); });
   return largest;
 }
 
 /// Not zero where one of the same terms is live.
 HWY_INLINE Bytes live_terms(QuadBytes exponents, Index depth, Index stride = 1) {
   Bytes any = hn::Zero(kU8);
-  FP4LAB_ROLLED for (Index k = 0; k < depth; k += stride) {
+  for_each_term(depth, stride, [&](Index k) HWY_ATTR {
     any = hn::Or(any, hn::Min(exponents.of_a(k), hn::Not(exponents.of_b(k))));
-  }
+  });
   return any;
 }
 
@@ -102,9 +109,8 @@ HWY_INLINE bool reaches_floor(Bytes fields) {
 
 /// Clears the lanes of a quad whose E is at the floor. If c and every term are dead, though, any E
 /// gives the zero that is wanted.
-inline HWY_NOINLINE void drop_tiny_steps(QuadBytes exponents, Index depth, const float* sums,
-                                         Index pitch, LaneBits* proven) {
-  const Bytes fields = largest_fields(exponents, depth);
+inline HWY_NOINLINE void drop_tiny_steps(QuadBytes exponents, Index depth, Bytes fields,
+                                         const float* sums, Index pitch, LaneBits* proven) {
   const Bytes live = live_terms(exponents, depth);
   FP4LAB_ROLLED for (Index row = 0; row < kQuad; ++row) {
     const Ints c = magnitude_bits(load(sums + row * pitch));

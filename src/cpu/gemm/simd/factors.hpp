@@ -6,8 +6,9 @@
 
 namespace fp4lab::detail::simd {
 
-/// The kernels work on whole multiples of this.
-inline constexpr Extent kFactorBlock = {8, 32};
+/// The kernels work on whole multiples of these.
+inline constexpr Extent kFactorBlock = {8, kPanelWidth};
+inline constexpr Extent kNarrowBlock = {8, 2 * kPanelWidth};
 /// The most values of K that are packed at a time.
 inline constexpr Index kMostFactors = 256;
 /// No sum of kMostFactors products can overflow if no factor has a higher exponent than this, and
@@ -37,7 +38,7 @@ constexpr Index panel_bytes(bool is_b) {
 
 /// Writes each element times its scale, and panel_bytes of exponents for each k. The byte of a less
 /// that of b, or else 0, is the exponent field by which their product is aligned. Returns the rows
-/// that are fit: the others hold NaN, infinity or too large a factor, and are packed without it.
+/// that are fit: the others hold NaN, infinity or too large a factor, and get finite values anyway.
 extern LaneBits (&pack_factors)(const StoredFactors& in, float* values, std::uint8_t* exponents);
 
 struct Factors {
@@ -116,7 +117,7 @@ struct NarrowOperands {
   bool uses_vnni;  // where the target and the processor have it
 };
 
-/// Arithmetic must round toward zero. Returns how many steps of an output it had to take in full.
+/// Arithmetic must round toward zero. Returns how many steps of an output needed the true E.
 extern Index (&add_narrow_products)(const NarrowOperands& operands, const SumBlock& block);
 
 // CDNA3

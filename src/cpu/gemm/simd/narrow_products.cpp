@@ -3,7 +3,7 @@
 //
 // In place of 2^E it takes the larger of c's binade and the product of the rows' binades. That is
 // 2^E itself where c is the larger. Elsewhere it is too large, which changes nothing unless it cuts
-// c or a term. If it does, the step is taken again in full.
+// c or a term. If it may have, the step finds the true E, and aligns those again.
 #include "cpu/quantize/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -25,13 +25,22 @@ constexpr int kKept = kNarrowAdder.fraction_bits;
 constexpr Index kRows = kFactorRows;
 constexpr Index kVectors = 2;
 constexpr Index kCols = kVectors * kLanes;
+/// The shortcut pays up to this many aligned terms, where a watch counts as kWatchCost more.
 constexpr int kMostAligned = 28;
+constexpr int kWatchCost = 4;
 constexpr Index kQuads = kRows / kQuad;
 /// The rows whose sums stay in the first-level cache from step to step.
 constexpr Index kMostRows = 96;
 
 /// A bit for each strip of a patch.
 using Strips = std::uint32_t;
+constexpr Strips kAllStrips = (1 << kQuads * kVectors) - 1;
+
+/// What a step leaves of one vector of a patch, for the strips in which it may have cut too much.
+struct alignas(64) Attempt {
+  float units[kRows][kLanes];
+  std::int32_t totals[kRows][kLanes];
+};
 
 /// One step of some rows of an operand.
 struct StepRows {
@@ -118,10 +127,10 @@ HWY_INLINE void sort_terms(const StepRows& a, const Columns* b, const float* sum
     }
     out.aligned[v] = aligned;
     out.watched[v] = watched;
-    work += std::popcount(aligned) + std::popcount(watched);
+    work += std::popcount(aligned) + kWatchCost * std::popcount(watched);
   }
   out.a = a;
-  // A finer term could underflow, and its cut would go unseen. Many are quicker taken in full.
+  // A finer term could underflow, and its cut would go unseen. Many are quicker all aligned.
   out.is_hopeless = !hn::AllFalse(kF32, finest < splat(0x1p-48F)) || work > kMostAligned * kVectors;
 }
 
@@ -163,12 +172,12 @@ HWY_INLINE Lane cut_off(Lane value, Ints whole, Lane unit) {
 /// Adds c and the aligned terms to the dot products of vector v. It advances the quads in which too
 /// large an E cuts nothing, and returns the others.
 HWY_INLINE Strips finish_vector(const Sorting& sorted, const StepRows& b, Index v, Ints* totals,
-                                float* sums) {
+                                float* sums, Attempt& attempt) {
   const float* const left = sorted.a.values;
   const float* const left_binades = sorted.a.step->binades + sorted.a.lane;
   const Lane right_binades = load(b.step->binades + b.lane);
   Lane aligners[kRows];
-  alignas(64) float units[kRows][kLanes];
+  auto& units = attempt.units;
   Lane lost[kQuads];
   FP4LAB_UNROLLED for (Lane& bits : lost) bits = splat(0);
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
@@ -206,6 +215,9 @@ HWY_INLINE Strips finish_vector(const Sorting& sorted, const StepRows& b, Index 
   FP4LAB_UNROLLED for (Index q = 0; q < kQuads; ++q) {
     if (HWY_UNLIKELY(!hn::AllTrue(kF32, lost[q] == splat(0)))) {
       doubted |= 1U << q;
+      FP4LAB_UNROLLED for (Index i = 0; i < kQuad; ++i) {
+        store_bytes(totals[q * kQuad + i], attempt.totals[q * kQuad + i]);
+      }
       continue;
     }
     FP4LAB_UNROLLED for (Index i = 0; i < kQuad; ++i) {
@@ -216,52 +228,93 @@ HWY_INLINE Strips finish_vector(const Sorting& sorted, const StepRows& b, Index 
   return doubted;
 }
 
-/// Returns the strips that it leaves to be taken in full.
+/// Returns the strips that need the true E.
 template <bool kVnni>
-HWY_INLINE Strips add_step(const Sorting& sorted, const Columns* b, float* sums) {
-  if (HWY_UNLIKELY(sorted.is_hopeless)) return (1 << kQuads * kVectors) - 1;
+HWY_INLINE Strips add_step(const Sorting& sorted, const Columns* b, float* sums,
+                           Attempt* attempts) {
+  if (HWY_UNLIKELY(sorted.is_hopeless)) return kAllStrips;
   Ints dots[kVectors][kRows];
   add_dots<kVnni>(sorted, b, dots);
-  const Strips first = finish_vector(sorted, b[0].rows, 0, dots[0], sums);
-  return first | finish_vector(sorted, b[1].rows, 1, dots[1], sums + kLanes) << kQuads;
+  const Strips first = finish_vector(sorted, b[0].rows, 0, dots[0], sums, attempts[0]);
+  return first | finish_vector(sorted, b[1].rows, 1, dots[1], sums + kLanes, attempts[1]) << kQuads;
 }
 
-/// One strip's step with the true E, and every term aligned.
-HWY_NOINLINE void add_step_in_full(const FactorOperands& operands, Index depth, Position at,
-                                   Index step, float* sums, LaneBits* proven) {
-  // An aligned product is below 3.6 * 2^25, so this many and c fit 32 bits.
-  constexpr Index kBatchDepth = 16;
-  const Index first = step * kNarrowStep;
-  const QuadBytes exponents =
-      quad_at(operands.a.exponents, operands.b.exponents, at, depth).moved(first);
-  const Bytes fields = largest_fields(exponents, kNarrowStep);
-  if (reaches_floor(fields)) drop_tiny_steps(exponents, kNarrowStep, sums, kCols, proven);
+/// One step of a strip.
+struct StripStep {
+  const float* a;
+  const float* b;
+  QuadBytes exponents;
+  float* sums;
+  LaneBits* proven;
+  const Attempt* attempt;  // or null, if the step was hopeless
+  Index row;               // in the attempt
+  StepBits watched;
+};
 
-  const float* a = operands.a.values + row_start(at.row, depth) + first * kPanelWidth;
-  const float* b = operands.b.values + row_start(at.col, depth) + first * kPanelWidth;
+HWY_INLINE void align_starts(const StripStep& at, const Lane* aligners, Ints* totals) {
+  FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
+    totals[row] = truncate(load(at.sums + row * kCols) * aligners[row]);
+  }
+}
+
+HWY_INLINE void add_aligned(const StripStep& at, StepBits terms, const Lane* aligners,
+                            Ints* totals) {
+  for (; terms != 0; terms &= terms - 1) {
+    const Index first = std::countr_zero(terms) * kPanelWidth;
+    FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
+      totals[row] =
+          totals[row] + truncate(splat(at.a[first + row]) * load(at.b + first) * aligners[row]);
+    }
+  }
+}
+
+/// An attempt's sum without c and the watched terms, in the units of `aligners`. The true E cuts
+/// the other terms as the attempt did. Where the units' ratio saturates, there are none.
+HWY_INLINE void read_sure_terms(const StripStep& at, const Lane* aligners, WideLane* sums) {
+  const auto* const units = &at.attempt->units[at.row];
+  Lane too_small[kQuad];
+  Ints doubted[kQuad];
+  FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
+    too_small[row] = aligner_of(load(units[row]), 0);
+  }
+  align_starts(at, too_small, doubted);
+  add_aligned(at, at.watched, too_small, doubted);
+  FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
+    const Ints sure = load_bytes(kI32, at.attempt->totals[at.row + row]) - doubted[row];
+    sums[row] = widen(sure) * widen(load(units[row]) * aligners[row]);
+  }
+}
+
+HWY_NOINLINE void add_with_true_exponent(const StripStep& at) {
+  // An aligned product is below 3.6 * 2^25, so this many and c fit 32 bits.
+  constexpr int kBatchDepth = 16;
+  const Bytes fields = largest_fields(at.exponents, kNarrowStep);
+  if (reaches_floor(fields)) {
+    drop_tiny_steps(at.exponents, kNarrowStep, fields, at.sums, kCols, at.proven);
+  }
   Lane binades[kQuad];
   Lane aligners[kQuad];
-  Ints batch[kQuad];
-  WideLane totals[kQuad];
   FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
-    const Lane c = load(sums + row * kCols);
-    binades[row] = step_binade(c, fields, row);
+    binades[row] = step_binade(load(at.sums + row * kCols), fields, row);
     aligners[row] = aligner_of(binades[row], kKept);
-    batch[row] = truncate(c * aligners[row]);
   }
-  FP4LAB_ROLLED for (Index done = 0; done < kNarrowStep; done += kBatchDepth) {
-    FP4LAB_ROLLED for (Index k = 0; k < kBatchDepth; ++k, a += kPanelWidth, b += kPanelWidth) {
-      FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
-        batch[row] = batch[row] + truncate(splat(a[row]) * load(b) * aligners[row]);
-      }
-    }
+  WideLane totals[kQuad];
+  if (at.attempt != nullptr) read_sure_terms(at, aligners, totals);
+
+  Ints batch[kQuad];
+  align_starts(at, aligners, batch);
+  StepBits rest = at.attempt != nullptr ? at.watched : ~StepBits{0};
+  do {
+    const StepBits terms = std::popcount(rest) > kBatchDepth ? rest % (1U << kBatchDepth) : rest;
+    add_aligned(at, terms, aligners, batch);
     FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
       totals[row] = totals[row] + widen(batch[row]);
       batch[row] = hn::Zero(kI32);
     }
-  }
+    rest ^= terms;
+  } while (rest != 0);
   FP4LAB_UNROLLED for (Index row = 0; row < kQuad; ++row) {
-    store(narrow(totals[row]) * unit_of(binades[row], kKept), sums + row * kCols);
+    store(narrow(totals[row]) * unit_of(binades[row], kKept), at.sums + row * kCols);
   }
 }
 
@@ -273,7 +326,7 @@ struct Band {
   Index rows;
 };
 
-/// Returns how many strips it took in full.
+/// Returns how many strips needed the true E.
 template <bool kVnni>
 HWY_NOINLINE Index add_band_step(const NarrowOperands& operands, Index depth, Index step,
                                  Band& band, BulkPrefetcher& ahead) {
@@ -286,7 +339,8 @@ HWY_NOINLINE Index add_band_step(const NarrowOperands& operands, Index depth, In
   Sorting turns[2];
   Sorting* sorted = &turns[0];
   Sorting* next = &turns[1];
-  Index in_full = 0;
+  Attempt attempts[kVectors];
+  Index mended = 0;
   for (Index row = -kRows; row < band.rows; row += kRows, std::swap(sorted, next)) {
     if (const Index below = row + kRows; below < band.rows) {
       sort_terms(rows_at(operands.factors.a, operands.a, depth, band.at.row + below, step), b,
@@ -294,22 +348,32 @@ HWY_NOINLINE Index add_band_step(const NarrowOperands& operands, Index depth, In
     }
     if (row < 0) continue;
     ahead.step();
-    for (Strips rest = add_step<kVnni>(*sorted, b, band.sums[row]); rest != 0;
-         rest &= rest - 1, ++in_full) {
+    for (Strips rest = add_step<kVnni>(*sorted, b, band.sums[row], attempts); rest != 0;
+         rest &= rest - 1, ++mended) {
       const Index strip = std::countr_zero(rest);
-      const Index top = row + strip % kQuads * kQuad;
+      const Index top = strip % kQuads * kQuad;
       const Index v = strip / kQuads;
-      add_step_in_full(operands.factors, depth, {band.at.row + top, band.at.col + v * kLanes}, step,
-                       band.sums[top] + v * kLanes, band.proven[v] + top);
+      const QuadBytes exponents =
+          quad_at(operands.factors.a.exponents, operands.factors.b.exponents,
+                  {band.at.row + row + top, band.at.col + v * kLanes}, depth);
+      add_with_true_exponent({.a = sorted->a.values + top,
+                              .b = b[v].rows.values,
+                              .exponents = exponents.moved(step * kNarrowStep),
+                              .sums = band.sums[row + top] + v * kLanes,
+                              .proven = band.proven[v] + row + top,
+                              .attempt = sorted->is_hopeless ? nullptr : &attempts[v],
+                              .row = top,
+                              .watched = sorted->watched[v]});
     }
   }
-  return in_full;
+  return mended;
 }
 
 Index add_narrow_products(const NarrowOperands& operands, const SumBlock& block) {
+  // NOLINTNEXTLINE(misc-redundant-expression): the two are one on a target without VNNI.
   const auto add = operands.uses_vnni ? add_band_step<kMayHaveVnni> : add_band_step<false>;
   alignas(64) Band band;
-  Index in_full = 0;
+  Index mended = 0;
   for (Index top = 0; top < block.extent.rows; top += kMostRows) {
     for (Index col = 0; col < block.extent.cols; col += kCols) {
       band.at = {top, col};
@@ -324,7 +388,7 @@ Index add_narrow_products(const NarrowOperands& operands, const SumBlock& block)
                             later, 4 * kCols, 4 * block.pitch},
                            steps * band.rows / kRows);
       for (Index step = 0; step < steps; ++step) {
-        in_full += add(operands, block.depth, step, band, ahead);
+        mended += add(operands, block.depth, step, band, ahead);
       }
       for (Index v = 0; v < kVectors; ++v) {
         store_sums({band.sums[0] + v * kLanes, kCols, band.rows, band.proven[v]}, block,
@@ -332,7 +396,7 @@ Index add_narrow_products(const NarrowOperands& operands, const SumBlock& block)
       }
     }
   }
-  return in_full * kQuad * kLanes;
+  return mended * kQuad * kLanes;
 }
 
 }  // namespace

@@ -73,28 +73,28 @@ HWY_INLINE WideLane start_from(Ints units, Lane binade, int fraction_bits) {
   return {hn::BitCast(kWide, units), hn::BitCast(kWide, high)};
 }
 
-/// The units that the doubles now hold, cut to the result's bits.
+/// The units that the doubles now hold, cut to FP32.
 template <bool kLong>
-HWY_INLINE Lane units_in(WideLane total, int result_bits) {
+HWY_INLINE Lane units_in(WideLane total) {
   const auto lower = hn::BitCast(kU64, total.lower);
   const auto upper = hn::BitCast(kU64, total.upper);
   const Ints low = low_words(lower, upper);
   if constexpr (!kLong) return hn::ConvertTo(kF32, low);
   const Ints high = low_words(hn::ShiftRight<16>(lower), hn::ShiftRight<16>(upper));
-  const Lane sum = hn::MulAdd(hn::ConvertTo(kF32, high), splat(0x1p16F),
-                              hn::ConvertTo(kF32, hn::And(low, splat_bits(0xFFFF))));
-  return keep_bits(sum, ~0U << (23 - result_bits));
+  return hn::MulAdd(hn::ConvertTo(kF32, high), splat(0x1p16F),
+                    hn::ConvertTo(kF32, hn::And(low, splat_bits(0xFFFF))));
 }
 
-/// One fused add on each row. Unless kLong, its sum fits 32 bits and its result keeps 23.
+/// One fused add on each row. Unless kLong, its sum fits 32 bits.
 template <bool kLong>
 HWY_INLINE void step(const Cursor& at, QuadBytes next, Index depth, const numeric::Adder& adder,
                      Patch& patch) {
   const int kept = adder.fraction_bits;
   FP4LAB_UNROLLED for (Index q = 0; q < kQuads; ++q) {
-    if (HWY_UNLIKELY(reaches_floor(load_bytes(kU8, patch.fields[q])))) {
-      drop_tiny_steps(at.exponents.moved(0, q * kQuad), depth, patch.sums[q * kQuad], kLanes,
-                      patch.proven + q * kQuad);
+    const Bytes fields = load_bytes(kU8, patch.fields[q]);
+    if (HWY_UNLIKELY(reaches_floor(fields))) {
+      drop_tiny_steps(at.exponents.moved(0, q * kQuad), depth, fields, patch.sums[q * kQuad],
+                      kLanes, patch.proven + q * kQuad);
     }
   }
   Bytes counts[kQuads];
@@ -131,7 +131,11 @@ HWY_INLINE void step(const Cursor& at, QuadBytes next, Index depth, const numeri
 
   FP4LAB_UNROLLED for (Index q = 0; q < kQuads; ++q) store_bytes(fields[q], patch.fields[q]);
   FP4LAB_UNROLLED for (Index row = 0; row < kRows; ++row) {
-    store(units_in<kLong>(totals[row], adder.result_bits) * load(units[row]), patch.sums[row]);
+    store(units_in<kLong>(totals[row]) * load(units[row]), patch.sums[row]);
+  }
+  if (adder.result_bits == 23) return;
+  FP4LAB_UNROLLED for (float* sums : patch.sums) {
+    store(keep_bits(load(sums), ~0U << (23 - adder.result_bits)), sums);
   }
 }
 
@@ -181,8 +185,7 @@ void add_product_terms(const WideOperands& operands, const SumBlock& block) {
   // In units of 2^E, c is below 2, and a term is below twice its significand in a.
   const bool fits_word =
       2 * operands.significands + 2.01F < numeric::power_of_two(31 - factors.adder.fraction_bits);
-  const StepAdder add =
-      fits_word && factors.adder.result_bits == 23 ? add_steps<false> : add_steps<true>;
+  const StepAdder add = fits_word ? add_steps<false> : add_steps<true>;
   alignas(64) Patch patch;
   const WorkingSums own = {patch.sums[0], kLanes, kRows, patch.proven};
   for (Index col = 0; col < block.extent.cols; col += kLanes) {
