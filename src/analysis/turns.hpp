@@ -13,9 +13,10 @@ namespace fp4lab::detail {
 /// Lets threads prepare the items of a loop side by side, and then finish them in order.
 class Turns {
  public:
-  /// Does both for the next item. Once either has thrown, no item is finished any more.
+  /// Does both for the next item. Once either has thrown, no item is begun or finished any more.
   template <class Prepare, class Finish>
   void take(const Prepare& prepare, const Finish& finish) {
+    if (turn_ == kNobody) return;  // what this thread prepared last may still be unfinished
     const Index item = taken_++;
     try {
       prepare(item);

@@ -4,6 +4,7 @@
 
 #include "analysis/exact_sum.hpp"
 #include "analysis/turns.hpp"
+#include "cpu/quantize/simd/breakdown.hpp"
 #include "cpu/quantize/tiling.hpp"
 #include "fp4lab/analyze.hpp"
 #include "fp4lab/quantize.hpp"
@@ -105,6 +106,45 @@ TEST_CASE("The sums of blocks, rows and columns take their terms in order") {
   }
 }
 
+TEST_CASE("Each cause takes its errors in order, with one mark on a value or with both") {
+  namespace simd = detail::simd;
+  constexpr Index kCols = 200;
+  constexpr Index kStride = 256;
+  std::vector<float> errors = uneven_values(simd::kAbreast * kStride, 7);
+  std::vector<float> values(errors.size());
+  simd::CauseLanes expected{};
+  std::mt19937_64 random(7);
+  for (Index i = 0; i < std::ssize(errors); ++i) {
+    const bool has_both = random() % 300 == 0;  // in about a third of the chunks
+    const auto cause = random() % 3;
+    const bool is_flushed = has_both || cause == 1;
+    const bool is_beyond = has_both || cause == 2;
+    const float error = std::abs(errors[i]);
+    values[i] = is_flushed ? -error : 3 * error;
+    errors[i] = is_beyond ? -error : error;
+    simd::Abreast& sums = is_flushed ? (is_beyond ? expected.both : expected.flushing)
+                                     : (is_beyond ? expected.clipping : expected.rounding);
+    if (i % kStride < kCols) sums[i / kStride] += double{error} * error;
+  }
+  REQUIRE(expected.both != simd::Abreast{});
+  const simd::Strips strips = {.first = {values.data(), errors.data()},
+                               .stride = kStride,
+                               .count = simd::kAbreast,
+                               .extent = {1, kCols},
+                               .block = {1, 40},
+                               .lead = {}};
+  for_each_target([&](const std::string& target) {
+    CAPTURE(target);
+    simd::EnergyLanes row;
+    std::vector<simd::BlockLanes> blocks(strips.blocks().size());
+    const simd::CauseLanes found = simd::sum_strips(strips, &row, blocks.data());
+    CHECK(found.rounding == expected.rounding);
+    CHECK(found.flushing == expected.flushing);
+    CHECK(found.clipping == expected.clipping);
+    CHECK(found.both == expected.both);
+  });
+}
+
 TEST_CASE("The mean holds figures that are too small to be summed in vectors") {
   const std::vector<float> values = {1, 0x1p-40F, 1, 0x1p-3F + 0x1p-12F};
   const ErrorDetail found = analyze_detail({values, {2, 2}}, "mxfp4");
@@ -180,6 +220,10 @@ TEST_CASE("A thread that fails leaves no other waiting for its turn") {
   CHECK_THROWS_AS(turns.take(fail, [] {}), std::bad_alloc);
   second.join();
   CHECK(!second_is_finished);
+  // It would add to a batch that was never emptied.
+  bool third_is_begun = false;
+  turns.take([&](Index /*item*/) { third_is_begun = true; }, [] {});
+  CHECK(!third_is_begun);
 }
 
 }  // namespace

@@ -51,70 +51,85 @@ struct Energies {
   }
 };
 
-/// Stores each four lanes `pitch` after those before, which takes no shuffle.
-HWY_INLINE void store_fours(Lane value, float* to, [[maybe_unused]] Index pitch) {
+/// The values and errors of kWide strips, transposed. A step is one of each from every strip.
+struct Chunk {
+  static constexpr Index kSteps = 16;
+
+  alignas(64) float values[kSteps * kWide];
+  alignas(64) float errors[kSteps * kWide];
+  bool has_both_marks;  // on one value
+
+  /// The order that takes the fewest shuffles.
+  static constexpr Index place_of(Index step) { return ((step & 3) * 4 + (step >> 2)) * kWide; }
+};
+
+/// A chunk's part of the strips, as it is loaded: strip by strip.
+using ChunkRows = Ints[Chunk::kSteps / 2];
+
+HWY_INLINE void transpose_chunk(ChunkRows& rows, float* out) {
 #if HWY_TARGET == HWY_AVX3
-  _mm_storeu_ps(to, _mm512_castps512_ps128(value.raw));
-  _mm_storeu_ps(to + pitch, _mm512_extractf32x4_ps(value.raw, 1));
-  _mm_storeu_ps(to + 2 * pitch, _mm512_extractf32x4_ps(value.raw, 2));
-  _mm_storeu_ps(to + 3 * pitch, _mm512_extractf32x4_ps(value.raw, 3));
-#elif HWY_TARGET == HWY_AVX2
-  const hn::Half<Floats> half;
-  hn::StoreU(hn::LowerHalf(half, value), half, to);
-  hn::StoreU(hn::UpperHalf(half, value), half, to + pitch);
+  const __m512i lower = _mm512_setr_epi64(0, 1, 8, 9, 2, 3, 10, 11);
+  const __m512i upper = _mm512_setr_epi64(4, 5, 12, 13, 6, 7, 14, 15);
+  transpose_fours(rows);
+  transpose_fours(rows + 4);
+  for (Index i = 0; i < 4; ++i) {
+    float* to = out + Chunk::place_of(i);
+    store_bytes(Ints{_mm512_permutex2var_epi64(rows[i].raw, lower, rows[4 + i].raw)}, to);
+    store_bytes(Ints{_mm512_permutex2var_epi64(rows[i].raw, upper, rows[4 + i].raw)}, to + kLanes);
+  }
 #else
-  static_assert(kLanes == 4);
-  store(value, to);
+  static_assert(kLanes <= 8);
+  for (Index half = 0; half < 2; ++half) {
+    Ints four[4];
+    for (Index i = 0; i < 4; ++i)
+      four[i] = rows[i % kWide * (8 / kWide) + half * (4 / kWide) + i / kWide];
+    transpose_fours(four);
+    for (Index i = 0; i < 4; ++i) store_bytes(four[i], out + Chunk::place_of(8 * half + i));
+  }
 #endif
 }
 
-/// Reads kWide strips side by side. A step is a value of each, and then an error of each.
-class StepReader {
+/// Reads kWide strips side by side.
+class ChunkReader {
  public:
-  static constexpr Index kSteps = 16;
-  /// Two chunks of steps. The next is made before this one is read, so that no load waits for it.
-  using Ring = float[2 * kSteps * kLanes];
+  /// The next is made before this one is read, so that no load waits for it.
+  using Ring = Chunk[2];
 
-  HWY_INLINE StepReader(const Strips& strips, Index lane, Ring& ring) : ring_(ring) {
-    for (Index i = 0; i < kWide; ++i) {
-      const Marks strip = strips.first.from(std::min(lane + i, strips.count - 1) * strips.stride);
-      starts_[i] = strip.values;
-      starts_[kWide + i] = strip.errors;
-    }
-    transpose(0);
+  HWY_INLINE ChunkReader(const Strips& strips, Index lane, Ring& ring)
+      : next_(strips.first), current_(&ring[0]), ahead_(&ring[1]) {
+    for (Index i = 0; i < kWide; ++i)
+      starts_[i] = std::min(lane + i, strips.count - 1) * strips.stride;
+    read_ahead();
   }
 
-  /// At least one step, and at most `wanted`.
-  HWY_INLINE std::span<const float> take(Index wanted) {
-    const Index place = taken_ & (kSteps - 1);
-    if (place == 0) transpose(taken_ + kSteps);
-    const Index steps = std::min(wanted, kSteps - place);
-    const float* first = in_ring(taken_);
-    taken_ += steps;
-    return {first, static_cast<std::size_t>(steps * kLanes)};
+  HWY_INLINE const Chunk& take() {
+    std::swap(current_, ahead_);
+    read_ahead();
+    return *current_;
   }
 
  private:
-  [[nodiscard]] HWY_INLINE float* in_ring(Index step) const {
-    return ring_ + (step & (2 * kSteps - 1)) * kLanes;
-  }
-
-  HWY_INLINE void transpose(Index first) const {
-    float* out = in_ring(first);
-    for (Index step = 0; step < kSteps; step += kLanes) {
-      for (Index array = 0; array < kLanes; array += 4) {
-        Ints rows[4];
-        for (Index i = 0; i < 4; ++i) rows[i] = bits(load(starts_[array + i] + first + step));
-        transpose_fours(rows);
-        for (Index i = 0; i < 4; ++i)
-          store_fours(floats(rows[i]), out + (step + i) * kLanes + array, 4 * kLanes);
-      }
+  HWY_INLINE void read_ahead() {
+    constexpr Index kVectors = Chunk::kSteps / kLanes;
+    ChunkRows values;
+    ChunkRows errors;
+    Ints both = hn::Zero(kI32);
+    for (Index i = 0; i < kWide * kVectors; ++i) {
+      const Marks from = next_.from(starts_[i / kVectors] + i % kVectors * kLanes);
+      values[i] = bits(load(from.values));
+      errors[i] = bits(load(from.errors));
+      both = hn::OrAnd(both, values[i], errors[i]);
     }
+    ahead_->has_both_marks = !hn::AllFalse(kI32, both < hn::Zero(kI32));
+    transpose_chunk(values, ahead_->values);
+    transpose_chunk(errors, ahead_->errors);
+    next_ = next_.from(Chunk::kSteps);
   }
 
-  const float* starts_[kLanes] = {};
-  float* ring_;
-  Index taken_ = 0;
+  Index starts_[kWide] = {};
+  Marks next_;
+  Chunk* current_;
+  Chunk* ahead_;
 };
 
 /// How much of the stretch from `first` lies within each lane's `size`.
@@ -143,21 +158,23 @@ struct Causes {
     const Doubles zero = hn::Zero(kF64);
     const Doubles within = hn::Max(error, zero);
     const Doubles beyond = hn::Min(error, zero);
-    if constexpr (kLanes > kMostLanes) {  // with mask registers, each choice is free
-      const auto is_flushed = value < zero;
-      const auto is_kept = value >= zero;
-      rounding = hn::IfThenElse(is_kept, hn::MulAdd(within, within, rounding), rounding);
-      clipping = hn::IfThenElse(is_kept, hn::MulAdd(beyond, beyond, clipping), clipping);
-      flushing = hn::IfThenElse(is_flushed, hn::MulAdd(within, within, flushing), flushing);
-      both = hn::IfThenElse(is_flushed, hn::MulAdd(beyond, beyond, both), both);
-    } else {
-      const Doubles flushed = hn::IfThenElseZero(value < zero, error);
-      const Doubles kept = hn::Xor(error, flushed);
-      rounding = hn::MulAdd(within, kept, rounding);
-      clipping = hn::MulAdd(beyond, kept, clipping);
-      flushing = hn::MulAdd(within, flushed, flushing);
-      both = hn::MulAdd(beyond, flushed, both);
-    }
+    const Doubles flushed = hn::IfThenElseZero(value < zero, error);
+    const Doubles kept = hn::Xor(error, flushed);
+    rounding = hn::MulAdd(within, kept, rounding);
+    clipping = hn::MulAdd(beyond, kept, clipping);
+    flushing = hn::MulAdd(within, flushed, flushing);
+    both = hn::MulAdd(beyond, flushed, both);
+  }
+
+  /// For values with one mark at most. A flushed value is as large as its error, so either mark
+  /// cancels all the error's bits but the sign.
+  HWY_INLINE void add_single(Doubles value, Doubles error) {
+    const Doubles flushed = hn::Min(value, hn::Zero(kF64));
+    const Doubles beyond = hn::Min(error, hn::Zero(kF64));
+    flushing = hn::MulAdd(flushed, flushed, flushing);
+    clipping = hn::MulAdd(beyond, beyond, clipping);
+    const Doubles rounded = hn::Xor3(flushed, beyond, error);
+    rounding = hn::MulAdd(rounded, rounded, rounding);
   }
 };
 
@@ -169,16 +186,28 @@ HWY_INLINE Doubles mean_square(Doubles signal, Doubles size) {
   return hn::BitCast(kF64, hn::BitCast(kU64, signal) + one_bits - size_bits);
 }
 
+/// The four slow operations of the divider are spread over the steps of a chunk, so that other work
+/// goes between them. This does the one that belongs to `step`, if any.
+HWY_INLINE void advance_figures(BlockLanes& block, Index lane, Index step) {
+  const auto of = [&](const Abreast& lanes) HWY_ATTR { return load_lanes(lanes, lane); };
+  if (step == 0) {
+    const Doubles size = hn::Max(of(block.size), hn::Set(kF64, 1));
+    store_lanes(hn::Sqrt(mean_square(of(block.energy.signal), size)), block.crest_factor, lane);
+  } else if (step == 5) {
+    store_lanes(of(block.energy.squared_error) / of(block.energy.signal), block.relative_error,
+                lane);
+  } else if (step == 9) {
+    const auto counts = hn::Min(of(block.amax), of(block.size)) > hn::Zero(kF64);
+    store_lanes(hn::IfThenElseZero(counts, of(block.amax) / of(block.crest_factor)),
+                block.crest_factor, lane);
+  } else if (step == 13) {
+    store_lanes(hn::Sqrt(of(block.relative_error)), block.relative_error, lane);
+  }
+}
+
 HWY_INLINE void find_lane_figures(BlockLanes& block, Index lane) {
-  const Doubles one = hn::Set(kF64, 1);
-  const Doubles amax = load_lanes(block.amax, lane);
-  const Doubles size = load_lanes(block.size, lane);
-  const auto counts = hn::Min(amax, size) > hn::Zero(kF64);
-  const Doubles signal = hn::IfThenElse(counts, load_lanes(block.energy.signal, lane), one);
-  const Doubles crest = amax / hn::Sqrt(mean_square(signal, hn::Max(size, one)));
-  const Doubles error = hn::Sqrt(load_lanes(block.energy.squared_error, lane) / signal);
-  store_lanes(hn::IfThenElseZero(counts, crest), block.crest_factor, lane);
-  store_lanes(error, block.relative_error, lane);
+#pragma GCC unroll 16
+  for (Index step = 0; step < Chunk::kSteps; ++step) advance_figures(block, lane, step);
 }
 
 void find_figures(std::span<BlockLanes> blocks) {
@@ -192,8 +221,10 @@ void sum_lanes(const Strips& strips, Index lane, EnergyLanes* rows, BlockLanes* 
   const Doubles zero = hn::Zero(kF64);
   const Extent block = strips.block;
   const Index across = strips.blocks().cols;
-  alignas(64) StepReader::Ring ring;
-  StepReader reader(strips, lane, ring);
+  ChunkReader::Ring ring;
+  ChunkReader reader(strips, lane, ring);
+  const Chunk* chunk = nullptr;
+  Index step = Chunk::kSteps;
   Causes causes = {zero, zero, zero, zero};
   BlockLanes* summed = nullptr;
   for (Index row = 0, place = strips.lead.rows; row < strips.extent.rows; ++row, ++place) {
@@ -218,19 +249,33 @@ void sum_lanes(const Strips& strips, Index lane, EnergyLanes* rows, BlockLanes* 
       store_lanes(height * part_within(load_lanes(strips.cols, lane), col, block.cols), out.size,
                   lane);
       const Index end = std::min((j + 1) * block.cols - strips.lead.cols, strips.extent.cols);
+      const auto add = [&](Index at, bool is_single) HWY_ATTR {
+        const Doubles value = load_wide(chunk->values + Chunk::place_of(at));
+        const Doubles error = load_wide(chunk->errors + Chunk::place_of(at));
+        sums.add(value, error);
+        line.add(value, error);
+        amax = larger_magnitude(amax, value);
+        is_single ? causes.add_single(value, error) : causes.add(value, error);
+      };
       while (col < end) {
-        const std::span<const float> steps = reader.take(end - col);
-        col += std::ssize(steps) / kLanes;
-        // Here the divider works beside the loop below, and holds up none of the reader's stores.
-        if (summed != nullptr) find_lane_figures(*std::exchange(summed, nullptr), lane);
-        for (std::size_t i = 0; i < steps.size(); i += kLanes) {
-          const Doubles value = load_wide(steps.data() + i);
-          const Doubles error = load_wide(steps.data() + i + kWide);
-          sums.add(value, error);
-          line.add(value, error);
-          amax = larger_magnitude(amax, value);
-          causes.add(value, error);
+        if (step == Chunk::kSteps) {
+          chunk = &reader.take();
+          step = 0;
         }
+        const Index steps = std::min(end - col, Chunk::kSteps - step);
+        BlockLanes* const before = std::exchange(summed, nullptr);
+        if (steps == Chunk::kSteps && !chunk->has_both_marks) {
+#pragma GCC unroll 16
+          for (Index i = 0; i < Chunk::kSteps; ++i) {
+            if (before != nullptr) advance_figures(*before, lane, i);
+            add(i, true);
+          }
+        } else {
+          if (before != nullptr) find_lane_figures(*before, lane);
+          for (Index i = step; i < step + steps; ++i) add(i, false);
+        }
+        step += steps;
+        col += steps;
       }
       sums.store(out.energy, lane);
       store_lanes(amax, out.amax, lane);
@@ -267,7 +312,12 @@ HWY_INLINE void add_column_vector(std::span<const Marks> strips, Extent extent, 
     sums[1].add(load_wide(row.values + kWide), load_wide(row.errors + kWide));
   };
   if (extent.rows == 1) {
-    for (const Marks& strip : strips) add_row(strip.from(col), totals);
+    for (const Marks& strip : strips) {
+      // The processor follows too few streams to fetch these by itself.
+      for (const float* marks : {strip.values, strip.errors})
+        prefetch_beyond(reinterpret_cast<const std::byte*>(marks + col), 128);
+      add_row(strip.from(col), totals);
+    }
   } else {
     for (const Marks& strip : strips) {
       Energies sums[2];
