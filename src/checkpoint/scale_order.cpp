@@ -1,6 +1,7 @@
 // Which order block scales are in, and what is padding, where their shape does not say.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "checkpoint/weights.hpp"
@@ -21,19 +22,31 @@ int scale_byte(const StoredTensor& scales, ScaleLayout order, Index cols, Index 
 /// The sum of squares that remains once each row and each column has its own mean. A scale's byte
 /// is close to its logarithm, so that is the fit of a size for each output and each input.
 double unexplained_spread(const StoredTensor& scales, ScaleLayout order, Extent extent) {
-  std::vector<double> col_sums(extent.cols);
+  constexpr Index kRun = 4;  // of a row's scales, which lie together in either order
+  const std::byte* const stored = scales.bytes().data();
+  std::vector<std::uint8_t> line(extent.cols);
+  std::vector<std::int32_t> col_sums(extent.cols);  // of little more than kMostScalesRead bytes
   double spread = 0;
   double total = 0;
   for (Index row = 0; row < extent.rows; ++row) {
-    double sum = 0;
+    const std::byte* run = stored + detail::scale_offset(order, extent.cols, row, 0);
+    const Index pitch = detail::scale_offset(order, extent.cols, 0, kRun);
+    const Index whole = detail::round_down(extent.cols, kRun);
+    for (Index col = 0; col < whole; col += kRun)
+      std::memcpy(&line[col], run + col / kRun * pitch, kRun);
+    for (Index col = whole; col < extent.cols; ++col)
+      line[col] = static_cast<std::uint8_t>(scale_byte(scales, order, extent.cols, row, col));
+    Index sum = 0;
+    Index squares = 0;
     for (Index col = 0; col < extent.cols; ++col) {
-      const double byte = scale_byte(scales, order, extent.cols, row, col);
+      const std::uint16_t byte = line[col];
       sum += byte;
+      squares += static_cast<std::uint16_t>(byte * byte);
       col_sums[col] += byte;
-      spread += byte * byte;
     }
-    spread -= sum * sum / static_cast<double>(extent.cols);
-    total += sum;
+    const auto row_sum = static_cast<double>(sum);
+    spread += static_cast<double>(squares) - row_sum * row_sum / static_cast<double>(extent.cols);
+    total += row_sum;
   }
   for (const double sum : col_sums) spread -= sum * sum / static_cast<double>(extent.rows);
   return spread + total * total / static_cast<double>(extent.rows * extent.cols);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <unordered_set>
 
 #include "io/context.hpp"
@@ -58,8 +59,10 @@ bool is_shard_index(std::string_view bytes) {
   // A safetensors header's length may begin with these bytes too, but it always holds a zero.
   if (bytes.substr(0, 8).find('\0') != std::string_view::npos) return false;
   const std::size_t start = bytes.find_first_not_of(" \t\r\n");
+  // `find` would stop at every quote of a tokenizer's megabytes.
+  constexpr std::string_view kKey = "\"weight_map\"";
   return start != std::string_view::npos && bytes[start] == '{' &&
-         bytes.find("\"weight_map\"") != std::string_view::npos;
+         ::memmem(bytes.data(), bytes.size(), kKey.data(), kKey.size()) != nullptr;
 }
 
 Listing list_shards(const FileContent& file) {

@@ -277,10 +277,14 @@ bool is_text(std::string_view bytes) {
 
 bool is_table(std::string_view bytes) {
   if (!is_text(bytes)) return false;
-  // A heading can be as long as a row, and rows of 100,000 values are ordinary.
-  std::string text = plain_text(bytes.substr(0, kLongestStart));
-  if (bytes.size() > kLongestStart) text.resize(text.find_last_of(" \t,;|\n") + 1);
-  const TextRows rows = find_rows(text);
+  std::string text = plain_text(bytes.substr(0, kSampleBytes));
+  TextRows rows = find_rows(text);
+  // Only the headings and two rows matter, but rows of 100,000 values are ordinary.
+  if (bytes.size() > kSampleBytes && rows.lines.size() <= kMostHeadings + 2) {
+    text = plain_text(bytes.substr(0, kLongestStart));
+    if (bytes.size() > kLongestStart) text.resize(text.find_last_of(" \t,;|\n") + 1);
+    rows = find_rows(text);
+  }
   if (rows.separator == 0) return false;
   return rows.lines.size() > 1 ? is_row(rows.lines[1].text, rows.separator)
                                : std::ranges::count_if(rows.cells(rows.lines[0]), is_number) > 1;

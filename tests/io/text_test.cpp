@@ -18,6 +18,17 @@ TEST_CASE("the tables of NumPy and pandas hold the matrix") {
              contains("line 2") && contains("first column"));
 }
 
+TEST_CASE("a table is known by its first rows, whether they are many or long") {
+  const Folder folder;
+  for (const Shape& shape : {Shape{30'000, 2}, Shape{3, 40'000}}) {
+    std::string row = "1";
+    for (std::int64_t col = 1; col < shape[1]; ++col) row += " 1";
+    std::string text = "heading" + std::string(shape[1], '_') + std::string(shape[1], '-') + '\n';
+    for (std::int64_t i = 0; i < shape[0]; ++i) text += row + '\n';
+    CHECK(Checkpoint(folder.write("table", text)).entries()[0].shape == shape);
+  }
+}
+
 TEST_CASE("separators, line ends and spellings of numbers do not change a table") {
   const Folder folder;
   for (const char* text : {
