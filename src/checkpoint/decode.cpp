@@ -29,11 +29,15 @@ void decode_rows(const checkpoint::WeightReader& reader, checkpoint::RowRange ro
 
 std::vector<checkpoint::RowRange> model_pieces(const checkpoint::WeightReader& reader) {
   if (reader.weight().layout->packing == checkpoint::Packing::transposed) return reader.matrices();
-  std::vector<checkpoint::RowRange> slabs;
+  // The cache must hold a piece and the file's copy of it.
+  constexpr Index kValues = 1 << 16;
+  std::vector<checkpoint::RowRange> pieces;
   for (const checkpoint::RowRange& matrix : reader.matrices()) {
-    std::ranges::copy(reader.slabs(matrix), std::back_inserter(slabs));
+    const Index step = std::max<Index>(kValues / reader.cols(), 1);
+    for (Index done = 0; done < matrix.count; done += step)
+      pieces.push_back({matrix.first + done, std::min(step, matrix.count - done)});
   }
-  return slabs;
+  return pieces;
 }
 
 void decode_piece(const checkpoint::WeightReader& reader, checkpoint::RowRange piece,

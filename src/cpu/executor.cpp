@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <exception>
+#include <mutex>
 #include <string>
 
 #include "cpu/lent_threads.hpp"
@@ -85,10 +86,32 @@ void Executor::run(Index items, Index cost, const std::function<void(Items&)>& w
   if (failure) std::rethrow_exception(failure);
 }
 
+// Runs are handed out in order, and a thread ends its own. So every item before a failed one is
+// tried, and the lowest failure is the one that a single thread would meet.
 void Executor::for_each(Index items, Index cost, const std::function<void(Index)>& work) const {
-  run(items, cost, [&](Items& own) {
-    for (Index item = own.take(); item >= 0; item = own.take()) work(item);
-  });
+  std::mutex mutex;
+  Index failed_item = items;
+  std::exception_ptr failure;
+  const auto attempt = [&](Index item) {
+    try {
+      work(item);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (item < failed_item) {
+        failed_item = item;
+        failure = std::current_exception();
+      }
+      throw;
+    }
+  };
+  try {
+    run(items, cost, [&](Items& own) {
+      for (Index item = own.take(); item >= 0; item = own.take()) attempt(item);
+    });
+  } catch (...) {
+    if (failure) std::rethrow_exception(failure);
+    throw;
+  }
 }
 
 }  // namespace fp4lab::detail

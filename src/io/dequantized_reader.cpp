@@ -40,7 +40,7 @@ detail::Plan plan_of(const QuantizedView& tensor) {
 
 /// Where a row of the result is a column of the codes, few rows would waste their cache lines.
 detail::TileGrid cut_into_pieces(Extent result, bool transposes) {
-  constexpr Index kValues = 1 << 17;
+  constexpr Index kValues = 1 << 16;  // the cache must hold a piece and the file's copy of it
   constexpr Index kMostValues = 1 << 21;
   constexpr Index kTransposedRows = 64;
   if (result.size() == 0) return {{}, {1, 1}};
@@ -68,12 +68,31 @@ DequantizedReader::DequantizedReader(const Checkpoint& checkpoint, const std::st
 
 void DequantizedReader::decode(const Rect& piece, std::span<float> values) const {
   if (inner_ == 1) return decode_window(piece, false, values);
+  constexpr Index kLeastWindow = 1 << 12;  // a smaller one takes longer to set up than to decode
   const Index last = view_.shape.back();
+  if (inner_ * last < kLeastWindow) return decode_small_slices(piece, values);
   for (Index row = piece.row; row < piece.row_end();) {
     const Index rows = std::min(last - row % last, piece.row_end() - row);
     decode_window({row / last * inner_ + piece.col, row % last, piece.cols, rows}, true,
                   values.subspan((row - piece.row) * piece.cols, rows * piece.cols));
     row += rows;
+  }
+}
+
+// All the slices that the piece meets make one window, which is then put in order.
+void DequantizedReader::decode_small_slices(const Rect& piece, std::span<float> values) const {
+  const Index last = view_.shape.back();
+  const Index first = piece.row / last;
+  const Index slices = detail::ceil_div(piece.row_end(), last) - first;
+  Buffer<float> stored(slices * inner_ * last);
+  decode_window({first * inner_, 0, slices * inner_, last}, false, stored);
+  float* out = values.data();
+  for (Index row = piece.row, slice = 0, place = row % last; row < piece.row_end(); ++row) {
+    for (Index col = piece.col; col < piece.col_end(); ++col)
+      *out++ = stored[(slice * inner_ + col) * last + place];
+    if (++place < last) continue;
+    place = 0;
+    ++slice;
   }
 }
 

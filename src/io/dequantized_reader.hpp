@@ -39,6 +39,7 @@ class DequantizedReader {
   void decode(const detail::Rect& piece, std::span<float> values) const;
 
  private:
+  void decode_small_slices(const detail::Rect& piece, std::span<float> values) const;
   void decode_window(const detail::Rect& window, bool transposes, std::span<float> values) const;
 
   MappedQuantized mapped_;

@@ -79,11 +79,11 @@ void SafetensorsWriter::write(const std::string& name, std::span<const std::byte
 }
 
 void SafetensorsWriter::append(const std::string& name, std::span<const std::byte> bytes) {
-  append_in_parts(name, std::ssize(bytes))(0, bytes);
+  append_in_parts(name, std::ssize(bytes)).write(0, bytes);
 }
 
-SafetensorsWriter::PartWriter SafetensorsWriter::append_in_parts(const std::string& name,
-                                                                 std::int64_t bytes) {
+SafetensorsWriter::Parts SafetensorsWriter::append_in_parts(const std::string& name,
+                                                            std::int64_t bytes) {
   const auto found = unwritten_.find(name);
   if (found == unwritten_.end() || found->second.bytes < bytes) {
     fail(fmt::format("the header has no room for {} bytes of '{}'", bytes, name));
@@ -93,11 +93,13 @@ SafetensorsWriter::PartWriter SafetensorsWriter::append_in_parts(const std::stri
   rest = {rest.start + bytes, rest.bytes - bytes};
   if (rest.bytes == 0) unwritten_.erase(found);
   owed_bytes_ += bytes;
-  return [this, start, bytes](std::int64_t offset, std::span<const std::byte> part) {
+  const auto write_part = [this, start, bytes](std::int64_t offset,
+                                               std::span<const std::byte> part) {
     if (offset < 0 || std::ssize(part) > bytes - offset) fail("a part lies outside its entry");
     file_.write_at(start + offset, part);
     owed_bytes_ -= std::ssize(part);
   };
+  return {start, write_part};
 }
 
 void SafetensorsWriter::copy(const Checkpoint& source, const std::string& name) {

@@ -31,6 +31,13 @@ struct TensorOutput {
 /// Writes the header first and then the entries in any order, so that only one need be in memory.
 class SafetensorsWriter {
  public:
+  /// Bytes of an entry, which any number of threads may write at once.
+  struct Parts {
+    std::int64_t start = 0;  // in the file
+    /// Takes a part's offset from `start`.
+    std::function<void(std::int64_t, std::span<const std::byte>)> write;
+  };
+
   /// Throws OutputError as OutputFile does, and if two entries share a name.
   SafetensorsWriter(const TensorOutput& output, const FilePlan& plan);
 
@@ -38,10 +45,8 @@ class SafetensorsWriter {
   void write(const std::string& name, std::span<const std::byte> bytes);
   /// The next bytes of an entry that is too large to hold whole.
   void append(const std::string& name, std::span<const std::byte> bytes);
-  /// The same for the next `bytes`, in parts and from any number of threads at once. The result
-  /// writes a part at its offset among them; the caller must write each byte before `commit`.
-  using PartWriter = std::function<void(std::int64_t, std::span<const std::byte>)>;
-  [[nodiscard]] PartWriter append_in_parts(const std::string& name, std::int64_t bytes);
+  /// The same for the next `bytes`, in parts. The caller must write each byte before `commit`.
+  [[nodiscard]] Parts append_in_parts(const std::string& name, std::int64_t bytes);
   /// Writes an entry of another file unchanged, in row-major order.
   void copy(const Checkpoint& source, const std::string& name);
   /// Every planned entry must have been written.

@@ -172,6 +172,16 @@ TEST_CASE_METHOD(Model, "a failed write leaves nothing behind") {
   CHECK(names() == Names{"m"});
 }
 
+TEST_CASE_METHOD(Model, "threads that cannot finish a file leave the earlier one as it was") {
+  write("m", safetensors({{"w", "F32", "512,1024", std::string(1 << 21, '?')}}));
+  succeed("fp4lab quantize m -s nvfp4 -o q && fp4lab dequantize q -o d --threads 3");
+  const std::string before = read("d");
+  CHECK_THAT(refusal(*this, "ulimit -f 1000; fp4lab dequantize q -o d --threads 3"),
+             contains("d: cannot write it: File too large"));
+  CHECK((read("d") == before));
+  CHECK(names() == Names{"d", "m", "q"});
+}
+
 TEST_CASE_METHOD(Model, "an interrupted run removes its unfinished file") {
   const int signal = GENERATE(SIGINT, SIGTERM);
   // Nobody reads the pipe, so the command waits there with its JSON file already begun.

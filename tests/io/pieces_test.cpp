@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
 
 #include "cpu/quantize/dequantize.hpp"
 #include "cpu/quantize/reference.hpp"
@@ -7,6 +10,7 @@
 #include "fp4lab/weights.hpp"
 #include "io/dequantized_reader.hpp"
 #include "io/fixtures.hpp"
+#include "io/piece_writer.hpp"
 #include "support/catch.hpp"
 #include "support/draws.hpp"
 #include "support/same_bits.hpp"
@@ -83,7 +87,7 @@ TEST_CASE("a tensor of many pieces gets its order of axes back") {
   };
   for (const auto& [shape, axis] :
        {Case{{1, 300, 1000}, {}}, Case{{1, 2, 140'001}, {}}, Case{{3, 1104, 160}, 1},
-        Case{{300, 1, 500}, 1}, Case{{1, 2'100'000, 1}, 1}}) {
+        Case{{300, 1, 500}, 1}, Case{{4000, 3, 7}, 1}, Case{{1, 2'100'000, 1}, 1}}) {
     const auto [outer, inner, last] = std::tuple(shape[0], shape[1], shape[2]);
     const std::vector<float> values(normal_values(outer * inner * last, 2));
     for (const Scheme scheme : {"nvfp4", "mxfp8:axis=col,rht=32"}) {
@@ -123,7 +127,7 @@ TEST_CASE("an entry's parts may come in any order, but all must come") {
   io::SafetensorsWriter writer({folder / "out", "test"}, {{{"x", "U8", {5}}}});
   const auto bytes = [](std::string_view text) { return std::as_bytes(std::span(text)); };
   writer.append("x", bytes("a"));
-  const auto write = writer.append_in_parts("x", 4);
+  const auto write = writer.append_in_parts("x", 4).write;
   write(2, bytes("de"));
   CHECK_THROWS_AS(write(3, bytes("ef")), OutputError);
   CHECK_THROWS_WITH(writer.commit(), contains("never written"));
@@ -131,6 +135,46 @@ TEST_CASE("an entry's parts may come in any order, but all must come") {
   write(0, bytes("bc"));
   writer.commit();
   CHECK(entry_bytes(folder / "out", "x") == "abcde");
+}
+
+TEST_CASE("pieces reach their places, and neighbours meet on round offsets of the file") {
+  const std::vector<float> values = normal_values(200'000, 6);
+  std::vector<float> found(values.size());
+  std::vector<Index> ends;
+  const auto keep = [&](Index offset, std::span<const std::byte> part) {
+    std::ranges::copy(part, std::as_writable_bytes(std::span(found)).begin() + offset);
+    if (!part.empty()) ends.push_back(808 + offset + std::ssize(part));
+  };
+  const io::SafetensorsWriter::Parts parts = {808, keep};
+  io::PieceWriter writer(parts);
+  for (const std::pair<Index, Index> piece : {std::pair(100'000, 70'001),
+                                              {170'001, 3},
+                                              {170'004, 29'996},
+                                              {0, 5},
+                                              {5, 20'000},
+                                              {20'005, 79'995}}) {
+    writer.write(piece.first, piece.second, [&](std::span<float> room) {
+      std::copy_n(&values[piece.first], room.size(), room.begin());
+    });
+  }
+  writer.flush();
+  CHECK_THAT(difference(found, values), is_none());
+  // All but the ends of the two runs.
+  CHECK(std::ranges::count_if(ends, [](Index end) { return end % 65536 != 0; }) == 2);
+}
+
+TEST_CASE("of several items that fail, the first is named, even if it fails last") {
+  std::atomic<bool> later_has_failed = false;
+  const auto work = [&](Index item) {
+    if (item == 0) return;
+    for (int wait = 0; item == 1 && wait < 200 && !later_has_failed; ++wait)
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    if (item == 1) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    later_has_failed = true;
+    throw InputError("item " + std::to_string(item));
+  };
+  const Options options = {.threads = 3};
+  CHECK_THROWS_WITH(detail::Executor(options).for_each(8, 1 << 20, work), "item 1");
 }
 
 }  // namespace

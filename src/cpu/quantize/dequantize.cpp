@@ -136,9 +136,9 @@ class TileDecoder {
     std::uint8_t* bytes =
         size == 1 ? scale_codes_.fit(blocks) : reinterpret_cast<std::uint8_t*>(scales);
     std::fill_n(bytes, round_up(blocks, simd::kMostLanes) * size, 0);
-    copy_rows(&tensor_.scales[(tile.blocks.row * plan_.blocks.cols + tile.blocks.col) * size],
-              plan_.blocks.cols * size, {tile.blocks.rows, tile.blocks.cols * size}, bytes,
-              tile.across * size);
+    const simd::Lines lines = scale_lines_of(tile);
+    copy_rows(reinterpret_cast<const std::uint8_t*>(lines.start), lines.stride,
+              {lines.count, lines.bytes}, bytes, tile.across * size);
     if (size > 1) return is_below(scales, blocks, numeric::kFloatMax);
     const float one = 1;
     return simd::decode(with_.scale, bytes, simd::uniform(one), blocks, scales,
@@ -168,6 +168,14 @@ class TileDecoder {
     return {std::as_bytes(tensor_.codes).data() + rect.row * storage.code_row_bytes +
                 rect.col * storage.code_bits / 8,
             rect.rows, ceil_div(rect.cols * storage.code_bits, 8), storage.code_row_bytes};
+  }
+
+  [[nodiscard]] simd::Lines scale_lines_of(const Tile& tile) const {
+    const Index size = plan_.storage.scale_bits / 8;
+    const Rect& blocks = tile.blocks;
+    return {
+        std::as_bytes(tensor_.scales).data() + (blocks.row * plan_.blocks.cols + blocks.col) * size,
+        blocks.rows, blocks.cols * size, plan_.blocks.cols * size};
   }
 
   const std::uint8_t* read_codes(const Tile& tile) {
@@ -209,6 +217,13 @@ class TileDecoder {
         !is_inside(rect) || rect.rows % simd::kNibblePiece.rows != 0 ||
         rect.cols % simd::kNibblePiece.cols != 0 || tile.block_count() == 1 || !find_factors(tile))
       return false;
+    // The next tile has a few bytes in each of many rows, which no processor fetches by itself.
+    for (const simd::Lines& lines : {lines_of(tile), scale_lines_of(tile)}) {
+      for (Index line = lines.count; line < 2 * lines.count; ++line) {
+        simd::prefetch_beyond<2>(lines.start, line * lines.stride);
+        simd::prefetch_beyond<2>(lines.start, line * lines.stride + lines.bytes - 1);
+      }
+    }
     const simd::Spread factors = spread_blocks(tile, factors_.data(), spread_);
     if (!has_nibble_runs(tile, factors)) return false;
     const Index across = tile.pitch >> factors.shift;

@@ -8,6 +8,7 @@
 #include "cpu/quantize/simd/kernels.hpp"
 #include "fp4lab/error.hpp"
 #include "io/dequantized_reader.hpp"
+#include "io/piece_writer.hpp"
 #include "io/quantized_format.hpp"
 #include "io/stored_type.hpp"
 #include "text/numbers.hpp"
@@ -110,7 +111,7 @@ Rewrite plan_output(const Checkpoint& source, Chosen& chosen, const LoadSettings
   return rewrite;
 }
 
-using PartWriter = io::SafetensorsWriter::PartWriter;
+using EntryParts = io::SafetensorsWriter::Parts;
 constexpr std::int64_t kValueBytes = sizeof(float);
 
 /// Values that follow one another in a tensor.
@@ -122,21 +123,21 @@ struct Stretch {
 /// Each thread decodes a piece and writes it while it is in the cache, so no tensor is held whole.
 template <class Place, class Decode>
 void write_pieces(std::int64_t pieces, const Place& place, const Decode& decode,
-                  const Options& options, const PartWriter& write) {
+                  const Options& options, const EntryParts& entry) {
   if (pieces == 0) return;
   detail::Executor(options).run(pieces, place(0).count, [&](detail::Items& items) {
-    Buffer<float> values;
+    io::PieceWriter writer(entry);
     for (std::int64_t piece = items.take(); piece >= 0; piece = items.take()) {
       const Stretch stretch = place(piece);
-      values.resize(stretch.count);
-      decode(piece, std::span(values));
-      write(stretch.first * kValueBytes, std::as_bytes(std::span(values)));
+      writer.write(stretch.first, stretch.count,
+                   [&](std::span<float> values) { decode(piece, values); });
     }
+    writer.flush();
   });
 }
 
 void write_own(const io::DequantizedReader& reader, const Options& options,
-               const PartWriter& write) {
+               const EntryParts& entry) {
   const detail::TileGrid& grid = reader.pieces();
   const auto place = [&](std::int64_t piece) {
     const detail::Rect rect = grid.rect(piece);
@@ -145,12 +146,12 @@ void write_own(const io::DequantizedReader& reader, const Options& options,
   const auto decode = [&](std::int64_t piece, std::span<float> values) {
     reader.decode(grid.rect(piece), values);
   };
-  write_pieces(grid.count(), place, decode, options, write);
+  write_pieces(grid.count(), place, decode, options, entry);
 }
 
 /// Returns how many values are not finite.
 std::int64_t write_packed(const checkpoint::WeightReader& reader, const Options& options,
-                          const PartWriter& write) {
+                          const EntryParts& entry) {
   const std::vector<checkpoint::RowRange> pieces = detail::model_pieces(reader);
   const auto place = [&](std::int64_t piece) {
     return Stretch{pieces[piece].first * reader.cols(), pieces[piece].count * reader.cols()};
@@ -163,7 +164,7 @@ std::int64_t write_packed(const checkpoint::WeightReader& reader, const Options&
     if (detail::simd::largest_stored_bits(all, DType::f32) < numeric::kExponentMask) return;
     non_finite += std::ranges::count_if(values, [](float value) { return !std::isfinite(value); });
   };
-  write_pieces(std::ssize(pieces), place, decode, options, write);
+  write_pieces(std::ssize(pieces), place, decode, options, entry);
   return non_finite;
 }
 
@@ -186,28 +187,28 @@ std::vector<std::string> write_values(const Checkpoint& source, const Chosen& ch
                                       const Device& device, Progress progress,
                                       io::SafetensorsWriter& writer) {
   std::vector<std::int64_t> non_finite(tensors.size());
-  const auto write_tensor = [&](std::size_t i, const Options& options, const PartWriter& write) {
+  const auto write_tensor = [&](std::size_t i, const Options& options, const EntryParts& entry) {
     // `plan_output` lists our own tensors first.
     if (i < chosen.own.size())
-      return write_own({source, chosen.own[i], chosen.described[i], options}, options, write);
-    non_finite[i] = write_packed({source, chosen.packed[i - chosen.own.size()]}, options, write);
+      return write_own({source, chosen.own[i], chosen.described[i], options}, options, entry);
+    non_finite[i] = write_packed({source, chosen.packed[i - chosen.own.size()]}, options, entry);
   };
   for (std::size_t first = 0, count = 0; first < tensors.size(); first += count) {
     count = next_group(tensors.subspan(first), device);
-    std::vector<PartWriter> writers;
+    std::vector<EntryParts> entries;
     std::int64_t values = 0;
     for (const report::ConvertedTensor& tensor : tensors.subspan(first, count)) {
       const std::int64_t size = io::value_count(tensor.shape);
-      writers.push_back(writer.append_in_parts(tensor.name, size * kValueBytes));
+      entries.push_back(writer.append_in_parts(tensor.name, size * kValueBytes));
       values += size;
     }
     const Options options = progress.step(tensors[first].name, values);
     const detail::Executor executor(options);
     if (count == 1) {
-      write_tensor(first, options, writers.front());
+      write_tensor(first, options, entries.front());
     } else {
-      executor.for_each(std::ssize(writers), values / std::ssize(writers) + 1, [&](std::int64_t i) {
-        write_tensor(first + i, {.threads = 1}, writers[i]);
+      executor.for_each(std::ssize(entries), values / std::ssize(entries) + 1, [&](std::int64_t i) {
+        write_tensor(first + i, {.threads = 1}, entries[i]);
       });
     }
     executor.finish();
