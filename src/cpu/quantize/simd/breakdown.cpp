@@ -236,9 +236,6 @@ void sum_lanes(const Strips& strips, Index lane, EnergyLanes* rows, BlockLanes* 
     Energies line;
     for (Index j = 0, col = 0; j < across; ++j) {
       BlockLanes& out = blocks[j];
-      // A store that misses the cache holds up all those after it.
-      for (Index byte = 0; byte < Index{sizeof out}; byte += 64)
-        prefetch_beyond(reinterpret_cast<const std::byte*>(&out), Index{sizeof out} + byte);
       Energies sums;
       Doubles amax = zero;
       if (row > 0 && place > 0) {
