@@ -217,13 +217,10 @@ class TileDecoder {
         !is_inside(rect) || rect.rows % simd::kNibblePiece.rows != 0 ||
         rect.cols % simd::kNibblePiece.cols != 0 || tile.block_count() == 1 || !find_factors(tile))
       return false;
-    // The next tile has a few bytes in each of many rows, which no processor fetches by itself.
-    for (const simd::Lines& lines : {lines_of(tile), scale_lines_of(tile)}) {
-      for (Index line = lines.count; line < 2 * lines.count; ++line) {
-        simd::prefetch_beyond<2>(lines.start, line * lines.stride);
-        simd::prefetch_beyond<2>(lines.start, line * lines.stride + lines.bytes - 1);
-      }
-    }
+    // The next tile has a few scales in each of many rows, which no processor fetches by itself.
+    const simd::Lines scales = scale_lines_of(tile);
+    for (Index line = scales.count; line < 2 * scales.count; ++line)
+      simd::prefetch_beyond<2>(scales.start, line * scales.stride);
     const simd::Spread factors = spread_blocks(tile, factors_.data(), spread_);
     if (!has_nibble_runs(tile, factors)) return false;
     const Index across = tile.pitch >> factors.shift;

@@ -89,9 +89,14 @@ void decode_nibbles_down(const NibbleValues& values, const Lines& all, Spread sp
   for (Index first = 0; first < 2 * lines.bytes; first += kNibblePiece.cols) {
     for (Index line = 0; line < lines.count; line += kLanes) {
       Ints words[4];
-      load_transposed(lines.start + line * lines.stride + first / 2, lines.stride, words);
+      const std::byte* from = lines.start + line * lines.stride + first / 2;
+      load_transposed(from, lines.stride, words);
       Index col = first;
+      Index below = lines.count * lines.stride + (first > 0 ? kNibblePiece.cols / 2 - 1 : 0);
       for (Ints codes : words) {
+        // The codes of the next tile, from the first byte to the last.
+        for (Index i = 0; i < kLanes / 4; ++i, below += lines.stride)
+          prefetch_beyond<2>(from, below);
         const Lane factor = load(spread.factors + (col >> spread.shift) * lines.count + line);
         for (Index i = 0; i < 8; ++i, ++col, codes = hn::ShiftRight<4>(codes)) {
           float* to = out + col * out_pitch + line;
