@@ -25,16 +25,11 @@ def main() -> None:
     binary, model = parser.parse_args().binary.resolve(), fetch_gpt2()
     with tempfile.TemporaryDirectory(dir=".cache") as scratch:
         quantized, out = Path(scratch, "q.safetensors"), Path(scratch, "out.safetensors")
+        copy = Path(scratch, "copy")
         peers: dict[str, list[str | Path]] = {
             "`true`": ["true"],
             "`cat` of the file": ["cat", model],
-            "`dd conv=fsync` of the file": [
-                "dd",
-                f"if={model}",
-                f"of={out}",
-                "bs=1M",
-                "conv=fsync",
-            ],
+            "`dd` of the file": ["dd", f"if={model}", f"of={copy}", "bs=1M"],
         }
         nothing, reading, copying = peers
         whole = ["--tensors", "*", "--block-axis", "-1"]  # as the peers read all of the file
@@ -49,7 +44,12 @@ def main() -> None:
             "`dequantize` of that": (["dequantize", quantized, "-o", out], copying),
         }
         commands = peers | {name: [binary, *words] for name, (words, _) in jobs.items()}
-        rounds = [[milliseconds(line) for line in commands.values()] for _ in range(REPEATS)]
+        rounds = []
+        for _ in range(REPEATS):
+            rounds.append([milliseconds(line) for line in commands.values()])
+            # Replacing a file would make the system write the new one to the disk at once.
+            for path in (quantized, out, copy):
+                path.unlink()
     times = dict(zip(commands, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     print(f"## Whole commands\n\nMedians of {REPEATS} runs in turns, with the files in memory.\n")
     print("| Command | ms | Beside | Its ms | Ratio |\n|---|--:|---|--:|--:|")

@@ -156,12 +156,12 @@ Work dequantize_work(Size size, int threads) {
   return [scratch, request, threads] { (void)run(request, {.threads = threads}); };
 }
 
-// fp4lab, too, waits until its file is on the disk.
+// Neither it nor fp4lab waits for the disk.
 Work dd_work(Size size, int /*threads*/) {
   return [scratch = std::make_shared<Scratch>(), size] {
     const std::string command =
-        fmt::format("dd if=/dev/zero of={}/zeros bs=1M count={} conv=fsync status=none",
-                    scratch->folder, 4 * size.values() >> 20);
+        fmt::format("dd if=/dev/zero of={}/zeros bs=1M count={} status=none", scratch->folder,
+                    4 * size.values() >> 20);
     // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c,concurrency-mt-unsafe)
     if (std::system(command.c_str()) != 0) throw std::runtime_error("dd failed");
   };
