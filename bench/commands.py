@@ -39,6 +39,7 @@ def main() -> None:
             "`layer` on the sample": (["layer", SAMPLE], nothing),
             "`inspect` on GPT-2": (["inspect", model], nothing),
             "`analyze` on GPT-2": (["analyze", model, *whole], reading),
+            "the same with `--detail`": (["analyze", model, *whole, "--detail"], reading),
             "`quantize` on GPT-2": (["quantize", model, *whole, "-o", quantized], reading),
             "`check` of that": (["check", model, quantized], reading),
             "`dequantize` of that": (["dequantize", quantized, "-o", out], copying),
