@@ -97,6 +97,20 @@ TEST_CASE("panels follow each dialect and rule, on values of every size") {
   }
 }
 
+TEST_CASE("panels transform BF16 values from subnormal ones to those that nearly overflow") {
+  const int lowest = GENERATE(-136, 108, 111);
+  std::vector<float> values = normal_values(256 * 32, 5);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = i % 3 == 0 ? 0 : std::ldexp(values[i], lowest + static_cast<int>(i / 512));
+  }
+  const std::vector<std::uint16_t> halves = to_bf16(values);
+  const SchemeSweep sweep = expand_sweep(std::vector<std::string>{
+      "nvfp4:rht=16,axis={row,col}", "mxfp4:block=16,rht=16,round=stochastic", "mxfp4:rht=32"});
+  for (const Scheme& scheme : sweep.schemes) {
+    check_panels({as_bytes(std::span(halves)), DType::bf16, {256, 32}}, scheme);
+  }
+}
+
 TEST_CASE("panels round a tie and its two neighbours as the scalar quantizer does") {
   std::vector<float> values(32 * 32);
   for (std::size_t i = 0; i < values.size(); ++i) {

@@ -51,10 +51,11 @@ HWY_INLINE Halves magnitude_codes(Halves values, const Cells& first, const Cells
                        load_for_blocks(kU16, first.drops, last.drops));
 }
 
+/// Asks for the memory `ahead` bytes further on.
 template <Index kWidth>
 HWY_INLINE void encode_group(const ThresholdTables& tables, const std::byte* values,
-                             const std::int32_t* maxima, bool streams, std::uint8_t* codes,
-                             std::uint8_t* scales) {
+                             const std::int32_t* maxima, Index ahead, bool streams,
+                             std::uint8_t* codes, std::uint8_t* scales) {
   const std::uint8_t* const scale_of_maximum = tables.scale_of_maximum.data();
   const Cells* const cells = tables.cells;
   Ints packed[kGroup * kWidth / 2 / kVectorBytes];
@@ -69,11 +70,12 @@ HWY_INLINE void encode_group(const ThresholdTables& tables, const std::byte* val
     FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i, values += kVectorBytes) {
       const Index first = block + i * kShorts / kWidth;
       const Index last = block + ((i + 1) * kShorts - 1) / kWidth;
-      const std::uint8_t first_scale = scale_of_maximum[maxima[first]];
-      const std::uint8_t last_scale = scale_of_maximum[maxima[last]];
-      if (kShorts > kWidth) scales[last] = last_scale;
-      if (i * kShorts % kWidth == 0) scales[first] = first_scale;
-      if (i * kVectorBytes % 64 == 0) prefetch_beyond(values, kGroup * 2 * kWidth);
+      // Each is stored before the next is read, or a compiler spends instructions on joining them.
+      const Index first_scale = scale_of_maximum[maxima[first]];
+      if (i * kShorts % kWidth == 0) scales[first] = static_cast<std::uint8_t>(first_scale);
+      const Index last_scale = kShorts > kWidth ? scale_of_maximum[maxima[last]] : first_scale;
+      if (kShorts > kWidth) scales[last] = static_cast<std::uint8_t>(last_scale);
+      if (i * kVectorBytes % 64 == 0) prefetch_beyond(values, ahead);
       stored[i] = load_bytes(kU16, values);
       found[i] = magnitude_codes(stored[i], cells[first_scale], cells[last_scale]);
     }
@@ -92,6 +94,13 @@ std::uint32_t encode_blocks(const ThresholdTables tables, const ShortBlocks work
   for (Index done = 0; done < part; done += kGroup) {
     std::int32_t maxima[kStreams][kGroup];
     bool fits[kStreams];
+    // A stream's last group is followed by its first in the blocks that follow these.
+    const Index ahead = (kGroup + (done + kGroup < part ? 0 : work.blocks - part)) * 2 * kWidth;
+    // Those blocks' scales, too, since a store that misses the cache holds up the later ones.
+    FP4LAB_UNROLLED for (Index i = 0; i < kStreams * kGroup; i += 64) {
+      prefetch_beyond<2>(reinterpret_cast<const std::byte*>(work.scales),
+                         work.blocks + kStreams * done + i);
+    }
     FP4LAB_ROLLED for (Index stream = 0; stream <= kStreams; ++stream) {
       // One group's maxima are found while the one before is encoded.
       if (stream < kStreams) {
@@ -111,8 +120,8 @@ std::uint32_t encode_blocks(const ThresholdTables tables, const ShortBlocks work
       if (stream == 0) continue;
       const ShortBlocks group = work.part((stream - 1) * part + done, kGroup);
       if (fits[stream - 1]) {
-        encode_group<kWidth>(tables, group.values, maxima[stream - 1], work.streams, group.codes,
-                             group.scales);
+        encode_group<kWidth>(tables, group.values, maxima[stream - 1], ahead, work.streams,
+                             group.codes, group.scales);
       } else {
         simd::encode_by_thresholds(tables, group);
       }

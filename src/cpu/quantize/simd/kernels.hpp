@@ -67,8 +67,9 @@ class Prefetcher {
 };
 
 /// A prefetch never faults, but a pointer must not leave its array; so this adds as integers.
+/// Unless it is inlined at once, GCC may take it for a function without effect, and drop the call.
 template <int kLocality = 3>
-void prefetch_beyond(const std::byte* from, Index bytes) {
+[[gnu::always_inline]] inline void prefetch_beyond(const std::byte* from, Index bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + bytes),
                      0, kLocality);

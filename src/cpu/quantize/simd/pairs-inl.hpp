@@ -67,19 +67,22 @@ HWY_INLINE Ints larger_half(Shorts magnitudes) {
   return hn::Max(hn::ShiftLeft<16>(both), hn::And(both, splat_bits(0xFFFF0000U)));
 }
 
-/// Two neighbouring values of each block, from a vector of BF16 pairs or else from two of FP32.
-/// Returns their upper halves, which hold their signs.
-template <bool kInPairs>
+/// Two neighbouring values of each block, or their magnitudes, from a vector of BF16 pairs or else
+/// from two of FP32. Returns their upper halves, which hold their signs.
+template <bool kInPairs, bool kMagnitudes>
 HWY_INLINE Halves load_pair(const float* values, Index index, Lane& even, Lane& odd) {
+  constexpr std::uint32_t kKept = kMagnitudes ? numeric::kMagnitudeMask : ~0U;
   if constexpr (kInPairs) {
     const Lane both = load(values + index * kLanes);
-    even = floats(hn::ShiftLeft<16>(bits(both)));
-    odd = keep_bits(both, 0xFFFF0000U);
+    even = keep_bits(floats(hn::ShiftLeft<16>(bits(both))), kKept);
+    odd = keep_bits(both, kKept & 0xFFFF0000U);
     return halves(both);
   }
-  even = load(values + 2 * index * kLanes);
-  odd = load(values + (2 * index + 1) * kLanes);
-  return upper_halves(bits(even), bits(odd));
+  const Lane first = load(values + 2 * index * kLanes);
+  const Lane second = load(values + (2 * index + 1) * kLanes);
+  even = keep_bits(first, kKept);
+  odd = keep_bits(second, kKept);
+  return upper_halves(bits(first), bits(second));
 }
 
 /// The codes of 16-bit magnitudes, as `Cells` describes them.

@@ -7,6 +7,8 @@
 #define FP4LAB_PANEL_LOADS_INL
 #endif
 
+#include <cmath>
+
 #include "cpu/quantize/simd/pairs-inl.hpp"
 #include "cpu/quantize/simd/panel_walk.hpp"
 
@@ -27,8 +29,15 @@ HWY_INLINE void unshuffle(Tag tag, hn::Vec<Tag>* vectors) {
   FP4LAB_UNROLLED for (Index stage = 0; stage < kStages; ++stage) {
     hn::Vec<Tag> mixed[kCount];
     FP4LAB_UNROLLED for (Index i = 0; i < kCount / 2; ++i) {
-      mixed[i] = hn::ConcatEven(tag, vectors[2 * i + 1], vectors[2 * i]);
-      mixed[i + kCount / 2] = hn::ConcatOdd(tag, vectors[2 * i + 1], vectors[2 * i]);
+      if constexpr (sizeof(hn::TFromD<Tag>) == 1) {
+        // A square is also transposed by the opposite steps, which are cheaper for bytes.
+        static_assert(kCount == 16 && hn::MaxLanes(Tag()) == 16);
+        mixed[2 * i] = hn::InterleaveLower(tag, vectors[i], vectors[i + kCount / 2]);
+        mixed[2 * i + 1] = hn::InterleaveUpper(tag, vectors[i], vectors[i + kCount / 2]);
+      } else {
+        mixed[i] = hn::ConcatEven(tag, vectors[2 * i + 1], vectors[2 * i]);
+        mixed[i + kCount / 2] = hn::ConcatOdd(tag, vectors[2 * i + 1], vectors[2 * i]);
+      }
     }
     FP4LAB_UNROLLED for (Index i = 0; i < kCount; ++i) vectors[i] = mixed[i];
   }
@@ -65,13 +74,24 @@ HWY_INLINE void load_pairs(const std::byte* from, Index step, Ints* pairs) {
   }
 }
 
+/// A BF16 value for each lane.
+HWY_INLINE Lane load_widened(const std::byte* from) {
+#if HWY_TARGET == HWY_AVX3
+  const Ints places = hn::ShiftLeft<16>(hn::Iota(kI32, 0));
+  const auto stored = load_bytes(hn::Half<decltype(kU16)>(), from);
+  return floats(Ints{
+      _mm512_maskz_permutexvar_epi16(0xAAAAAAAA, places.raw, _mm512_castsi256_si512(stored.raw))});
+#else
+  return floats(hn::ShiftLeft<16>(load_integers<std::uint16_t>(from)));
+#endif
+}
+
 template <DType kType, BlockLayout kLayout>
 HWY_INLINE void load_run(const std::byte* from, Index step, Lane* run) {
   if constexpr (kLayout == BlockLayout::columns) {
     FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) {
-      run[i] = kType == DType::f32
-                   ? load_bytes(kF32, from + i * step)
-                   : floats(hn::ShiftLeft<16>(load_integers<std::uint16_t>(from + i * step)));
+      run[i] =
+          kType == DType::f32 ? load_bytes(kF32, from + i * step) : load_widened(from + i * step);
     }
   } else {
     constexpr Index kWords = kType == DType::f32 ? kRun : kRun / 2;
@@ -100,9 +120,9 @@ class BlockWriter {
   HWY_INLINE void put(Index index, Lane even, Lane odd) {
     if constexpr (kInPairs) {
       const Halves cut = upper_halves(bits(even), bits(odd));
-      const Halves half = hn::OrAnd(hn::Set(kU16, 0x7FFE), cut, hn::Set(kU16, 1));
-      const Halves rest = lower_halves(bits(even), bits(odd));
-      put(index, cut + hn::ShiftRight<15>(hn::AverageRound(rest, half)));
+      const Halves one = hn::Set(kU16, 1);
+      const Halves rest = hn::OrAnd(lower_halves(bits(even), bits(odd)), cut, one);
+      put(index, hn::IfThenElse(rest > hn::Set(kU16, 0x8000), cut + one, cut));
     } else {
       store(even, values_ + 2 * index * kLanes);
       store(odd, values_ + (2 * index + 1) * kLanes);
@@ -119,29 +139,46 @@ class BlockWriter {
   Ints largest_;
 };
 
+/// The gain of 16 values is 1/4, and BF16 is so coarse that a quarter of any sum is exact. So the
+/// signs can bring the gain along. That only hides an overflow, after which a result is this large.
+inline constexpr float kLeastAfterOverflow = 0x1p126F;
+
 struct Transform {
-  explicit Transform(const numeric::Hadamard& hadamard)
+  Transform(const numeric::Hadamard& hadamard, DType dtype)
       : gain(hadamard.size > 0 ? numeric::hadamard_gain(hadamard.size) : 1) {
+    const float size = dtype == DType::bf16 && hadamard.size == kRun ? gain : 1;
     for (int i = 0; i < hadamard.size; ++i)
-      signs[i] = numeric::from_bits(hadamard.minus[0] >> i << 31);
+      signs[i] = (hadamard.minus[0] >> i & 1) != 0 ? -size : size;
   }
 
   float signs[2 * kRun] = {};
   float gain;
 };
 
-/// Loads a batch, and finds each block's maximum.
+/// The butterflies of a run, from those between values kStride apart.
+template <Index kStride>
+HWY_INLINE void mix_from(Lane* run) {
+  FP4LAB_UNROLLED for (Index pair = 0; pair < kRun / 2; ++pair) {
+    const Index i = pair + (pair & -kStride);
+    const Lane sum = run[i] + run[i + kStride];
+    run[i + kStride] = run[i] - run[i + kStride];
+    run[i] = sum;
+  }
+  if constexpr (2 * kStride < kRun) mix_from<2 * kStride>(run);
+}
+
+/// Loads a batch, and finds each block's maximum. If it `prefetches`, that is the first half.
 using Loader = void (*)(const Walk& walk, const Batch& batch, const Transform& transform,
-                        float* values, float* maxima);
+                        bool prefetches, float* values, float* maxima);
 
 template <DType kType, BlockLayout kLayout>
 void load_plain(const Walk& walk, const Batch& batch, const Transform& /*transform*/,
-                float* HWY_RESTRICT values, float* HWY_RESTRICT maxima) {
+                bool prefetches, float* HWY_RESTRICT values, float* HWY_RESTRICT maxima) {
   constexpr bool kInPairs = kType == DType::bf16;
   const Index width = kLayout == BlockLayout::flat ? kRun : walk.width();
   const Index col_step = kLayout == BlockLayout::columns ? walk.step() : kInPairs ? 2 : 4;
   for (Index vector = 0; vector < batch.count; ++vector) {
-    walk.prefetch(vector, 0);
+    if (prefetches) walk.prefetch(vector, 0);
     BlockWriter<kInPairs> out(values + vector * kLanes * (kInPairs ? width >> 1 : width));
     FP4LAB_ROLLED for (Index col = 0; col < width; col += kRun) {
       const std::byte* const from = batch.places[vector].start + col * col_step;
@@ -161,43 +198,56 @@ void load_plain(const Walk& walk, const Batch& batch, const Transform& /*transfo
   }
 }
 
+/// A run of each block, through its butterflies.
+template <DType kType, BlockLayout kLayout>
+HWY_INLINE void load_mixed(const std::byte* from, Index step, const float* signs, Lane* run) {
+  load_run<kType, kLayout>(from, opaque(step), run);
+  // These products are exact, fused or not.
+  FP4LAB_UNROLLED for (Index i = 0; i < kRun; i += 2) {
+    const Lane even = run[i] * splat(signs[i]);
+    run[i] = hn::MulAdd(run[i + 1], splat(signs[i + 1]), even);
+    run[i + 1] = hn::NegMulAdd(run[i + 1], splat(signs[i + 1]), even);
+  }
+  mix_from<2>(run);
+}
+
 template <DType kType, BlockLayout kLayout>
 HWY_NOINLINE void load_transformed(const Walk& walk, const Batch& batch, const Transform& transform,
-                                   float* HWY_RESTRICT values, float* HWY_RESTRICT maxima) {
+                                   bool prefetches, float* HWY_RESTRICT values,
+                                   float* HWY_RESTRICT maxima) {
   constexpr bool kInPairs = kType == DType::bf16;
   const Index width = walk.width();
-  const Index col_step = kLayout == BlockLayout::columns ? walk.step()
-                         : kType == DType::f32           ? 4
-                                                         : 2;
+  const Index col_step = kLayout == BlockLayout::columns ? walk.step() : kInPairs ? 2 : 4;
   const Lane gain = splat(transform.gain);
   for (Index vector = 0; vector < batch.count; ++vector) {
-    walk.prefetch(vector, 0);
+    if (prefetches) walk.prefetch(vector, 0);
+    const std::byte* const from = batch.places[vector].start;
     BlockWriter<kInPairs> out(values + vector * kLanes * (kInPairs ? width >> 1 : width));
-    Lane runs[2 * kRun];  // of a block of 32
-    FP4LAB_ROLLED for (Index col = 0; col < width; col += kRun) {
+    if (width == kRun) {
       Lane run[kRun];
-      load_run<kType, kLayout>(batch.places[vector].start + col * col_step, opaque(walk.step()),
-                               run);
-      FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) {
-        run[i] = hn::Xor(run[i], splat(transform.signs[col + i]));
+      load_mixed<kType, kLayout>(from, walk.step(), transform.signs, run);
+      FP4LAB_UNROLLED for (Index i = 0; i < kRun; i += 2) {
+        if (!kInPairs) run[i] = run[i] * gain, run[i + 1] = run[i + 1] * gain;
+        out.put(i / 2, run[i], run[i + 1]);
       }
-      mix_vectors<kRun, kRun>(run);
-      if (width == kRun) {
-        FP4LAB_UNROLLED for (Index i = 0; i < kRun / 2; ++i) {
-          out.put(i, run[2 * i] * gain, run[2 * i + 1] * gain);
-        }
-      } else {
+    } else {
+      Lane runs[2 * kRun];
+      FP4LAB_ROLLED for (Index col = 0; col < width; col += kRun) {
+        Lane run[kRun];
+        load_mixed<kType, kLayout>(from + col * col_step, walk.step(), transform.signs + col, run);
         FP4LAB_UNROLLED for (Index i = 0; i < kRun; ++i) runs[col + i] = run[i];
       }
+      FP4LAB_ROLLED for (Index i = 0; i < kRun; i += 2) {
+        const Lane* low = runs + i;
+        const Lane* high = low + kRun;
+        out.put(i / 2, (low[0] + high[0]) * gain, (low[1] + high[1]) * gain);
+        out.put((kRun + i) / 2, (low[0] - high[0]) * gain, (low[1] - high[1]) * gain);
+      }
     }
-    const Index joined = width - kRun;
-    FP4LAB_ROLLED for (Index i = 0; i < joined; i += 2) {
-      const Lane* low = runs + i;
-      const Lane* high = low + kRun;
-      out.put(i / 2, (low[0] + high[0]) * gain, (low[1] + high[1]) * gain);
-      out.put((kRun + i) / 2, (low[0] - high[0]) * gain, (low[1] - high[1]) * gain);
-    }
-    store(out.maxima(), maxima + vector * kLanes);
+    // The pipeline takes what may have overflowed.
+    const Lane found = out.maxima();
+    const Condition is_safe = found < splat(kLeastAfterOverflow);
+    store(kInPairs ? pick(is_safe, found, splat(HUGE_VALF)) : found, maxima + vector * kLanes);
   }
 }
 

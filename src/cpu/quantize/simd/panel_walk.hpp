@@ -1,6 +1,9 @@
 // Goes through panels a batch at a time, and asks for the next batch's memory meanwhile.
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "cpu/quantize/simd/panels.hpp"
 
 namespace fp4lab::detail::simd {
@@ -42,31 +45,38 @@ class PanelWalk {
     } else {
       line_step_ = step_;
     }
-    fill(batches_[1]);
+    half_ = lines_ / 2 * line_step_;
+    fill(*next_);
   }
+  PanelWalk(const PanelWalk&) = delete;
+  PanelWalk& operator=(const PanelWalk&) = delete;
 
   [[nodiscard]] BlockLayout layout() const { return layout_; }
   /// The source's step that is not the size of a value.
   [[nodiscard]] Index step() const { return step_; }
   [[nodiscard]] Index width() const { return panels_.block.cols; }
-  [[nodiscard]] const Batch& batch() const { return batches_[now_]; }
+  [[nodiscard]] const Batch& batch() const { return *now_; }
 
   /// Goes to the first batch, and then to each next one. False at the end.
   bool advance() {
     if (is_past_end_) return false;
-    fill(batches_[now_]);
-    now_ ^= 1;
+    fill(*now_);
+    std::swap(now_, next_);
     return true;
   }
 
   /// Asks for one of the two halves of a vector of the next batch. A burst would stall the work.
   /// A compiler may drop a call that does nothing but prefetch.
   [[gnu::always_inline]] void prefetch(Index vector, Index half) const {
-    const std::byte* const from = batches_[now_ ^ 1].places[vector].ahead;
-    const Index count = lines_ >> 1;
-    Index at = half * count * line_step_;
-#pragma GCC unroll 1
-    for (Index i = 0; i < count; ++i, at += line_step_) __builtin_prefetch(beyond(from, at));
+    const std::byte* from = beyond(next_->places[vector].ahead, half * half_);
+    const Index step = line_step_;
+    // Each half is a multiple of kLanes / 4 lines.
+    Index left = lines_;
+    do {
+#pragma GCC unroll 4
+      for (Index i = 0; i < kLanes / 4; ++i) __builtin_prefetch(beyond(from, i * step));
+      from = beyond(from, kLanes / 4 * step);
+    } while ((left -= kLanes / 2) > 0);
   }
 
  private:
@@ -79,30 +89,40 @@ class PanelWalk {
   }
 
   /// After the last batch comes the first of the panels that follow, which is only prefetched.
-  void fill(Batch& batch) {
-    const PanelLoop outer = panels_.outer;
+  [[gnu::noinline]] void fill(Batch& batch) {
+    const PanelLoop& outer = panels_.outer;
     const PanelLoop inner = panels_.inner;
-    const Index rows = panels_.rows();
-    const Index row_step = panels_.source.row_step;
-    const Index share = lines_ * line_step_;
+    const Index parts = panels_.rows() / kLanes;  // of a panel
     is_past_end_ = outer_ == outer.count;
     const std::byte* const start = is_past_end_ ? panels_.next : panels_.source.start;
-    Index i = is_past_end_ ? 0 : outer_;
-    Index j = inner_;
+    if (is_past_end_) outer_ = 0;
     Index count = 0;
-    while (count < kBatchRows / kLanes && i < outer.count) {
-      for (Index row = 0; row < rows; row += kLanes, ++count) {
-        const std::byte* const at =
-            beyond(start, i * outer.bytes + j * inner.bytes + row * row_step);
-        batch.places[count] = {at, beyond(at, (count & (sharing_ - 1)) * share),
-                               first_run_ + i * outer.runs + j * inner.runs + row * row_runs_,
-                               i * outer.rows + j * inner.rows + row};
+    while (count < kBatchRows / kLanes && outer_ < outer.count) {
+      const Index room = (kBatchRows - count * kLanes) / kPanelRows;
+      const Index taken =
+          std::min(inner.count - inner_, parts * kLanes > kPanelRows ? room / 2 : room);
+      for (Index part = 0; part < parts; ++part) {
+        const Index skipped = part * kLanes;
+        const std::byte* at = beyond(
+            start, outer_ * outer.bytes + inner_ * inner.bytes + skipped * panels_.source.row_step);
+        std::uint64_t run =
+            first_run_ + outer_ * outer.runs + inner_ * inner.runs + skipped * row_runs_;
+        Index row = outer_ * outer.rows + inner_ * inner.rows + skipped;
+        const Index mask = sharing_ - 1;
+        const Index share = 2 * half_;
+        const Index end = count + taken * parts;
+        for (Index i = count + part; i < end; i += parts) {
+          batch.places[i] = {at, beyond(at, (i & mask) * share), run, row};
+          at = beyond(at, inner.bytes);
+          run += inner.runs;
+          row += inner.rows;
+        }
       }
-      if (++j == inner.count) j = 0, ++i;
+      count += taken * parts;
+      inner_ += taken;
+      if (inner_ == inner.count) inner_ = 0, ++outer_;
     }
     batch.count = count;
-    outer_ = i;
-    inner_ = j;
   }
 
   const Panels& panels_;
@@ -112,12 +132,14 @@ class PanelWalk {
   BlockLayout layout_ = BlockLayout::rows;
   Index lines_ = kLanes;  // to ask for, for each vector
   Index line_step_ = kCacheLine;
+  Index half_ = 0;     // the bytes from the first of those lines to the middle one
   Index sharing_ = 1;  // the vectors that share cache lines
   Index outer_ = 0;
   Index inner_ = 0;
   bool is_past_end_ = false;
   Batch batches_[2] = {};
-  Index now_ = 0;
+  Batch* now_ = batches_;
+  Batch* next_ = batches_ + 1;
 };
 
 }  // namespace fp4lab::detail::simd

@@ -49,7 +49,8 @@ std::uint32_t scan_all(Walk& walk, const Transform& transform, std::uint32_t lar
       doubtful.count += hn::AllTrue(kF32, bound <= floats(splat_bits(largest))) ? 0 : 1;
     }
     if (doubtful.count == 0) continue;
-    load_transformed<kType, kLayout>(walk, doubtful, transform, loaded.values, loaded.factors);
+    load_transformed<kType, kLayout>(walk, doubtful, transform, false, loaded.values,
+                                     loaded.factors);
     largest = largest_lane(loaded.raise(splat_bits(largest), doubtful.count));
   }
   return largest;
@@ -63,7 +64,7 @@ std::uint32_t scan_panels(const Panels& panels, std::uint32_t largest) {
                                   : scan_all<DType::bf16, BlockLayout::columns>)
                         : (is_f32 ? scan_all<DType::f32, BlockLayout::rows>
                                   : scan_all<DType::bf16, BlockLayout::rows>);
-  return scan(walk, Transform(*panels.transform), largest);
+  return scan(walk, Transform(*panels.transform, panels.source.dtype), largest);
 }
 
 // Scales
@@ -81,10 +82,11 @@ HWY_INLINE void share_maxima(Index rows, Index height, float* maxima) {
 /// Stores the scales, and replaces the maxima, or the scales that a search found, by the factors.
 HWY_NOINLINE void scale_batch(const Batch& batch, const PanelRounding& rounding, Index height,
                               float* HWY_RESTRICT factors, std::uint8_t* HWY_RESTRICT scales) {
-  const Arithmetic& with = *rounding.with;
+  const Arithmetic with = *rounding.with;  // a copy, which no store can change
   const TensorScale own = {splat(rounding.tensor_scale.amax), splat(rounding.tensor_scale.encode),
                            splat(rounding.tensor_scale.decode)};
-  const Index rows = batch.count * kLanes;
+  const Index vectors = batch.count;
+  const Index rows = vectors * kLanes;
   if (height > 1) share_maxima(rows, height, factors);
   // Short loops, which the compiler can make once for each rule.
   if (numeric::gives_powers_of_two(with.rule)) {
@@ -98,8 +100,9 @@ HWY_NOINLINE void scale_batch(const Batch& batch, const PanelRounding& rounding,
   }
   const hn::Rebind<std::uint8_t, Floats> bytes;
   const auto shift = static_cast<int>(hwy::Num0BitsBelowLS1Bit_Nonzero64(height));
-  for (Index vector = 0; vector < batch.count; ++vector) {
+  FP4LAB_ROLLED for (Index vector = 0; vector < vectors; ++vector) {
     const Lane scale = load(factors + vector * kLanes);
+    store(element_factor(with, scale, own), factors + vector * kLanes);
     const Ints code =
         is_wide(with.scale) ? hn::ShiftRight<23>(bits(scale)) : rounded_code(with.scale, scale);
     std::uint8_t* const out = scales + (batch.places[vector].row >> shift);
@@ -109,8 +112,6 @@ HWY_NOINLINE void scale_batch(const Batch& batch, const PanelRounding& rounding,
       hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(kU32, code)), bytes, out);
     }
   }
-  for (Index i = 0; i < rows; i += kLanes)
-    store(element_factor(with, load(factors + i), own), factors + i);
 }
 
 // Random numbers
@@ -125,9 +126,24 @@ HWY_INLINE Longs low_product(Longs value, std::uint32_t multiplier) {
   return hn::MulEven(hn::BitCast(kU32, value), hn::Set(kU32, multiplier));
 }
 
+/// The low words of the even lanes' numbers and of the odd ones', in turn; or their high words.
+template <bool kHigh>
+HWY_INLINE Ints join_words(Longs even, Longs odd) {
+#if HWY_TARGET == HWY_AVX3
+  return Ints{kHigh ? _mm512_mask_shuffle_epi32(odd.raw, 0x5555, even.raw, _MM_PERM_CDAB)
+                    : _mm512_mask_shuffle_epi32(even.raw, 0xAAAA, odd.raw, _MM_PERM_CDAB)};
+#else
+  return hn::OddEven(hn::BitCast(kI32, kHigh ? odd : hn::ShiftLeft<32>(odd)),
+                     hn::BitCast(kI32, kHigh ? hn::ShiftRight<32>(even) : even));
+#endif
+}
+
 /// Philox with each word in the low half of 64 bits, where it needs no shuffles.
 class RandomWords {
  public:
+  /// A round waits for its products, so there must be other work. Few registers leave no room.
+  static constexpr Index kAtOnce = kLanes == 16 ? 2 : 1;
+
   HWY_NOINLINE explicit RandomWords(const PanelRounding& rounding) : stream_(rounding.stream) {
     for (std::uint32_t round = 0; round < numeric::kPhiloxRounds; ++round) {
       keys_[round][0] =
@@ -138,32 +154,44 @@ class RandomWords {
     for (Index i = 0; i < kLanes; ++i) offsets_[i / 2 + i % 2 * kLanes / 2] = i * rounding.row_runs;
   }
 
-  /// The four words of a run in each lane's row.
-  HWY_INLINE void draw(std::uint64_t first_run, Ints* words) const {
-    Longs state[2][4];  // of the even lanes, and of the odd ones
-    FP4LAB_UNROLLED for (Index i = 0; i < 2; ++i) {
-      state[i][0] = hn::Set(kU64, first_run) + hn::LoadU(kU64, offsets_ + i * kLanes / 2);
+  /// The four words of a run in each lane's row, for each of kAtOnce runs.
+  HWY_INLINE void draw(const std::uint64_t* first_runs, Ints* words) const {
+    Longs state[2 * kAtOnce][4];  // of the even lanes, and of the odd ones
+    FP4LAB_UNROLLED for (Index i = 0; i < 2 * kAtOnce; ++i) {
+      state[i][0] =
+          hn::Set(kU64, first_runs[i / 2]) + hn::LoadU(kU64, offsets_ + i % 2 * kLanes / 2);
       state[i][1] = hn::ShiftRight<32>(state[i][0]);
       state[i][2] = splat_low(numeric::low_half(stream_));
       state[i][3] = splat_low(numeric::high_half(stream_));
     }
-    FP4LAB_UNROLLED for (const auto& keys : keys_) {
+    FP4LAB_UNROLLED for (int round = 0; round < kLast; ++round) {
       FP4LAB_UNROLLED for (auto& c : state) {
         const Longs first = low_product(c[0], numeric::kPhiloxMultiplier0);
         const Longs second = low_product(c[2], numeric::kPhiloxMultiplier1);
-        c[0] = hn::Xor3(hn::ShiftRight<32>(second), c[1], keys[0]);
+        c[0] = hn::Xor3(hn::ShiftRight<32>(second), c[1], keys_[round][0]);
         c[1] = second;
-        c[2] = hn::Xor3(high_to_low(first), c[3], keys[1]);
+        c[2] = hn::Xor3(high_to_low(first), c[3], keys_[round][1]);
         c[3] = first;
       }
     }
-    FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) {
-      words[i] = hn::OddEven(hn::BitCast(kI32, hn::ShiftLeft<32>(state[1][i])),
-                             hn::BitCast(kI32, state[0][i]));
+    // The last round joins the lanes first, and so mixes both kinds at once.
+    FP4LAB_UNROLLED for (Index i = 0; i < 2 * kAtOnce; i += 2) {
+      FP4LAB_UNROLLED for (Index side = 0; side < 2; ++side, words += 2) {
+        const std::uint32_t multiplier =
+            side == 0 ? numeric::kPhiloxMultiplier1 : numeric::kPhiloxMultiplier0;
+        const Longs even = low_product(state[i][2 - 2 * side], multiplier);
+        const Longs odd = low_product(state[i + 1][2 - 2 * side], multiplier);
+        words[0] = hn::Xor3(join_words<true>(even, odd),
+                            join_words<false>(state[i][2 * side + 1], state[i + 1][2 * side + 1]),
+                            hn::BitCast(kI32, keys_[kLast][side]));
+        words[1] = join_words<false>(even, odd);
+      }
     }
   }
 
  private:
+  static constexpr int kLast = numeric::kPhiloxRounds - 1;
+
   /// A shuffle, which leaves the port of shifts and products free.
   static HWY_INLINE Longs high_to_low(Longs value) {
     return hn::BitCast(kU64, hn::Shuffle2301(hn::BitCast(kU32, value)));
@@ -240,8 +268,7 @@ HWY_INLINE Ints encode_word(const float* values, Lane factors, const Ints* rando
   FP4LAB_UNROLLED for (Index i = 0; i < 4; ++i) {
     Lane even;
     Lane odd;
-    signs[i] = load_pair<kInPairs>(values, i, even, odd);
-    if (kStochastic) even = hn::Abs(even), odd = hn::Abs(odd);
+    signs[i] = load_pair<kInPairs, kStochastic>(values, i, even, odd);
     even = kDivides ? even / factors : even * factors;
     odd = kDivides ? odd / factors : odd * factors;
     if constexpr (kStochastic) {
@@ -270,8 +297,14 @@ void encode_batch(const Walk& walk, const RandomWords& draws, const Loaded& load
   const Index runs = batch.count << shift;
   Ints random[4 * 2 * kBatchRows / kLanes];
   if constexpr (kStochastic) {
-    FP4LAB_ROLLED for (Index run = 0; run < runs; ++run) {
-      draws.draw(batch.places[run >> shift].run + (run & shift), random + 4 * run);
+    FP4LAB_ROLLED for (Index run = 0; run < runs; run += RandomWords::kAtOnce) {
+      std::uint64_t first[RandomWords::kAtOnce];
+      FP4LAB_UNROLLED for (Index i = 0; i < RandomWords::kAtOnce; ++i) {
+        first[i] = batch.places[(run + i) >> shift].run + ((run + i) & shift);
+        // Here it holds up no loads.
+        if (((run + i) & shift) == 0) walk.prefetch((run + i) >> shift, 0);
+      }
+      draws.draw(first, random + 4 * run);
     }
   }
   const Index vectors = batch.count;
@@ -326,7 +359,7 @@ std::uint32_t quantize_panels(const Panels& panels, const PanelRounding& roundin
   const bool in_pairs = panels.source.dtype == DType::bf16;
   const Index width = panels.block.cols;
   Walk walk(panels, rounding.first_run, rounding.row_runs);
-  const Transform transform(*panels.transform);
+  const Transform transform(*panels.transform, panels.source.dtype);
   const RandomWords draws(rounding);
   const Loader load_batch =
       (in_pairs ? loader_for<DType::bf16> : loader_for<DType::f32>)(walk.layout(),
@@ -338,7 +371,8 @@ std::uint32_t quantize_panels(const Panels& panels, const PanelRounding& roundin
   Index asked = 0;
   while (walk.advance()) {
     const Batch& batch = walk.batch();
-    load_batch(walk, batch, transform, loaded.values, loaded.factors);
+    load_batch(walk, batch, transform, with.rounding != Rounding::stochastic, loaded.values,
+               loaded.factors);
     largest = loaded.raise(largest, batch.count);
     if (!hn::AllTrue(kI32, largest < splat_bits(kExponentMask))) break;
     if (numeric::searches_scales(with.rule)) {

@@ -256,10 +256,8 @@ void search_panels(const Arithmetic& with, const numeric::TensorScale& tensor_sc
     Blocks blocks(load(maxima + row), width);
     for (Index i = 0; i < width / 2; ++i) {
       Lane* const two = blocks.magnitudes + 2 * i;
-      in_pairs ? load_pair<true>(values + row * width / 2, i, two[0], two[1])
-               : load_pair<false>(values + row * width, i, two[0], two[1]);
-      two[0] = hn::Abs(two[0]);
-      two[1] = hn::Abs(two[1]);
+      in_pairs ? load_pair<true, true>(values + row * width / 2, i, two[0], two[1])
+               : load_pair<false, true>(values + row * width, i, two[0], two[1]);
     }
     search(with, tensor_scale, blocks, maxima + row);
   }
