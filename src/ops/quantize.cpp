@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <functional>
+
 #include "cpu/quantize/prepass.hpp"
 #include "cpu/quantize/quantize.hpp"
 #include "fp4lab/error.hpp"
@@ -22,6 +24,32 @@ void check_amax_size(const Scheme& scheme, const Shape& shape, std::size_t size)
                                detail::shape_text(shape), scheme.name(), needed, size));
 }
 
+/// The bytes from a view's lowest value to its highest.
+std::span<const std::byte> bytes_spanned(const TensorView& tensor) {
+  if (tensor.size() == 0) return {};
+  detail::Index first = tensor.offset();
+  detail::Index last = first;
+  for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    const detail::Index reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+    (reach < 0 ? first : last) += reach;
+  }
+  const detail::Index bytes = dtype_bytes(tensor.dtype());
+  return tensor.device_memory().subspan(first * bytes, (last + 1 - first) * bytes);
+}
+
+/// Values are read more than once, and in no fixed order.
+void check_apart(const TensorView& tensor, const char* name, std::span<const std::byte> part) {
+  const std::span<const std::byte> values = bytes_spanned(tensor);
+  const std::less<> is_before;
+  if (values.empty() || part.empty() || !is_before(values.data(), part.data() + part.size()) ||
+      !is_before(part.data(), values.data() + values.size())) {
+    return;
+  }
+  throw InputError(fmt::format(
+      "the result's {} lie among the tensor's values, and a tensor cannot be quantized in place",
+      name));
+}
+
 void check_result(const TensorView& tensor, const QuantizedView& result) {
   if (result.shape != tensor.shape()) {
     throw InputError(fmt::format("the tensor is {}, and the result is for {}",
@@ -31,6 +59,8 @@ void check_result(const TensorView& tensor, const QuantizedView& result) {
   if (detail::checked_storage(result).tensor_scales > 0 && result.tensor_scale.empty()) {
     throw InputError(fmt::format("'{}' needs room for its tensor_scale", result.scheme.name()));
   }
+  check_apart(tensor, "codes", std::as_bytes(result.codes));
+  check_apart(tensor, "scales", std::as_bytes(result.scales));
   if (result.non_finite.size() > 1) throw InputError("non_finite takes one value, or none");
   const Shard& shard = result.shard;
   if (!shard.amax.empty()) check_amax_size(result.scheme, result.shape, shard.amax.size());

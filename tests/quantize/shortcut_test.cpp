@@ -6,6 +6,7 @@
 
 #include "cpu/quantize/panels.hpp"
 #include "cpu/quantize/thresholds.hpp"
+#include "fp4lab/error.hpp"
 #include "fp4lab/quantize.hpp"
 #include "support/catch.hpp"
 #include "support/same_bits.hpp"
@@ -18,6 +19,7 @@ namespace {
 using detail::Index;
 using detail::Stages;
 
+constexpr std::uint16_t kTen = 0x4120;
 constexpr std::uint16_t kHundred = 0x42C8;
 constexpr std::uint16_t kNan = 0x7FC0;
 
@@ -25,7 +27,7 @@ class CountedShortcut final : public detail::Shortcut {
  public:
   explicit CountedShortcut(Shortcut& own) : own_(own) {}
 
-  [[nodiscard]] std::uint32_t scan(Index stages, const detail::Executor& executor) const override {
+  [[nodiscard]] std::uint32_t scan(Stages stages, const detail::Executor& executor) const override {
     return own_.scan(stages, executor);
   }
   std::uint32_t quantize(Stages stages, const numeric::TensorScale& tensor_scale,
@@ -81,7 +83,8 @@ std::optional<Index> check_running(std::span<const std::uint16_t> values, const 
 
 TEST_CASE("only the stages up to the tensor's maximum are quantized twice") {
   const Scheme scheme = GENERATE("nvfp4", "nvfp4:round=stochastic");
-  const std::vector<std::uint16_t> plain = to_bf16(normal_values(1 << 20, 1));
+  std::vector<std::uint16_t> plain = to_bf16(normal_values(1 << 20, 1));
+  plain[1] = kTen;
   const auto stages_with = [&](std::uint16_t value, Index at, Index scanned) {
     std::vector<std::uint16_t> values = plain;
     values[at] = value;
@@ -97,12 +100,75 @@ TEST_CASE("only the stages up to the tensor's maximum are quantized twice") {
   CHECK_FALSE(stages_with(kNan, 32 * kStage - 1, 8));
 }
 
-TEST_CASE("a maximum that keeps rising gives the pipeline's bytes") {
+TEST_CASE("a maximum that keeps rising is found by a scan, after four stages") {
   const Scheme scheme = GENERATE("nvfp4:dialect=torchao", "nvfp4:axis=col", "nvfp4:block=16x16",
                                  "nvfp4:rht=16", "nvfp4:rht=16,axis=col,round=stochastic");
   std::vector<float> values = normal_values(1040 * 1024, 2);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] *= static_cast<float>(i >> 13);
-  CHECK(check_running(to_bf16(values), scheme, 13) > Stages::kCount);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = std::ldexp(values[i], static_cast<int>(i >> 14));
+  }
+  // Tiles that lie side by side may share a maximum.
+  const std::optional<Index> stages = check_running(to_bf16(values), scheme, 2);
+  CHECK(stages >= Stages::kCount + 4);
+  CHECK(stages < Stages::kCount + (scheme.spec().transposed ? 28 : 6));
+  values.back() = std::nanf("");
+  CHECK_FALSE(check_running(to_bf16(values), scheme, 2));
+}
+
+TEST_CASE("a scan of some stages meets every value that they quantize") {
+  const Scheme scheme = GENERATE("nvfp4", "nvfp4:axis=col", "nvfp4:block=16x16", "nvfp4:rht=16",
+                                 "nvfp4:rht=16,axis=col");
+  std::vector<std::uint16_t> values(1040 * 1024);
+  const TensorView tensor(as_bytes(std::span(values)), DType::bf16, {1040, 1024});
+  const detail::Plan plan = detail::make_plan(scheme, tensor.shape(), DType::bf16);
+  auto thresholds = detail::ThresholdQuantizer::make(tensor, plan);
+  auto panels = detail::PanelQuantizer::make(tensor, plan);
+  REQUIRE(panels);
+  auto& shortcut = thresholds ? static_cast<detail::Shortcut&>(*thresholds) : *panels;
+  QuantizedTensor found{scheme};
+  const QuantizedView view = detail::make_room(tensor, found);
+  const Options options = {.threads = 1};
+  const detail::Executor executor(options);
+  // Falling values put a range's maximum at its start, and rising ones at its end.
+  for (const bool rises : {false, true}) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      values[i] = static_cast<std::uint16_t>(0x2000 + (rises ? i : values.size() - i) / 128);
+    }
+    for (const Stages stages : {Stages{0, 7}, Stages{7, 19}, Stages{19, Stages::kCount}}) {
+      CAPTURE(scheme.name(), rises, stages.from);
+      const std::uint32_t scanned = shortcut.scan(stages, executor);
+      CHECK(scanned >= shortcut.quantize(stages, plan.tensor_scale_of(1), view, executor));
+      CHECK(scanned <= shortcut.scan({}, executor));
+    }
+  }
+}
+
+TEST_CASE("tables are filled only once for a tensor too small to pay for more") {
+  const std::vector<std::uint16_t> values(1 << 20);
+  const TensorView tensor(as_bytes(std::span(values)), DType::bf16, {1024, 1024});
+  const detail::Plan plan = detail::make_plan("nvfp4", tensor.shape(), DType::bf16);
+  const auto thresholds = detail::ThresholdQuantizer::make(tensor, plan);
+  REQUIRE(thresholds);
+  CHECK(detail::stages_to_scan(*thresholds, 16 << 20, 1) == Stages::kCount);
+  CHECK(detail::stages_to_scan(*thresholds, 32 << 20, 1) < Stages::kCount);
+}
+
+TEST_CASE("a result may lie next to the tensor's values, but not among them") {
+  // The values are the bytes from 1,024 to 3,072, with the rows in either order.
+  std::vector<std::uint8_t> memory(4096);
+  const bool is_reversed = GENERATE(false, true);
+  const TensorView tensor(as_bytes(std::span(memory)), DType::bf16, {32, 32},
+                          {is_reversed ? -32 : 32, 1}, is_reversed ? 1536 - 32 : 512);
+  const auto quantize_at = [&](std::size_t codes, std::size_t scales) {
+    quantize_into(tensor,
+                  QuantizedView{"mxfp4", tensor.shape(), std::span(memory).subspan(codes, 512),
+                                std::span(memory).subspan(scales, 32)});
+  };
+  CHECK_NOTHROW(quantize_at(512, 3072));
+  CHECK_NOTHROW(quantize_at(3072, 992));
+  CHECK_THROWS_AS(quantize_at(513, 3072), InputError);
+  CHECK_THROWS_AS(quantize_at(1024, 3072), InputError);
+  CHECK_THROWS_AS(quantize_at(512, 3071), InputError);
 }
 
 TEST_CASE("a large tensor is read once where it can be, and its codes bypass the cache") {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "fp4lab/quantize.hpp"
+#include "numeric/elements.hpp"
 #include "support/catch.hpp"
 #include "support/same_bits.hpp"
 #include "support/targets.hpp"
@@ -79,6 +80,37 @@ TEST_CASE("cells give the pipeline's bytes for every value under every scale") {
   const TensorView tensor(std::as_bytes(std::span(codes)), DType::bf16, {1024, 1024});
   // Under this maximum many values tie.
   for (const char* scheme : {"nvfp4", "nvfp4:amax=5.25"}) check_against_pipeline(tensor, scheme);
+}
+
+TEST_CASE("the table of scales follows the formulas at every maximum, under any tensor scale") {
+  const DType dtype = GENERATE(DType::bf16, DType::f16);
+  const numeric::Format format = dtype == DType::bf16 ? numeric::kBF16 : numeric::kFP16;
+  const std::vector<std::uint16_t> zeros(1 << 20);
+  const TensorView tensor(std::as_bytes(std::span(zeros)), dtype, {1024, 1024});
+  const SchemeSweep sweep = expand_sweep(std::vector<std::string>{
+      "{nvfp4,mxfp4}:dialect={te,ocp,torchao,modelopt,compressed-tensors,vllm}",
+      "nvfp4:scale={ue5m3,ue2m1},rule=up", "mxfp4:rule={ceil,even,rceil}"});
+  int tables = 0;
+  for (const Scheme& scheme : sweep.schemes) {
+    const detail::Plan plan = detail::make_plan(scheme, tensor.shape(), dtype);
+    auto quantizer = detail::ThresholdQuantizer::make(tensor, plan);
+    if (!quantizer) continue;
+    for (const float amax : {0.0F, 1e-38F, 5.25F, 3e38F}) {
+      const numeric::TensorScale tensor_scale = plan.tensor_scale_of(amax);
+      const auto table = quantizer->tables_for(tensor_scale).scale_of_maximum;
+      int wrong = 0;
+      for (std::uint32_t code = 0; code < table.size(); ++code) {
+        const float scale =
+            numeric::block_scale(plan.arithmetic, numeric::decode(format, code), tensor_scale)
+                .scale;
+        wrong += table[code] == numeric::scale_bits(plan.arithmetic, scale) ? 0 : 1;
+      }
+      CAPTURE(scheme.name(), dtype_name(dtype), amax);
+      CHECK(wrong == 0);
+      ++tables;
+    }
+  }
+  CHECK(tables >= 40);
 }
 
 TEST_CASE("cells serve every block whose scale is not zero") {

@@ -133,8 +133,12 @@ std::uint32_t PanelQuantizer::quantize_tile(Index index, const numeric::TensorSc
   std::uint8_t* codes = &result.codes[own.row * row_bytes + own.col * width / 2];
   std::uint8_t* scales = &result.scales[own.row / height * area_.cols + own.col];
   if (area_.cols == 1 && own.rows == read.rows) {
+    constexpr Index kCacheLine = 64;
+    const Index count = own.rows / height;
+    const simd::Lines next_scales = {reinterpret_cast<const std::byte*>(scales + count),
+                                     count / kCacheLine, kCacheLine, kCacheLine};
     return simd::quantize_panels(panels_of(index, 0), rounding,
-                                 {codes, scales, 0, should_stream(result, codes, 0), {}});
+                                 {codes, scales, 0, should_stream(result, codes, 0), next_scales});
   }
 
   // Each column of blocks has an array for each of its words. The gap spreads them over the cache.
@@ -166,27 +170,29 @@ double PanelQuantizer::scan_cost() const {
   const bool is_f32 = source_.dtype == DType::f32;
   const int extras = int{with.rounding == numeric::Rounding::stochastic} +
                      int{plan_->transform.size > 0} + int{!is_along_rows()};
-  return (is_f32 ? 2 : 1) / ((is_f32 ? 2.6 : 1.8) + extras);
+  return (is_f32 ? 2 : 1) / ((is_f32 ? 2.6 : 1.6) + 0.65 * extras);
 }
 
-std::uint32_t PanelQuantizer::scan(Index stages, const Executor& executor) const {
-  const Index tiles = Stages{0, stages}.end_of(grid().count());
+std::uint32_t PanelQuantizer::scan(Stages stages, const Executor& executor) const {
+  const Index first = stages.first_of(grid().count());
+  const Index tiles = stages.end_of(grid().count()) - first;
   const Index width = plan_->block.cols;
   if (tiles == 0) return 0;
   if (plan_->transform.size == 0) {
-    const Index bands = grid().rect(tiles - 1).row_end();
+    const Index skipped = grid().rect(first).row;
+    const Index bands = grid().rect(first + tiles - 1).row_end() - skipped;
     const Index bytes = dtype_bytes(source_.dtype);
-    simd::Lines lines =
-        is_along_rows()
-            ? simd::Lines{source_.start, bands, area_.cols * width * bytes, source_.row_step}
-            : simd::Lines{source_.start, bands * width, area_.rows * bytes, source_.col_step};
+    simd::Lines lines = is_along_rows() ? simd::Lines{start_of({skipped, 0, 0, 0}), bands,
+                                                      area_.cols * width * bytes, source_.row_step}
+                                        : simd::Lines{start_of({0, skipped, 0, 0}), bands * width,
+                                                      area_.rows * bytes, source_.col_step};
     if (lines.stride == lines.bytes) lines = {lines.start, 1, lines.count * lines.bytes, 0};
     return largest_stored_bits(lines, source_.dtype, executor);
   }
   return largest_of(executor, tiles, tile_.size() * width, [&](Items& items) {
     std::uint32_t own = 0;
-    for (Index index = items.take(); index >= 0; index = items.take()) {
-      own = simd::scan_panels(panels_of(index, 0), own);
+    for (Index item = items.take(); item >= 0; item = items.take()) {
+      own = simd::scan_panels(panels_of(first + item, 0), own);
     }
     return own;
   });

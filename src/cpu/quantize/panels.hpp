@@ -17,7 +17,7 @@ class PanelQuantizer final : public Shortcut {
   /// Nothing, unless the scheme and the tensor suit it. `tensor` and `plan` must outlive it.
   static std::optional<PanelQuantizer> make(const TensorView& tensor, const Plan& plan);
 
-  [[nodiscard]] std::uint32_t scan(Index stages, const Executor& executor) const override;
+  [[nodiscard]] std::uint32_t scan(Stages stages, const Executor& executor) const override;
   std::uint32_t quantize(Stages stages, const numeric::TensorScale& tensor_scale,
                          const QuantizedView& result, const Executor& executor) override;
   [[nodiscard]] double scan_cost() const override;

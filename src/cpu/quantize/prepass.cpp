@@ -65,8 +65,7 @@ std::uint32_t largest_bits_transformed_down(const TensorView& tensor,
 std::optional<std::uint32_t> largest_bits_directly(const TensorView& tensor, const Plan& plan,
                                                    const Executor& executor) {
   if (plan.transform.size > 0) {
-    if (const auto panels = PanelQuantizer::make(tensor, plan))
-      return panels->scan(Stages::kCount, executor);
+    if (const auto panels = PanelQuantizer::make(tensor, plan)) return panels->scan({}, executor);
     const std::optional<Index> row_step = row_stride(tensor);
     if (!plan.spec().transposed || !row_step || col_stride(tensor) != 1) return std::nullopt;
     return largest_bits_transformed_down(tensor, plan.transform, *row_step, executor);

@@ -30,7 +30,9 @@ Index stages_to_scan(const Shortcut& shortcut, Index tensor_bytes, int threads) 
   constexpr Index kLeastBytes = Index{1} << 23;
   // Threads wait for each other after each stage, which takes several pieces to even out.
   const Index least_pieces = Stages::kCount * (threads == 1 ? 1 : Index{4} * threads);
-  if (tensor_bytes < kLeastBytes || shortcut.pieces() < least_pieces) return Stages::kCount;
+  // One thread takes up each new maximum, and the saved reading has to pay for two or three.
+  const Index least_bytes = std::max(kLeastBytes, 16 * shortcut.setup_cost() * threads);
+  if (tensor_bytes < least_bytes || shortcut.pieces() < least_pieces) return Stages::kCount;
   // If the maximum may lie anywhere, a share x of the tensor holds it with the chance x. Quantizing
   // the next stage in place of scanning it pays once x exceeds 1 - scan_cost.
   return std::lround((1 - shortcut.scan_cost()) * Stages::kCount);
@@ -44,15 +46,25 @@ std::optional<numeric::TensorScale> quantize_under_running_maximum(Shortcut& sho
   const auto reached = [&](Index stage) {
     return static_cast<double>(2 * stage - scanned) / (4 * Stages::kCount);
   };
-  std::uint32_t largest = shortcut.scan(scanned, executor.part(0, reached(scanned)));
+  std::uint32_t largest = shortcut.scan({0, scanned}, executor.part(0, reached(scanned)));
   const auto tensor_scale = [&] { return plan.tensor_scale_of(numeric::from_bits(largest)); };
   Index spoiled = scanned;
+  // Values in no order seldom raise the maximum this often.
+  int rises_left = 4;
   for (Index stage = scanned; stage < Stages::kCount && largest < numeric::kExponentMask; ++stage) {
+    if (rises_left == 0) {
+      const Executor rest = executor.part(reached(stage), reached(Stages::kCount));
+      largest = std::max(largest, shortcut.scan({stage, Stages::kCount}, rest));
+      spoiled = Stages::kCount;
+      break;
+    }
     const std::uint32_t found =
         shortcut.quantize({stage, stage + 1}, tensor_scale(), result,
                           executor.part(reached(stage), reached(stage + 1)));
-    if (found > largest) spoiled = stage + 1;
-    largest = std::max(largest, found);
+    if (found <= largest) continue;
+    largest = found;
+    spoiled = stage + 1;
+    --rises_left;
   }
   if (largest >= numeric::kExponentMask) return std::nullopt;
   const std::uint32_t found = shortcut.quantize({0, spoiled}, tensor_scale(), result,

@@ -20,13 +20,14 @@ struct Stages {
   [[nodiscard]] Index end_of(Index items) const { return items * to / kCount; }
 };
 
-/// Maxima are the FP32 bits of a magnitude after the transform, so NaN and infinity win.
+/// Maxima are the FP32 bits of a magnitude after the transform, so NaN and infinity win. A
+/// shortcut may also call a maximum infinite to leave the tensor to the pipeline.
 class Shortcut {
  public:
   virtual ~Shortcut() = default;
 
-  /// The maximum of the first `stages`, and perhaps of some values after them.
-  [[nodiscard]] virtual std::uint32_t scan(Index stages, const Executor& executor) const = 0;
+  /// The maximum of `stages`, and perhaps of some values around them.
+  [[nodiscard]] virtual std::uint32_t scan(Stages stages, const Executor& executor) const = 0;
 
   /// Stores codes and block scales, and returns the maximum of the values that it read. If that is
   /// not finite, what it stored is undefined.
@@ -35,6 +36,8 @@ class Shortcut {
 
   /// Roughly, the time of `scan` over that of `quantize`, on a tensor that no cache holds.
   [[nodiscard]] virtual double scan_cost() const = 0;
+  /// Roughly, the bytes that one thread quantizes in the time that another tensor scale takes.
+  [[nodiscard]] virtual Index setup_cost() const { return 0; }
   /// The items of work that the stages and the threads share.
   [[nodiscard]] virtual Index pieces() const = 0;
 
@@ -56,7 +59,8 @@ Index stages_to_scan(const Shortcut& shortcut, Index tensor_bytes, int threads);
 
 /// Quantizes a tensor whose maximum is not known, and returns its tensor scale; or nothing, if a
 /// value is not finite. After `scanned` stages it goes on under the largest value so far, and in
-/// the end does those stages again that had another tensor scale.
+/// the end does those stages again that had another tensor scale. If the largest value keeps
+/// rising, it scans the rest instead.
 std::optional<numeric::TensorScale> quantize_under_running_maximum(Shortcut& shortcut,
                                                                    const Plan& plan, Index scanned,
                                                                    const QuantizedView& result,

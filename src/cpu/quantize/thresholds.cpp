@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "cpu/quantize/prepass.hpp"
 #include "numeric/elements.hpp"
@@ -38,26 +37,46 @@ void widen_codes(std::span<const std::uint16_t> codes, DType dtype, float* out) 
   simd::widen({std::as_bytes(codes).data(), 1, 2 * count, 0}, dtype, out, count);
 }
 
+constexpr Index kRunMaxima = 128;  // divides the number of finite magnitudes
+
+/// The stored scales of the maxima `first + i * step`. `factors` receives those of the scales.
+void find_scales(const numeric::Arithmetic& with, DType dtype,
+                 const numeric::TensorScale& tensor_scale, Index first, Index step, Index last,
+                 std::uint8_t* codes, float* factors) {
+  std::array<std::uint16_t, kRunMaxima> stored{};
+  std::array<float, kRunMaxima> maxima{};
+  std::array<float, kRunMaxima> scales{};
+  std::array<float, kRunMaxima> found{};
+  const float one = 1;
+  for (Index i = 0; i < kRunMaxima; ++i)
+    stored[i] = static_cast<std::uint16_t>(std::min(first + i * step, last));
+  widen_codes(stored, dtype, maxima.data());
+  simd::block_scales(with, maxima.data(),
+                     {&tensor_scale.amax, &tensor_scale.encode, &tensor_scale.decode}, kRunMaxima,
+                     scales.data(), found.data());
+  simd::encode(with.scale, scales.data(), simd::uniform(one), kRunMaxima, 8, codes, {});
+  for (Index i = 0; i < kRunMaxima; ++i) factors[codes[i]] = found[i];
+}
+
 /// The stored scale for each finite maximum. `factors` receives those of the scales that occur.
 std::vector<std::uint8_t> tabulate_scales(const numeric::Arithmetic& with, DType dtype,
                                           const numeric::TensorScale& tensor_scale,
                                           float* factors) {
-  constexpr Index kAtATime = 128;  // divides the number of finite magnitudes
-  const Index count = numeric::max_code(dtype == DType::bf16 ? numeric::kBF16 : numeric::kFP16) + 1;
-  std::vector<std::uint8_t> codes(count);
-  std::array<std::uint16_t, kAtATime> stored{};
-  std::array<float, kAtATime> maxima{};
-  std::array<float, kAtATime> scales{};
-  std::array<float, kAtATime> found{};
-  const float one = 1;
-  for (Index first = 0; first < count; first += kAtATime) {
-    std::iota(stored.begin(), stored.end(), static_cast<std::uint16_t>(first));
-    widen_codes(stored, dtype, maxima.data());
-    simd::block_scales(with, maxima.data(),
-                       {&tensor_scale.amax, &tensor_scale.encode, &tensor_scale.decode}, kAtATime,
-                       scales.data(), found.data());
-    simd::encode(with.scale, scales.data(), simd::uniform(one), kAtATime, 8, &codes[first], {});
-    for (Index i = 0; i < kAtATime; ++i) factors[codes[first + i]] = found[i];
+  const Index last = numeric::max_code(dtype == DType::bf16 ? numeric::kBF16 : numeric::kFP16);
+  std::array<std::uint8_t, 2 * kRunMaxima> starts{};
+  for (Index run = 0; run < 2 * kRunMaxima; run += kRunMaxima) {
+    find_scales(with, dtype, tensor_scale, run * kRunMaxima, kRunMaxima, last, &starts[run],
+                factors);
+  }
+  // A scale never falls as the maximum grows, unless it stands in for zero. Each run but the first
+  // spans at most a binade, too little to come back to that one. So equal ends settle a run.
+  std::vector<std::uint8_t> codes(last + 1);
+  for (Index run = 0, first = 0; first < last; ++run, first += kRunMaxima) {
+    if (run > 0 && starts[run] == starts[run + 1]) {
+      std::fill_n(&codes[first], kRunMaxima, starts[run]);
+    } else {
+      find_scales(with, dtype, tensor_scale, first, 1, last, &codes[first], factors);
+    }
   }
   return codes;
 }
@@ -71,15 +90,17 @@ std::vector<simd::Thresholds> tabulate_thresholds(const numeric::Arithmetic& wit
   std::array<float, kCount> values{};
   std::array<std::uint8_t, kCount> codes{};
   const float one = 1;
+  // No scale is negative.
+  const Index count = numeric::magnitude_bits(with.scale.format) < 8 ? kCount / 2 : kCount;
   for (int bit = 1 << 14; bit > 0; bit /= 2) {
-    for (Index i = 0; i < kCount; ++i) {
+    for (Index i = 0; i < count; ++i) {
       tried[i] = static_cast<std::uint16_t>(std::min(largest[i] | bit, largest_finite));
     }
-    widen_codes(tried, dtype, values.data());
-    (with.divides ? simd::divide : simd::multiply)(values.data(), {factors, kMagnitudeBits}, kCount,
+    widen_codes(std::span(tried).first(count), dtype, values.data());
+    (with.divides ? simd::divide : simd::multiply)(values.data(), {factors, kMagnitudeBits}, count,
                                                    values.data());
-    simd::encode(with.element, values.data(), simd::uniform(one), kCount, 8, codes.data(), {});
-    for (Index i = 0; i < kCount; ++i) {
+    simd::encode(with.element, values.data(), simd::uniform(one), count, 8, codes.data(), {});
+    for (Index i = 0; i < count; ++i) {
       largest[i] = codes[i] <= (i & (kMagnitudes - 1)) ? tried[i] : largest[i];
     }
   }
@@ -139,7 +160,7 @@ const std::byte* ThresholdQuantizer::start() const {
 }
 
 double ThresholdQuantizer::scan_cost() const {
-  return has_cells() ? 0.75 : 0.55;
+  return has_cells() ? 0.8 : 0.55;
 }
 
 const simd::ThresholdTables& ThresholdQuantizer::tables_for(
@@ -174,9 +195,11 @@ const simd::ThresholdTables& ThresholdQuantizer::tables_for(
   return tables_;
 }
 
-std::uint32_t ThresholdQuantizer::scan(Index stages, const Executor& executor) const {
-  const Index values = first_block(Stages{0, stages}.end_of(pieces())) * plan_->block.cols;
-  return largest_stored_bits({start(), 1, 2 * values, 0}, tensor_->dtype(), executor);
+std::uint32_t ThresholdQuantizer::scan(Stages stages, const Executor& executor) const {
+  const Index from = first_block(stages.first_of(pieces())) * plan_->block.cols;
+  const Index to = first_block(stages.end_of(pieces())) * plan_->block.cols;
+  return largest_stored_bits({start() + 2 * from, 1, 2 * (to - from), 0}, tensor_->dtype(),
+                             executor);
 }
 
 std::uint32_t ThresholdQuantizer::quantize(Stages stages, const numeric::TensorScale& tensor_scale,

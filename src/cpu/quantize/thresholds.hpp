@@ -21,10 +21,11 @@ class ThresholdQuantizer final : public Shortcut {
   /// Nothing, unless the scheme and the tensor suit it. `tensor` and `plan` must outlive it.
   static std::optional<ThresholdQuantizer> make(const TensorView& tensor, const Plan& plan);
 
-  [[nodiscard]] std::uint32_t scan(Index stages, const Executor& executor) const override;
+  [[nodiscard]] std::uint32_t scan(Stages stages, const Executor& executor) const override;
   std::uint32_t quantize(Stages stages, const numeric::TensorScale& tensor_scale,
                          const QuantizedView& result, const Executor& executor) override;
   [[nodiscard]] double scan_cost() const override;
+  [[nodiscard]] Index setup_cost() const override { return 2 * kLeastValues; }
   [[nodiscard]] Index pieces() const override;
 
   /// Valid until the next call for another tensor scale.
