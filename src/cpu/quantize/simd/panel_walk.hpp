@@ -68,15 +68,12 @@ class PanelWalk {
   /// Asks for one of the two halves of a vector of the next batch. A burst would stall the work.
   /// A compiler may drop a call that does nothing but prefetch.
   [[gnu::always_inline]] void prefetch(Index vector, Index half) const {
-    const std::byte* from = beyond(next_->places[vector].ahead, half * half_);
+    const std::byte* const from = beyond(next_->places[vector].ahead, half * half_);
     const Index step = line_step_;
-    // Each half is a multiple of kLanes / 4 lines.
-    Index left = lines_;
-    do {
-#pragma GCC unroll 4
-      for (Index i = 0; i < kLanes / 4; ++i) __builtin_prefetch(beyond(from, i * step));
-      from = beyond(from, kLanes / 4 * step);
-    } while ((left -= kLanes / 2) > 0);
+    const Index count = lines_ >> 1;
+    // Unrolled, this loses a tenth of the rate on F32.
+#pragma GCC unroll 1
+    for (Index i = 0; i < count; ++i) __builtin_prefetch(beyond(from, i * step));
   }
 
  private:
