@@ -55,8 +55,8 @@ QuantizedTensor by_pipeline(const TensorView& tensor, std::span<const std::uint1
 
 /// Returns how many stages were quantized, or nothing if the shortcut gave up.
 std::optional<Index> check_running(std::span<const std::uint16_t> values, const Scheme& scheme,
-                                   Index scanned) {
-  CAPTURE(scheme.name(), scanned);
+                                   Index scanned, int threads = 1) {
+  CAPTURE(scheme.name(), scanned, threads);
   const TensorView tensor(as_bytes(values), DType::bf16, {std::ssize(values) / 1024, 1024});
   const detail::Plan plan = detail::make_plan(scheme, tensor.shape(), DType::bf16);
   auto thresholds = detail::ThresholdQuantizer::make(tensor, plan);
@@ -66,7 +66,7 @@ std::optional<Index> check_running(std::span<const std::uint16_t> values, const 
 
   double progress = 0;
   bool fell = false;
-  const Options options = {.threads = 2, .progress = [&](double share) {
+  const Options options = {.threads = threads, .progress = [&](double share) {
                              fell |= share < progress;
                              progress = share;
                            }};
@@ -85,10 +85,10 @@ TEST_CASE("only the stages up to the tensor's maximum are quantized twice") {
   const Scheme scheme = GENERATE("nvfp4", "nvfp4:round=stochastic");
   std::vector<std::uint16_t> plain = to_bf16(normal_values(1 << 20, 1));
   plain[1] = kTen;
-  const auto stages_with = [&](std::uint16_t value, Index at, Index scanned) {
+  const auto stages_with = [&](std::uint16_t value, Index at, Index scanned, int threads = 1) {
     std::vector<std::uint16_t> values = plain;
     values[at] = value;
-    return check_running(values, scheme, scanned);
+    return check_running(values, scheme, scanned, threads);
   };
   constexpr Index kStage = (1 << 20) / Stages::kCount;
   CHECK(stages_with(kHundred, 8 * kStage - 1, 8) == 32);
@@ -96,6 +96,11 @@ TEST_CASE("only the stages up to the tensor's maximum are quantized twice") {
   CHECK(stages_with(kHundred, 20 * kStage + 77, 0) == 32 + 21);
   CHECK(stages_with(kHundred, 32 * kStage - 1, 8) == 32 + 24);
   CHECK(stages_with(kHundred, 32 * kStage - 1, 32) == 32);
+  // Several threads take the rest in three steps: here 9, 9 and 7 stages.
+  CHECK(stages_with(kHundred, 7 * kStage, 7, 2) == 32 + 9);
+  CHECK(stages_with(kHundred, 16 * kStage, 7, 3) == 32 + 18);
+  CHECK(stages_with(kHundred, 32 * kStage - 1, 7, 2) == 32 + 25);
+  CHECK_FALSE(stages_with(kNan, 20 * kStage, 7, 2));
   CHECK_FALSE(stages_with(kNan, 0, 8));
   CHECK_FALSE(stages_with(kNan, 32 * kStage - 1, 8));
 }

@@ -51,19 +51,22 @@ std::optional<numeric::TensorScale> quantize_under_running_maximum(Shortcut& sho
   Index spoiled = scanned;
   // Values in no order seldom raise the maximum this often.
   int rises_left = 4;
-  for (Index stage = scanned; stage < Stages::kCount && largest < numeric::kExponentMask; ++stage) {
+  // On a busy machine each wait for the other threads can take a time slice, so they meet seldom.
+  const Index step = executor.most_threads() == 1 ? 1 : ceil_div(Stages::kCount - scanned, 3);
+  for (Index stage = scanned; stage < Stages::kCount && largest < numeric::kExponentMask;
+       stage += step) {
+    const Index end = std::min(stage + step, Stages::kCount);
     if (rises_left == 0) {
       const Executor rest = executor.part(reached(stage), reached(Stages::kCount));
       largest = std::max(largest, shortcut.scan({stage, Stages::kCount}, rest));
       spoiled = Stages::kCount;
       break;
     }
-    const std::uint32_t found =
-        shortcut.quantize({stage, stage + 1}, tensor_scale(), result,
-                          executor.part(reached(stage), reached(stage + 1)));
+    const std::uint32_t found = shortcut.quantize({stage, end}, tensor_scale(), result,
+                                                  executor.part(reached(stage), reached(end)));
     if (found <= largest) continue;
     largest = found;
-    spoiled = stage + 1;
+    spoiled = end;
     --rises_left;
   }
   if (largest >= numeric::kExponentMask) return std::nullopt;
