@@ -18,7 +18,8 @@ void quantize_into(const TensorView& tensor, QuantizedTensor& result, const Opti
 
 /// The same into the caller's memory, on any device and in any scale layout. On a GPU, the rows of
 /// `tensor` must be evenly spaced, and values, codes and scales aligned to their size.
-/// Throws InputError if the parts of `result` do not have the sizes that `storage_of` gives.
+/// Throws InputError if the parts of `result` do not have the sizes that `storage_of` gives, or
+/// lie among the values of `tensor`.
 void quantize_into(const TensorView& tensor, const QuantizedView& result,
                    const Options& options = {});
 
