@@ -146,25 +146,34 @@ struct Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { std::filesystem::remove_all(folder); }
+
+  [[nodiscard]] std::string output() const { return folder + "/values.safetensors"; }
+
+  /// Writes the output once and removes it. On a virtual machine, pages that nothing has used
+  /// lately can cost several times as much, which would decide a comparison.
+  [[nodiscard]] Work warmed(Work work) const {
+    work();
+    std::filesystem::remove(output());
+    return work;
+  }
 };
 
 Work dequantize_work(Size size, int threads) {
   const auto scratch = std::make_shared<Scratch>();
-  const DequantizeRequest request = {scratch->folder + "/codes.safetensors",
-                                     scratch->folder + "/values.safetensors"};
+  const DequantizeRequest request = {scratch->folder + "/codes.safetensors", scratch->output()};
   save_quantized(request.path, {{"x", quantize(gaussian(gaussian_bf16(), size).view, "nvfp4")}});
-  return [scratch, request, threads] { (void)run(request, {.threads = threads}); };
+  return scratch->warmed([scratch, request, threads] { (void)run(request, {.threads = threads}); });
 }
 
 // Neither it nor fp4lab waits for the disk.
 Work dd_work(Size size, int /*threads*/) {
-  return [scratch = std::make_shared<Scratch>(), size] {
-    const std::string command =
-        fmt::format("dd if=/dev/zero of={}/zeros bs=1M count={} status=none", scratch->folder,
-                    4 * size.values() >> 20);
+  const auto scratch = std::make_shared<Scratch>();
+  return scratch->warmed([scratch, size] {
+    const std::string command = fmt::format("dd if=/dev/zero of={} bs=1M count={} status=none",
+                                            scratch->output(), 4 * size.values() >> 20);
     // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c,concurrency-mt-unsafe)
     if (std::system(command.c_str()) != 0) throw std::runtime_error("dd failed");
-  };
+  });
 }
 
 struct Shapes {
