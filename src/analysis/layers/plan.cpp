@@ -85,8 +85,10 @@ void rank(std::vector<FusedSet>& sets, Ranking ranking) {
   for (std::size_t i = 0; i < sets.size(); ++i) {
     by_turns.push_back(std::move(sets[i % 2 == 0 ? i / 2 : sets.size() - 1 - i / 2]));
   }
-  std::ranges::stable_partition(by_turns,
-                                [](const FusedSet& set) { return std::isinf(set.damage); });
+  // Clang 14 cannot instantiate the subrange that the form for ranges returns.
+  // NOLINTNEXTLINE(modernize-use-ranges)
+  std::stable_partition(by_turns.begin(), by_turns.end(),
+                        [](const FusedSet& set) { return std::isinf(set.damage); });
   sets = std::move(by_turns);
 }
 

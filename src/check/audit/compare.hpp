@@ -16,6 +16,13 @@ namespace fp4lab::checking::audit {
 
 /// What a comparison needs to know of the whole model.
 struct Reference {
+  Reference(Originals found, const checkpoint::DeclaredMethods& declared, Replay replayed,
+            CalibrationRecord record)
+      : originals(std::move(found)),
+        methods(declared),
+        replay(std::move(replayed)),
+        calibration(std::move(record)) {}
+
   Originals originals;
   checkpoint::DeclaredMethods methods;
   Replay replay;

@@ -7,6 +7,9 @@
 namespace fp4lab::checking::audit {
 
 struct Transforms::Parts {
+  Parts(const Originals& originals, bool is_declared)
+      : pairs(originals), is_rotation_declared(is_declared) {}
+
   EntryPairs pairs;
   bool is_rotation_declared;
   Smoothing smoothing{pairs};
@@ -14,7 +17,7 @@ struct Transforms::Parts {
 };
 
 Transforms::Transforms(const Originals& originals, bool is_rotation_declared)
-    : parts_(std::make_unique<Parts>(EntryPairs(originals), is_rotation_declared)) {}
+    : parts_(std::make_unique<Parts>(originals, is_rotation_declared)) {}
 
 Transforms::~Transforms() = default;
 
