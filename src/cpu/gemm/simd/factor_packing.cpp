@@ -7,8 +7,7 @@
 
 #include <algorithm>
 
-#include "cpu/gemm/simd/factors.hpp"
-#include "cpu/gemm/simd/sums-inl.hpp"
+#include "cpu/gemm/simd/factors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fp4lab::detail::simd::HWY_NAMESPACE {
@@ -162,7 +161,7 @@ HWY_INLINE void pack_step(const float* values, Lane least_binade, bool is_b, Ind
   const Lane by_length = hn::Sqrt(squares[0] + squares[1]) * splat(2.001F / 7.8F);
   const Lane by_format = larger(hn::IfThenElseZero(is_live, least_binade), splat(0x1p-50F));
   const Lane binade = keep_bits(larger(larger(top, by_length), by_format), numeric::kExponentMask);
-  const Lane weight = hn::IfThenElseZero(is_live, floats(splat_bits(254U << 23) - bits(binade)));
+  const Lane weight = hn::IfThenElseZero(is_live, aligner_of(binade, 0));
   store(binade, out.binades + lane);
   store(weight, out.weights + lane);
 

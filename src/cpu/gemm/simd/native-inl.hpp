@@ -61,12 +61,7 @@ HWY_INLINE Ints multiply_short_pairs(Shorts a, Shorts b) {
 
 /// The sum of the two halves of each 32 bits.
 HWY_INLINE Ints add_halves(Shorts pairs) {
-#ifdef FP4LAB_X86
-  return Ints{FP4LAB_X86(madd_epi16)(pairs.raw, hn::Set(kI16, 1).raw)};
-#else
-  const Ints both = hn::BitCast(kI32, pairs);
-  return hn::ShiftRight<16>(hn::ShiftLeft<16>(both)) + hn::ShiftRight<16>(both);
-#endif
+  return multiply_short_pairs(pairs, hn::Set(kI16, 1));
 }
 
 #if HWY_TARGET == HWY_AVX3
