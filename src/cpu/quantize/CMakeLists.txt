@@ -4,7 +4,6 @@ fp4lab_add_sources(fp4lab
   tiling.cpp)
 # Highway has each of these include itself once for every vector target.
 target_sources(fp4lab PRIVATE
-  simd/breakdown.cpp simd/nibbles.cpp
-  simd/blocks.cpp simd/codes.cpp simd/elements.cpp simd/errors.cpp simd/hadamard.cpp simd/load.cpp
-  simd/panels.cpp simd/random.cpp simd/scales.cpp simd/targets.cpp simd/thresholds.cpp
-  simd/cells.cpp simd/search.cpp)
+  simd/blocks.cpp simd/breakdown.cpp simd/cells.cpp simd/codes.cpp simd/elements.cpp simd/errors.cpp
+  simd/hadamard.cpp simd/load.cpp simd/nibbles.cpp simd/panels.cpp simd/random.cpp simd/scales.cpp
+  simd/tallies.cpp simd/targets.cpp simd/thresholds.cpp simd/search.cpp)

@@ -105,6 +105,8 @@ extern void (&find_figures)(std::span<BlockLanes> blocks);
 extern void (&add_columns)(std::span<const Marks> strips, Extent extent, Index cols, double* signal,
                            double* squared_error);
 
+// tallies.cpp
+
 /// A figure's bin is its exponent and its first seven mantissa bits. The first bin and the last
 /// take what lies beyond them.
 struct FigureBins {
